@@ -1,0 +1,96 @@
+// Package config reads the gateway's settings from flags, the environment and a YAML file.
+package config
+
+// Config is the gateway's settings. After Load, defaults are filled in and paths are absolute.
+type Config struct {
+	Listen        string `yaml:"listen"`
+	PublicAddress string `yaml:"public_address"`
+	StateDir      string `yaml:"state_dir"`
+	// AuthorizedKeys is empty when no file was named.
+	AuthorizedKeys string `yaml:"authorized_keys"`
+	// Keepalive is how often a quiet client is probed.
+	Keepalive Duration `yaml:"keepalive"`
+	// Backends always has docker, podman and local.
+	Backends map[string]Backend `yaml:"backends"`
+	// Templates always has default.
+	Templates map[string]Template `yaml:"templates"`
+	// Models has default only if the file or the environment gives one.
+	Models map[string]Model `yaml:"models"`
+	// Agents always has default.
+	Agents map[string]Agent `yaml:"agents"`
+}
+
+// Backend is a place where boxes run.
+type Backend struct {
+	// Type is docker, podman or local.
+	Type string `yaml:"type"`
+	// Host is empty for the engine's usual place.
+	Host    string `yaml:"host"`
+	Runtime string `yaml:"runtime"`
+	// Link is auto, socket or exec.
+	Link string `yaml:"link"`
+	// Isolation is bubblewrap, none, or empty for the best that the machine can do.
+	Isolation string `yaml:"isolation"`
+}
+
+// Template says what a new box is. A box stores its template as JSON, so the JSON names never change.
+type Template struct {
+	// Backend is empty when the gateway is to choose one at start.
+	Backend string `yaml:"backend" json:"backend,omitempty"`
+	// Image is empty for the built-in default.
+	Image     string            `yaml:"image" json:"image,omitempty"`
+	User      string            `yaml:"user" json:"user,omitempty"`
+	Env       map[string]string `yaml:"env" json:"env,omitempty"`
+	Resources Resources         `yaml:"resources" json:"resources,omitzero"`
+	Network   Network           `yaml:"network" json:"network,omitzero"`
+	Workdir   string            `yaml:"workdir" json:"workdir,omitempty"`
+}
+
+// Resources bounds a box. Zero means that the config does not say.
+type Resources struct {
+	CPUs   float64 `yaml:"cpus" json:"cpus,omitempty"`
+	Memory Size    `yaml:"memory" json:"memory,omitempty"`
+	PIDs   int64   `yaml:"pids" json:"pids,omitempty"`
+	Disk   Size    `yaml:"disk" json:"disk,omitempty"`
+}
+
+// Network says what a box can reach.
+type Network struct {
+	// Mode is open, none, or empty for the default.
+	Mode string `yaml:"mode" json:"mode,omitempty"`
+}
+
+// Model is a model at an OpenAI-compatible endpoint.
+type Model struct {
+	BaseURL   string `yaml:"base_url"`
+	APIKeyEnv string `yaml:"api_key_env"`
+	// APIKey is the value of the variable that APIKeyEnv names.
+	APIKey string `yaml:"-" json:"-"`
+	Model  string `yaml:"model"`
+	// API is responses or chat.
+	API           string `yaml:"api"`
+	ContextWindow int    `yaml:"context_window"`
+	Price         Price  `yaml:"price"`
+	// Problem, if not empty, says why the model cannot be used and what to set.
+	Problem string `yaml:"-"`
+}
+
+// Price is what a million tokens cost.
+type Price struct {
+	Input       float64 `yaml:"input"`
+	CachedInput float64 `yaml:"cached_input"`
+	Output      float64 `yaml:"output"`
+}
+
+// Agent is a model with its instructions and bounds.
+type Agent struct {
+	Model            string `yaml:"model"`
+	Instructions     string `yaml:"instructions"`
+	BaseInstructions string `yaml:"base_instructions"`
+	MaxTurns         int    `yaml:"max_turns"`
+}
+
+// Flags holds the flags of `devgate serve`. Empty means not given.
+type Flags struct {
+	Config, Listen, StateDir, AuthorizedKeys, Backend, Image string
+}
