@@ -1,0 +1,52 @@
+# shellcheck shell=bash
+# What the scripts share. Source it; it runs nothing.
+
+# Daemons such as dockerd are not on an ordinary user's PATH.
+PATH=$PATH:/usr/sbin:/sbin
+
+# shellcheck disable=SC2034 # used by the scripts that source this file
+cache=${XDG_CACHE_HOME:-$HOME/.cache}/devgate
+
+say() { echo "${0##*/}: $*" >&2; }
+
+die() {
+	say "$@"
+	exit 1
+}
+
+# can_be_root succeeds for root, and for a user whom sudo lets in. It asks for a password only on a terminal.
+can_be_root() {
+	((EUID == 0)) && return
+	command -v sudo >/dev/null || return
+	sudo -n true 2>/dev/null || { [[ -t 0 ]] && sudo -v; }
+}
+
+as_root() {
+	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
+}
+
+# need PROGRAM[:PACKAGE]... installs the Debian package of each program that is missing, or says what to install and
+# fails. PROGRAM may be a file's absolute path.
+need() {
+	local spec program packages=()
+	for spec; do
+		program=${spec%%:*}
+		[[ $program == /* && -e $program ]] || command -v "$program" >/dev/null || packages+=("${spec#*:}")
+	done
+	((${#packages[@]})) || return 0
+	mapfile -t packages < <(printf '%s\n' "${packages[@]}" | sort -u)
+
+	if ! command -v apt-get >/dev/null; then
+		say "install these packages (the names are Debian's), then try again: ${packages[*]}"
+		return 1
+	fi
+	if can_be_root; then
+		say "installing ${packages[*]}"
+		# One unreachable source fails the update, though the others may have all that is needed.
+		as_root apt-get -qq update >&2 || true
+		as_root env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300 \
+			install --yes --no-install-recommends "${packages[@]}" >/dev/null && return
+	fi
+	say "run this as root, then try again: apt-get install ${packages[*]}"
+	return 1
+}
