@@ -1,0 +1,40 @@
+# Root installs for everyone, and any other user for themselves.
+PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
+VERSION ?= $(or $(shell git describe --tags --always --dirty 2>/dev/null),devel)
+
+BUILD := CGO_ENABLED=0 go build -trimpath
+GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,amd64 arm64)
+
+# Go knows what is out of date, so every target always runs.
+.PHONY: build $(GUESTS) run install test lint bench clean
+
+build: $(GUESTS)
+	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
+
+$(GUESTS): internal/guestbin/bin/guest-linux-%:
+	GOOS=linux GOARCH=$* $(BUILD) -ldflags "-s -w" -o $@ ./cmd/devgate-guest
+
+# The gateway starts without these tools too, and says what is then missing.
+run: build
+	@scripts/setup run || true
+	bin/devgate serve $(ARGS)
+
+install: build
+	install -d "$(DESTDIR)$(PREFIX)/bin"
+	install -m 755 bin/devgate "$(DESTDIR)$(PREFIX)/bin/devgate"
+	@case ":$$PATH:" in *":$(PREFIX)/bin:"*) ;; *) echo "$(PREFIX)/bin is not on your PATH; add it to run devgate by name" ;; esac
+
+test:
+	@scripts/setup test
+	scripts/engine run scripts/test $(or $(ARGS),./...)
+
+lint:
+	scripts/lint
+
+bench: build
+	@scripts/setup test
+	DEVGATE_TEST_PROGRAM="$(CURDIR)/bin/devgate" CGO_ENABLED=0 \
+		scripts/engine run go test -trimpath -run '^$$' -bench . -benchtime 100x $(ARGS) ./e2e
+
+clean:
+	rm -rf bin internal/guestbin/bin
