@@ -1,0 +1,102 @@
+// Package testrig holds what the tests of every package share: the engine, its images, the guest program, and waiting.
+package testrig
+
+import (
+	"io/fs"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"testing"
+	"time"
+)
+
+// The images that scripts/engine provides.
+const (
+	// BusyboxImage has a static busybox and nothing else, not even /etc/passwd.
+	BusyboxImage = "devgate-test/busybox"
+	// DebianImage has bash, python3, git, rsync and other everyday tools, but no sftp-server.
+	DebianImage = "devgate-test/debian"
+	// SSHDImage is DebianImage with OpenSSH's server.
+	SSHDImage = "devgate-test/sshd"
+)
+
+// Patience is how long a test waits for something that should happen at once. It allows for a very busy machine.
+const Patience = 90 * time.Second
+
+// Skip skips a test for lack of something on this machine. Under CI=true, where nothing may be lacking, the test fails.
+func Skip(t testing.TB, reason string) {
+	t.Helper()
+	if os.Getenv("CI") == "true" {
+		t.Fatalf("CI may not skip this test: %s", reason)
+	}
+	t.Skip(reason)
+}
+
+// Need calls Skip unless all the programs are on PATH.
+func Need(t testing.TB, programs ...string) {
+	t.Helper()
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			Skip(t, program+" is not installed; `make test` installs it")
+		}
+	}
+}
+
+// NeedBubblewrap calls Skip unless bubblewrap is installed and the kernel lets it make a sandbox.
+func NeedBubblewrap(t testing.TB) {
+	t.Helper()
+	Need(t, "bwrap")
+	out, err := exec.Command("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true").CombinedOutput()
+	if err != nil {
+		Skip(t, "bubblewrap cannot run here: "+string(out))
+	}
+}
+
+// DockerHost returns the address of the engine that the tests were pointed at, or calls Skip. It never falls back to
+// the machine's own engine.
+func DockerHost(t testing.TB) string {
+	t.Helper()
+	host := os.Getenv("DOCKER_HOST")
+	if host == "" {
+		Skip(t, "DOCKER_HOST is not set; use `make test`, or `scripts/engine run go test ...`")
+	}
+	return host
+}
+
+// Eventually waits until done returns true, and ends the test if that takes longer than Patience.
+// what completes the sentence "gave up waiting for".
+func Eventually(t testing.TB, what string, done func() bool) {
+	t.Helper()
+	deadline := time.Now().Add(Patience)
+	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("gave up waiting for %s after %v", what, Patience)
+		}
+		time.Sleep(pause)
+	}
+}
+
+// TempDir is like t.TempDir, but its path is short enough to hold Unix sockets and has no part of the test's name.
+func TempDir(t testing.TB) string {
+	t.Helper()
+	dir, err := os.MkdirTemp("/tmp", "dg")
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() {
+		if os.RemoveAll(dir) == nil {
+			return
+		}
+		// Only root can empty a read-only folder.
+		_ = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, _ error) error {
+			if entry != nil && entry.IsDir() {
+				_ = os.Chmod(path, 0o700)
+			}
+			return nil
+		})
+		if err := os.RemoveAll(dir); err != nil {
+			t.Errorf("removing the test's folder: %v", err)
+		}
+	})
+	return dir
+}
