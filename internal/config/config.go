@@ -1,15 +1,24 @@
 // Package config reads the gateway's settings from flags, the environment and a YAML file.
+//
+// A key of the file is a field with a yaml tag. Numbers are never negative, and more tags narrow a value:
+//
+//	oneof:"a b"     one of these words
+//	is:"positive"   not 0
+//	is:"path"       a path on the gateway's machine, made absolute
+//
+// A type with a Set method parses its own text. Further rules go in a struct's check method, rules that span
+// sections in Config.checkReferences, and defaults in Config.fill.
 package config
 
 // Config is the gateway's settings. After Load, defaults are filled in and paths are absolute.
 type Config struct {
 	Listen        string `yaml:"listen"`
 	PublicAddress string `yaml:"public_address"`
-	StateDir      string `yaml:"state_dir"`
+	StateDir      string `yaml:"state_dir" is:"path"`
 	// AuthorizedKeys is empty when no file was named.
-	AuthorizedKeys string `yaml:"authorized_keys"`
+	AuthorizedKeys string `yaml:"authorized_keys" is:"path"`
 	// Keepalive is how often a quiet client is probed.
-	Keepalive Duration `yaml:"keepalive"`
+	Keepalive Duration `yaml:"keepalive" is:"positive"`
 	// Backends always has docker, podman and local.
 	Backends map[string]Backend `yaml:"backends"`
 	// Templates always has default.
@@ -23,14 +32,14 @@ type Config struct {
 // Backend is a place where boxes run.
 type Backend struct {
 	// Type is docker, podman or local.
-	Type string `yaml:"type"`
+	Type string `yaml:"type" oneof:"docker podman local"`
 	// Host is empty for the engine's usual place.
 	Host    string `yaml:"host"`
 	Runtime string `yaml:"runtime"`
 	// Link is auto, socket or exec.
-	Link string `yaml:"link"`
+	Link string `yaml:"link" oneof:"auto socket exec"`
 	// Isolation is bubblewrap, none, or empty for the best that the machine can do.
-	Isolation string `yaml:"isolation"`
+	Isolation string `yaml:"isolation" oneof:"bubblewrap none"`
 }
 
 // Template says what a new box is. A box stores its template as JSON, so the JSON names never change.
@@ -57,7 +66,7 @@ type Resources struct {
 // Network says what a box can reach.
 type Network struct {
 	// Mode is open, none, or empty for the default.
-	Mode string `yaml:"mode" json:"mode,omitempty"`
+	Mode string `yaml:"mode" oneof:"open none" json:"mode,omitempty"`
 }
 
 // Model is a model at an OpenAI-compatible endpoint.
@@ -68,7 +77,7 @@ type Model struct {
 	APIKey string `yaml:"-" json:"-"`
 	Model  string `yaml:"model"`
 	// API is responses or chat.
-	API           string `yaml:"api"`
+	API           string `yaml:"api" oneof:"responses chat"`
 	ContextWindow int    `yaml:"context_window"`
 	Price         Price  `yaml:"price"`
 	// Problem, if not empty, says why the model cannot be used and what to set.
@@ -87,7 +96,7 @@ type Agent struct {
 	Model            string `yaml:"model"`
 	Instructions     string `yaml:"instructions"`
 	BaseInstructions string `yaml:"base_instructions"`
-	MaxTurns         int    `yaml:"max_turns"`
+	MaxTurns         int    `yaml:"max_turns" is:"positive"`
 }
 
 // Flags holds the flags of `devgate serve`. Empty means not given.

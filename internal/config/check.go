@@ -1,0 +1,174 @@
+package config
+
+import (
+	"fmt"
+	"maps"
+	"net"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// The least that a container engine accepts.
+const (
+	minMemory Size = 6 << 20
+	minDisk   Size = 1 << 20
+	minCPUs        = 0.01
+)
+
+var (
+	entryName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:/-]{0,127}$`)
+	hostName  = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,252}$`)
+	zoneName  = regexp.MustCompile(`^[A-Za-z0-9._-]*$`)
+)
+
+func (c *Config) check(at *place) {
+	if c.Listen != "" {
+		at.key("listen").fail(checkListen(c.Listen))
+	}
+	if c.PublicAddress != "" {
+		at.key("public_address").fail(checkPublicAddress(c.PublicAddress))
+	}
+	for _, section := range []string{"backends", "templates", "models", "agents"} {
+		for name, here := range at.key(section).keys {
+			if !entryName.MatchString(name) {
+				here.failf("a name is 1 to 128 letters, digits or . _ : / -, and starts with a letter or digit")
+			}
+		}
+	}
+	for name, backend := range c.Backends {
+		backend.checkNamed(name, at.key("backends").key(name))
+	}
+}
+
+// checkReferences runs when the built-in entries are in place.
+func (c *Config) checkReferences(at *place) {
+	for name, template := range c.Templates {
+		if template.Backend != "" {
+			at.key("templates").key(name).key("backend").fail(checkExists("backend", template.Backend, c.Backends))
+		}
+	}
+	for name, agent := range c.Agents {
+		// Without a default model everything but the agent works.
+		if agent.Model != defaultName {
+			at.key("agents").key(name).key("model").fail(checkExists("model", agent.Model, c.Models))
+		}
+	}
+}
+
+func checkExists[T any](kind, name string, entries map[string]T) error {
+	if _, ok := entries[name]; ok {
+		return nil
+	}
+	if len(entries) == 0 {
+		return fmt.Errorf("%s %s does not exist; add it under %[1]ss", kind, quote(name))
+	}
+	names := slices.DeleteFunc(slices.Sorted(maps.Keys(entries)), func(n string) bool { return !entryName.MatchString(n) })
+	return fmt.Errorf("%s %s does not exist; %s", kind, quote(name), suggest(name, kind+"s", names))
+}
+
+func checkListen(address string) error {
+	if _, _, ok := splitAddress(address); !ok {
+		return fmt.Errorf("%s is not a host and a port; write 127.0.0.1:2222, or 0.0.0.0:2222 to serve other machines", quote(address))
+	}
+	return nil
+}
+
+func checkPublicAddress(address string) error {
+	if host, port, ok := splitAddress(address); !ok || host == "" || port == 0 {
+		return fmt.Errorf("%s is not a host and a port; write one such as dev.example.com:22", quote(address))
+	}
+	return nil
+}
+
+// splitAddress is strict about the host, because it ends up in ssh_config files.
+func splitAddress(address string) (host string, port uint64, ok bool) {
+	host, portText, err := net.SplitHostPort(address)
+	if err != nil {
+		return "", 0, false
+	}
+	if port, err = strconv.ParseUint(portText, 10, 16); err != nil {
+		return "", 0, false
+	}
+	ip, err := netip.ParseAddr(host)
+	return host, port, host == "" || hostName.MatchString(host) || err == nil && zoneName.MatchString(ip.Zone())
+}
+
+// backendKeys lists the keys that fit each type. A backend named after each type is built in.
+var backendKeys = map[string][]string{
+	"docker": {"type", "link", "host", "runtime"},
+	"podman": {"type", "link", "host", "runtime"},
+	"local":  {"type", "link", "isolation"},
+}
+
+var builtinBackends = []string{"docker", "podman", "local"}
+
+func (b Backend) checkNamed(name string, at *place) {
+	if at.failed || at.key("type").failed {
+		return
+	}
+	kind := b.Type
+	if slices.Contains(builtinBackends, name) {
+		if kind == "" {
+			kind = name
+		} else if (kind == "local") != (name == "local") {
+			at.key("type").failf("the built-in backend %s cannot be of type %s; give this one another name", name, kind)
+			return
+		}
+	}
+	if kind == "" {
+		at.failf("the type is missing; add type: docker, podman or local")
+		return
+	}
+	for key, here := range at.keys {
+		if !slices.Contains(backendKeys[kind], key) {
+			here.failf("this key does not fit a backend of type %s; its keys are: %s", kind, strings.Join(backendKeys[kind], ", "))
+		}
+	}
+	if b.Host != "" {
+		at.key("host").fail(checkEngineHost(b.Host))
+	}
+	at.key("runtime").fail(checkWord(b.Runtime))
+}
+
+func checkEngineHost(host string) error {
+	if strings.HasPrefix(host, "unix:///") {
+		return nil
+	}
+	if u, err := url.Parse(host); err == nil && u.Scheme == "tcp" && u.Host != "" {
+		return nil
+	}
+	return fmt.Errorf("%s is not an engine's address; write unix:///path/to/socket or tcp://host:port", quote(host))
+}
+
+func checkWord(text string) error {
+	if strings.ContainsFunc(text, isBlank) {
+		return fmt.Errorf("%s holds a space or an invisible character; remove it", quote(text))
+	}
+	return nil
+}
+
+func (t *Template) check(at *place) {
+	at.key("image").fail(checkWord(t.Image))
+	at.key("user").fail(checkWord(t.User))
+	for name := range t.Env {
+		if strings.Contains(name, "=") || strings.ContainsFunc(name, isBlank) {
+			at.key("env").key(name).failf(`a variable's name has no = or space; write "NAME: value"`)
+		}
+	}
+}
+
+func (r *Resources) check(at *place) {
+	if r.CPUs > 0 && r.CPUs < minCPUs {
+		at.key("cpus").failf("it is too small; write %v or more", minCPUs)
+	}
+	if r.Memory > 0 && r.Memory < minMemory {
+		at.key("memory").failf("%v is less than the %v that a box needs; write a size such as 512MiB or 4GiB", r.Memory, minMemory)
+	}
+	if r.Disk > 0 && r.Disk < minDisk {
+		at.key("disk").failf("%v is less than the %v that a box needs; write a size such as 20GiB", r.Disk, minDisk)
+	}
+}

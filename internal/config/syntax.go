@@ -1,0 +1,141 @@
+package config
+
+import (
+	"errors"
+	"io"
+	"regexp"
+	"strconv"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"go.yaml.in/yaml/v3"
+
+	"devgate/internal/textfile"
+)
+
+const (
+	fixCurlyQuotes = `curly quotes are not quotes in YAML; write straight ones (")`
+	fixOddSpace    = "there is a no-break or invisible space here, as pasted text often has; retype it with plain spaces"
+	fixTab         = "this line is indented with a tab, which YAML does not allow; indent with spaces"
+)
+
+// parse returns the file's one document: nil if it is empty, or broken and reported.
+func parse(text string, file *place) *yaml.Node {
+	lines := strings.Split(text, "\n")
+	if !checkCharacters(lines, file) {
+		return nil
+	}
+	var root *yaml.Node
+	for stream := yaml.NewDecoder(strings.NewReader(text)); ; {
+		var document yaml.Node
+		switch err := stream.Decode(&document); {
+		case errors.Is(err, io.EOF):
+			return root
+		case err != nil:
+			line, cause := explainSyntax(err, lines)
+			file.onLine(line).failf("%s", cause)
+			return nil
+		case len(document.Content) == 0 || isNull(document.Content[0]):
+		case root != nil:
+			file.onLine(document.Line).failf("a second YAML document starts here; remove the --- line")
+			return nil
+		default:
+			root = document.Content[0]
+		}
+	}
+}
+
+func (p *place) onLine(line int) *place {
+	return &place{report: p.report, source: p.source, line: line}
+}
+
+// checkCharacters finds what the YAML parser would refuse without naming a line.
+func checkCharacters(lines []string, file *place) bool {
+	isControl := func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\r' }
+	for i, line := range lines {
+		switch {
+		case !utf8.ValidString(line), strings.Contains(line, "\x00"):
+			file.onLine(i + 1).failf("this line is not UTF-8 text; save the file as UTF-8")
+		case strings.ContainsFunc(line, isControl):
+			file.onLine(i + 1).failf("this line holds a control character; remove it")
+		default:
+			continue
+		}
+		return false
+	}
+	return true
+}
+
+var (
+	parserLine    = regexp.MustCompile(`^line (\d+): `)
+	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
+	tabIndent     = regexp.MustCompile(`^ *\t`)
+	oddSpace      = regexp.MustCompile(`(^|:)[ \t]*[` + textfile.OddSpaces + `]`)
+	curlyQuote    = regexp.MustCompile(`(^|[:\[{,-])\s*[` + textfile.CurlyQuotes + `]|[` + textfile.CurlyQuotes + `]\s*$`)
+	tightColon    = regexp.MustCompile(`^\s*[a-z_]+(:[^\s/]|\s*=)`)
+)
+
+// explainSyntax names the usual causes behind the errors of the parser, whose own line number is often
+// only where the enclosing block starts.
+func explainSyntax(err error, lines []string) (int, string) {
+	message, line := strings.TrimPrefix(err.Error(), "yaml: "), 1
+	if match := parserLine.FindStringSubmatch(message); match != nil {
+		line, _ = strconv.Atoi(match[1])
+		message = message[len(match[0]):]
+	}
+	if match := unknownAnchor.FindStringSubmatch(message); match != nil {
+		for i, text := range lines {
+			if strings.Contains(text, "*"+match[1]) {
+				return i + 1, "no anchor " + quote("&"+match[1]) + " stands above this line; define it first, or put the value in quotes"
+			}
+		}
+	}
+	line = firstBrokenLine(lines, line, message)
+	for i := min(line, len(lines)); i >= max(line-1, 1); i-- {
+		switch text := lines[i-1]; {
+		case tabIndent.MatchString(text):
+			return i, fixTab
+		case strings.HasPrefix(strings.TrimSpace(text), "#"):
+		case oddSpace.MatchString(text):
+			return i, fixOddSpace
+		case curlyQuote.MatchString(text):
+			return i, fixCurlyQuotes
+		case tightColon.MatchString(text):
+			return i, `write "key: value", with a colon and a space`
+		}
+	}
+	return line, "this is not valid YAML (" + message + "); check the indentation, quotes and brackets here"
+}
+
+// firstBrokenLine finds, by bisection, the shortest start of the file that fails with the same message.
+func firstBrokenLine(lines []string, from int, message string) int {
+	low, high := min(max(from, 1), len(lines)), len(lines)
+	for low < high {
+		middle := (low + high) / 2
+		err := yaml.Unmarshal([]byte(strings.Join(lines[:middle], "\n")+"\n"), new(yaml.Node))
+		if err != nil && strings.HasSuffix(err.Error(), message) {
+			high = middle
+		} else {
+			low = middle + 1
+		}
+	}
+	return low
+}
+
+// pasteDamage names what a word processor or a web page did to an unquoted key or value, if anything.
+func pasteDamage(node *yaml.Node) string {
+	if node.Kind != yaml.ScalarNode || node.Style != 0 {
+		return ""
+	}
+	first, _ := utf8.DecodeRuneInString(node.Value)
+	switch {
+	case strings.ContainsRune(textfile.CurlyQuotes, first):
+		return fixCurlyQuotes
+	case strings.Trim(node.Value, textfile.OddSpaces) != node.Value, oddSpace.MatchString(node.Value):
+		return fixOddSpace
+	}
+	return ""
+}
+
+func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
