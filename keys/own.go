@@ -1,0 +1,130 @@
+package keys
+
+import (
+	"bytes"
+	"crypto/ed25519"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"golang.org/x/crypto/ssh"
+)
+
+// HostKey returns the ed25519 key at path, which it makes on first use. A damaged file is an error and is
+// never replaced, since clients have pinned the key.
+func HostKey(path string) (ssh.Signer, error) {
+	signer, err := lastingKey(path, "devgate host key")
+	if err != nil {
+		return nil, fmt.Errorf("host key %s: %w", path, err)
+	}
+	return signer, nil
+}
+
+// ClientKey is like HostKey for a key that the ssh client uses as its IdentityFile. It keeps the public half
+// in path.pub.
+func ClientKey(path string) (ssh.PublicKey, error) {
+	const comment = "devgate client key"
+	signer, err := lastingKey(path, comment)
+	if err == nil {
+		err = makePrivate(path)
+	}
+	if err == nil {
+		line := bytes.TrimSpace(ssh.MarshalAuthorizedKey(signer.PublicKey()))
+		err = writePublic(path+".pub", append(line, " "+comment+"\n"...))
+	}
+	if err != nil {
+		return nil, fmt.Errorf("client key %s: %w", path, err)
+	}
+	return signer.PublicKey(), nil
+}
+
+func lastingKey(path, comment string) (ssh.Signer, error) {
+	data, err := os.ReadFile(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		if err := generate(path, comment); err != nil {
+			return nil, err
+		}
+		data, err = os.ReadFile(path)
+	}
+	if err != nil {
+		return nil, err
+	}
+	signer, err := ssh.ParsePrivateKey(data)
+	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
+		return nil, errors.New("it has a passphrase; remove that with ssh-keygen -p")
+	}
+	if err != nil {
+		return nil, fmt.Errorf("the file is damaged (%w); restore it from a backup, or delete it to get a new key", err)
+	}
+	if kind := signer.PublicKey().Type(); kind != ssh.KeyAlgoED25519 {
+		return nil, fmt.Errorf("it is an %s key; put an ed25519 key there, or move it away to get a new key", kind)
+	}
+	return signer, nil
+}
+
+func generate(path, comment string) error {
+	_, private, err := ed25519.GenerateKey(nil)
+	if err != nil {
+		return err
+	}
+	block, err := ssh.MarshalPrivateKey(private, comment)
+	if err != nil {
+		return err
+	}
+	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	return writeSynced(path, pem.EncodeToMemory(block), placeIfAbsent)
+}
+
+// placeIfAbsent links rather than renames, so that of two first starts both end up with the same key.
+func placeIfAbsent(temporary, path string) error {
+	if err := os.Link(temporary, path); err == nil || errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	// Some shared folders have no hard links.
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Rename(temporary, path)
+}
+
+// makePrivate repairs the mode of a copied key: ssh ignores one that others can read.
+func makePrivate(path string) error {
+	info, err := os.Stat(path)
+	if err != nil || info.Mode().Perm()&0o077 == 0 {
+		return err
+	}
+	return os.Chmod(path, 0o600)
+}
+
+func writePublic(path string, line []byte) error {
+	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, line) {
+		return nil
+	}
+	return writeSynced(path, line, os.Rename)
+}
+
+// writeSynced has place put a whole, synced file of mode 0600 at path.
+func writeSynced(path string, data []byte, place func(temporary, path string) error) error {
+	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
+	if err != nil {
+		return err
+	}
+	defer func() { _ = os.Remove(file.Name()) }()
+	_, err = file.Write(data)
+	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
+		return err
+	}
+	if err := place(file.Name(), path); err != nil {
+		return err
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
