@@ -3,10 +3,12 @@ package testrig
 import (
 	"crypto/sha256"
 	"fmt"
+	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"testing"
@@ -43,6 +45,9 @@ var buildGuest = sync.OnceValues(func() (string, error) {
 	if err != nil {
 		return "", fmt.Errorf("go env: %w", err)
 	}
+	if err := dependOnSources(filepath.Dir(strings.TrimSpace(string(module)))); err != nil {
+		return "", err
+	}
 	sum := sha256.Sum256(module)
 	dir := fmt.Sprintf("/tmp/devgate-test-guest-%d-%x", os.Geteuid(), sum[:4])
 	lock, err := lockOwnDir(dir)
@@ -57,6 +62,18 @@ var buildGuest = sync.OnceValues(func() (string, error) {
 	}
 	return path, nil
 })
+
+// dependOnSources keeps `go test` from reusing a result after the programs under test have changed. Its cache knows
+// only of the files that the test binary itself has looked at.
+func dependOnSources(root string) error {
+	return filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
+		if err == nil && entry.Name() == ".git" && entry.IsDir() {
+			return filepath.SkipDir
+		}
+		_, _ = os.Stat(path)
+		return nil
+	})
+}
 
 // lockOwnDir makes dir if need be, and keeps other test binaries out of it until the file is closed.
 func lockOwnDir(dir string) (*os.File, error) {

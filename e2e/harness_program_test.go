@@ -1,0 +1,120 @@
+package e2e
+
+import (
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"net"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"runtime"
+	"runtime/debug"
+	"slices"
+	"sync"
+	"testing"
+
+	"devgate/internal/testrig"
+)
+
+// built is the program under test. The first test to need it builds it.
+var built struct {
+	once sync.Once
+	dir  string
+	err  error
+}
+
+func TestMain(m *testing.M) {
+	m.Run()
+	if built.dir != "" {
+		_ = os.RemoveAll(built.dir)
+	}
+}
+
+// program returns the path of devgate: DEVGATE_TEST_PROGRAM, or else a build of this checkout.
+func program(t testing.TB) string {
+	t.Helper()
+	if path := os.Getenv("DEVGATE_TEST_PROGRAM"); path != "" {
+		return path
+	}
+	guest := testrig.Guest(t)
+	built.once.Do(func() {
+		if built.dir, built.err = os.MkdirTemp("", "devgate-e2e"); built.err == nil {
+			built.err = buildProgram(built.dir, guest)
+		}
+	})
+	if built.err != nil {
+		t.Fatalf("building devgate: %v", built.err)
+	}
+	return filepath.Join(built.dir, "devgate")
+}
+
+// buildProgram embeds the guest as `make build` does, but through an overlay, so that the checkout is not written to.
+func buildProgram(dir, guest string) error {
+	embedded, err := filepath.Abs("../internal/guestbin/bin/guest-linux-" + runtime.GOARCH)
+	if err != nil {
+		return err
+	}
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {embedded: guest}})
+	if err != nil {
+		return err
+	}
+	overlayPath := filepath.Join(dir, "overlay.json")
+	if err := os.WriteFile(overlayPath, overlay, 0o600); err != nil {
+		return err
+	}
+	args := []string{"build", "-tags", "embedguest", "-overlay", overlayPath, "-ldflags", "-s -w", "-o", dir}
+	if hasRaceDetector() {
+		args = append(args, "-race")
+	}
+	if out, err := exec.Command("go", append(args, "devgate/cmd/devgate")...).CombinedOutput(); err != nil {
+		return fmt.Errorf("%w\n%s", err, out)
+	}
+	return nil
+}
+
+func hasRaceDetector() bool {
+	info, ok := debug.ReadBuildInfo()
+	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
+var portsGiven sync.Map
+
+// freePort returns a loopback port that nothing listens on, and never the same one twice. It is below the range from
+// which the kernel picks, so no connection takes it in the meantime.
+func freePort() int {
+	for {
+		port := 10000 + rand.IntN(22000)
+		if _, given := portsGiven.LoadOrStore(port, true); given {
+			continue
+		}
+		if listener, err := net.Listen("tcp", loopback(port)); err == nil {
+			listener.Close()
+			return port
+		}
+	}
+}
+
+func loopback(port int) string { return fmt.Sprintf("127.0.0.1:%d", port) }
+
+// writeFile writes a private file and the folders above it. A reader sees the old content or the new, never a part.
+func writeFile(t testing.TB, path, content string) {
+	t.Helper()
+	must(t, os.MkdirAll(filepath.Dir(path), 0o700))
+	must(t, os.WriteFile(path+".new", []byte(content), 0o600))
+	must(t, os.Rename(path+".new", path))
+}
+
+func readFile(t testing.TB, path string) string {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	must(t, err)
+	return string(content)
+}
+
+func must(t testing.TB, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
