@@ -50,7 +50,7 @@ func (c *conn) next() ([]byte, error) {
 	}
 	if n >= bulkSize && !c.grewIn {
 		c.grewIn = true
-		growPipe(c.source)
+		growBuffer(c.source)
 	}
 	c.consumed = lengthSize + int(n)
 	return c.peek(c.consumed)
@@ -81,13 +81,17 @@ func (c *conn) begin(kind byte, id uint32) []byte {
 // send queues a reply.
 func (c *conn) send(reply []byte) error {
 	setLength(reply)
-	c.pending = append(c.pending, reply...) // moves nothing if the reply is in place
+	if inPlace := &reply[0] == &c.spare()[:1][0]; inPlace {
+		c.pending = c.pending[:len(c.pending)+len(reply)]
+	} else {
+		c.pending = append(c.pending, reply...)
+	}
 	if len(c.pending) < bulkSize {
 		return nil
 	}
 	if !c.grewOut {
 		c.grewOut = true
-		growPipe(c.out)
+		growBuffer(c.out)
 	}
 	return c.flush()
 }

@@ -142,7 +142,9 @@ func TestHandlesMatchOpenSSH(t *testing.T) {
 			c.call(fxpFstat, h)
 			c.ext(extFsync, h)
 			c.ext(extFstatVFS, h)
-			c.ext(extCopyData, source, at(0), at(0), h, at(0))
+			if h == file || h == dirAsFile { // for the others, see TestCopyNeedsTwoFileHandles
+				c.ext(extCopyData, source, at(0), at(0), h, at(0))
+			}
 			if h == dir {
 				c.want(statusOK, fxpRmdir, "empty")
 			}

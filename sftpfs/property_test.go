@@ -32,17 +32,19 @@ func step(t *rapid.T) func(*client) {
 		{fxpSetstat, name, a}, {fxpFsetstat, h, a}, {fxpRemove, name}, {fxpRmdir, name}, {fxpRealpath, name}, {fxpReadlink, name},
 		{fxpExtended, extPosixRename, name, second}, {fxpExtended, extHardlink, name, second},
 		{fxpExtended, extLsetstat, name, a}, {fxpExtended, extExpandPath, "~/" + name},
-		{fxpExtended, extCopyData, handleNumber(0), at(3), at(0), h, offset},
-		nil,
 	}
-	request := rapid.SampledFrom(requests).Draw(t, "request")
+	choice := rapid.IntRange(0, len(requests)+1).Draw(t, "request")
 	return func(c *client) {
-		if request == nil {
-			c.receiveAll()
-			c.list(target)
+		if choice < len(requests) {
+			c.send(byte(requests[choice][0].(int)), requests[choice][1:]...)
 			return
 		}
-		c.send(byte(request[0].(int)), request[1:]...)
+		c.receiveAll()
+		if choice == len(requests) {
+			c.list(target)
+		} else if r := c.call(fxpOpen, name, flags, a); r.kind == fxpHandle {
+			c.send(fxpExtended, extCopyData, handleNumber(0), at(3), at(0), r.handle(), offset)
+		}
 	}
 }
 

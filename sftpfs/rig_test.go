@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -194,9 +195,9 @@ func (p place) compare(t tester, openSSH string, script func(*client)) {
 		c.hello(protocolVersion)
 		script(c)
 		check(t, c.hangUp())
-		results[i] = append(c.transcript, tree(filepath.Dir(c.home))...)
+		results[i] = slices.Concat(c.transcript, tree(filepath.Dir(c.home)), []string{"the end"})
 	}
-	want, got := append(results[0], "the end"), append(results[1], "the end")
+	want, got := results[0], results[1]
 	var differences []string
 	for i := range min(len(want), len(got)) {
 		if want[i] != got[i] && len(differences) < 10 {

@@ -226,6 +226,16 @@ func TestCopyOntoTheSameFileIsRefusedUnderAnyName(t *testing.T) {
 	c.wantContent("file", "content")
 }
 
+// Releases of OpenSSH disagree on this status: 9.2 has Failure, and 10.5 No such file.
+func TestCopyNeedsTwoFileHandles(t *testing.T) {
+	c := place{}.ours(t)
+	file := c.open("file", readWrite|openCreate)
+	for _, other := range []string{"", handleNumber(99), c.call(fxpOpendir, ".").handle()} {
+		c.want(statusFailure, fxpExtended, extCopyData, file, at(0), at(0), other, at(0))
+		c.want(statusFailure, fxpExtended, extCopyData, other, at(0), at(0), file, at(0))
+	}
+}
+
 func TestCopyReportsAFailureInItsLastChunk(t *testing.T) {
 	c := place{}.ours(t)
 	c.put("file", "content")

@@ -11,6 +11,7 @@ import (
 // success, because the library takes the code and the message from the error.
 type status uint32
 
+//nolint:errname // these are the protocol's names, and one is success
 const (
 	statusOK               = status(sftp.ErrSSHFxOk)
 	statusEOF              = status(sftp.ErrSSHFxEOF)

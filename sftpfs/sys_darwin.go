@@ -5,8 +5,8 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// growPipe does nothing: macOS sizes pipes by itself.
-func growPipe(any) {}
+// growBuffer does nothing: macOS sizes pipes by itself.
+func growBuffer(any) {}
 
 func futimens(fd int, times []unix.Timespec) error {
 	return unix.Futimes(fd, []unix.Timeval{{Sec: times[0].Sec}, {Sec: times[1].Sec}})

@@ -9,11 +9,11 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-const pipeSize = 1 << 20 // the most that an ordinary user gets by default
+const bufferSize = 1 << 20 // the largest pipe that an ordinary user gets by default
 
-// growPipe lets stream, if it is a pipe, hold several packets. It is called only for bulk
+// growBuffer lets a pipe or a socket hold several packets. It is called only for bulk
 // transfers, because the kernel rations pipe space by user. A refusal costs only speed.
-func growPipe(stream any) {
+func growBuffer(stream any) {
 	conn, ok := stream.(syscall.Conn)
 	if !ok {
 		return
@@ -23,8 +23,10 @@ func growPipe(stream any) {
 		return
 	}
 	_ = raw.Control(func(fd uintptr) {
-		if size, err := unix.FcntlInt(fd, unix.F_GETPIPE_SZ, 0); err == nil && size < pipeSize {
-			_, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, pipeSize)
+		if size, err := unix.FcntlInt(fd, unix.F_GETPIPE_SZ, 0); err != nil {
+			_ = unix.SetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_SNDBUF, bufferSize)
+		} else if size < bufferSize {
+			_, _ = unix.FcntlInt(fd, unix.F_SETPIPE_SZ, bufferSize)
 		}
 	})
 }
