@@ -29,6 +29,7 @@ type endpoint struct {
 	port              int
 	login, keyFile    string
 	knownHosts, alias string
+	options           string // more lines for ssh_config
 }
 
 // A client runs OpenSSH's programs as one key and login name. It uses nothing of the user's own configuration.
@@ -56,7 +57,8 @@ func newClient(t testing.TB, to endpoint) *client {
 	StrictHostKeyChecking yes
 	BatchMode yes
 	LogLevel ERROR
-`, host, to.port, to.login, to.keyFile, to.knownHosts, to.alias))
+	%s
+`, host, to.port, to.login, to.keyFile, to.knownHosts, to.alias, to.options))
 	return c
 }
 

@@ -1,0 +1,94 @@
+package e2e
+
+import (
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"testing"
+	"time"
+
+	"devgate/internal/testrig"
+)
+
+// A benchRow is something that a user waits for. It is timed against devgate and against sshd, in turns.
+type benchRow struct {
+	name string
+	do   func(*client)
+}
+
+var benchRows = []benchRow{
+	{"login", func(c *client) { c.ssh("true").ok() }},
+	// By default a client may agree on different key exchanges with the two servers, whose costs differ.
+	{"login-same-kex", func(c *client) { c.run("", "ssh", "-o", "KexAlgorithms=curve25519-sha256", host, "true").ok() }},
+}
+
+// startBenchBox starts a Docker box in the reference's own image.
+func startBenchBox(b *testing.B) *client {
+	if hasRaceDetector() {
+		b.Fatal("the race detector distorts the figures; use `make bench`")
+	}
+	box := startGateway(b, onDocker, "templates: {default: {image: "+testrig.SSHDImage+"}}").as(alice, "bench")
+	box.ssh("true").ok()
+	return box
+}
+
+func BenchmarkAgainstSSHD(b *testing.B) {
+	servers := [2]*client{startBenchBox(b), startSSHD(b, "root")}
+	for _, row := range benchRows {
+		b.Run(row.name, func(b *testing.B) {
+			for _, server := range servers {
+				row.do(server) // to fill caches
+			}
+			var times [2][]time.Duration
+			for round := 0; b.Loop(); round++ {
+				// Neither is always first.
+				for _, i := range []int{round % 2, 1 - round%2} {
+					start := time.Now()
+					row.do(servers[i])
+					times[i] = append(times[i], time.Since(start))
+				}
+			}
+			b.ReportMetric(0, "ns/op")
+			for name, rank := range map[string]int{"p50": 50, "p95": 95} {
+				devgate, sshd := percentileMS(times[0], rank), percentileMS(times[1], rank)
+				b.ReportMetric(devgate, name+"-devgate-ms")
+				b.ReportMetric(sshd, name+"-sshd-ms")
+				b.ReportMetric(devgate/sshd, name+"-ratio")
+			}
+		})
+	}
+}
+
+// percentileMS uses the nearest rank.
+func percentileMS(times []time.Duration, rank int) float64 {
+	sorted := slices.Sorted(slices.Values(times))
+	return sorted[(len(sorted)*rank+99)/100-1].Seconds() * 1000
+}
+
+var residentKiB = regexp.MustCompile(`VmRSS:\s+(\d+) kB`)
+
+// The guest is the box's process 1. It is measured when the box is new, and again once it has served b.N logins.
+func BenchmarkIdleGuest(b *testing.B) {
+	box := startBenchBox(b)
+	if first := box.ssh("cat /proc/1/cmdline").ok(); !strings.Contains(first, "guest") {
+		b.Fatalf("process 1 is %q, not the guest", first)
+	}
+	resident := func() float64 {
+		time.Sleep(2 * time.Second) // to be idle
+		match := residentKiB.FindStringSubmatch(box.ssh("cat /proc/1/status").ok())
+		if match == nil {
+			b.Fatal("the guest's status has no VmRSS")
+		}
+		kib, err := strconv.ParseFloat(match[1], 64)
+		must(b, err)
+		return kib / 1024
+	}
+	fresh := resident()
+	for b.Loop() {
+		box.ssh("true").ok()
+	}
+	b.ReportMetric(0, "ns/op")
+	b.ReportMetric(fresh, "new-rss-MiB")
+	b.ReportMetric(resident(), "used-rss-MiB")
+}
