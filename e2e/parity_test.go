@@ -19,7 +19,7 @@ import (
 type parityCase struct {
 	topic, name string
 	// want is what both must give. A line of "..." stands for any lines, which are then only compared between the two.
-	want string
+	want  string
 	marks []string
 	run   func(testing.TB, *client) observation
 }
