@@ -96,9 +96,9 @@ func (a *Authorized) sets() []keySet {
 // Lookup says who a key stands for. It records nothing, so it may be called before the client has proved
 // that it holds the key.
 func (a *Authorized) Lookup(key ssh.PublicKey) (Identity, bool) {
-	wire := string(key.Marshal())
+	wire := key.Marshal()
 	for _, set := range a.sets() {
-		if identity, ok := set[wire]; ok {
+		if identity, ok := set[string(wire)]; ok {
 			return identity, true
 		}
 	}

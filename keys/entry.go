@@ -47,6 +47,8 @@ func parseLine(line string) entry {
 	case e.err == nil:
 	case strings.Contains(line, "\x00"):
 		e.err = errors.New("this line is UTF-16 in a file that is not, as PowerShell's >> writes it; paste it again and save as UTF-8")
+	case strings.Contains(line, "\x1b"):
+		e.err = errors.New("the line has a terminal's colour codes; paste it again from the .pub file")
 	case strings.ContainsAny(line, textfile.CurlyQuotes):
 		e.err = errors.New(`the line has curly quotes; write straight ones (")`)
 	case strings.ContainsAny(line, textfile.OddSpaces):

@@ -96,7 +96,7 @@ func applyOptions(identity *Identity, options []option) error {
 }
 
 // As in sshd, names ignore case, and \" is the only escape.
-var optionSyntax = regexp.MustCompile(`^([A-Za-z0-9_-]+)(="((?:\\"|[^"\\]|\\+[^"\\]|\\+")*)")?`)
+var optionSyntax = regexp.MustCompile(`^([A-Za-z0-9_-]+)(="((?:[^"\\]|\\+[^\\])*)")?`)
 
 // cutOptions splits the options from the start of a line. Its errors repeat nothing of the line.
 func cutOptions(line string) (options []option, rest string, err error) {

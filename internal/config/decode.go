@@ -175,6 +175,9 @@ func (d *decoder) entries(mapping *yaml.Node, at *place) []entry {
 		}
 	}
 	for _, e := range merged {
+		if !d.step(at) {
+			break
+		}
 		if _, taken := lines[e.key.Value]; !taken {
 			lines[e.key.Value] = e.key.Line
 			own = append(own, e)
@@ -190,8 +193,11 @@ func (d *decoder) merge(value *yaml.Node, at *place) []entry {
 	}
 	var merged []entry
 	for _, source := range sources {
-		if source = resolve(source); source.Kind != yaml.MappingNode || !d.step(at) {
+		if source = resolve(source); source.Kind != yaml.MappingNode {
 			at.failf("only a section can be merged; write <<: *name")
+			return nil
+		}
+		if !d.step(at) {
 			return nil
 		}
 		merged = append(merged, d.entries(source, at)...)

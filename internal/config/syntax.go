@@ -4,6 +4,7 @@ import (
 	"errors"
 	"io"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
 	"unicode"
@@ -72,6 +73,7 @@ var (
 	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 	tabIndent     = regexp.MustCompile(`^ *\t`)
 	oddSpace      = regexp.MustCompile(`(^|:)[ \t]*[` + textfile.OddSpaces + `]`)
+	oddKey        = regexp.MustCompile(`^ *[\w.-]+:[` + textfile.OddSpaces + `]`)
 	curlyQuote    = regexp.MustCompile(`(^|[:\[{,-])\s*[` + textfile.CurlyQuotes + `]|[` + textfile.CurlyQuotes + `]\s*$`)
 	tightColon    = regexp.MustCompile(`^\s*[a-z_]+(:[^\s/]|\s*=)`)
 )
@@ -97,6 +99,8 @@ func explainSyntax(err error, lines []string) (int, string) {
 		case tabIndent.MatchString(text):
 			return i, fixTab
 		case strings.HasPrefix(strings.TrimSpace(text), "#"):
+		case strings.HasPrefix(text, "```"):
+			return i, "this is a Markdown code fence; remove it"
 		case oddSpace.MatchString(text):
 			return i, fixOddSpace
 		case curlyQuote.MatchString(text):
@@ -104,6 +108,10 @@ func explainSyntax(err error, lines []string) (int, string) {
 		case tightColon.MatchString(text):
 			return i, `write "key: value", with a colon and a space`
 		}
+	}
+	// Such a key reads as plain text, and the parser stumbles only further down.
+	if i := slices.IndexFunc(lines[:line], oddKey.MatchString); i >= 0 {
+		return i + 1, fixOddSpace
 	}
 	return line, "this is not valid YAML (" + message + "); check the indentation, quotes and brackets here"
 }

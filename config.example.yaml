@@ -1,0 +1,57 @@
+# Settings for `devgate serve --config FILE`. Every key is optional; docs/config.md describes them all.
+# To use a setting that is commented out, remove the # in front of it.
+
+# 0.0.0.0:2222 serves other machines too.
+listen: 127.0.0.1:2222
+
+# The address that `ssh-config` prints, where it differs from the one above.
+#public_address: dev.example.com:22
+
+# The host key and the record of boxes. Relative paths start at this file.
+#state_dir: /var/lib/devgate
+
+# Who may log in. Without it: your own ~/.ssh/*.pub, and a client key in the state directory.
+#authorized_keys: authorized_keys
+
+# How often a quiet client is probed.
+keepalive: 30s
+
+# Where boxes run. docker, podman and local exist without an entry.
+#backends:
+#  gvisor:
+#    type: docker
+#    host: unix:///var/run/docker.sock
+#    runtime: runsc
+#  local:
+#    isolation: bubblewrap
+
+# What a new box is. A box keeps the template that it was made from.
+templates:
+  default:
+    # Without a backend: Docker or Podman if an engine answers, else local.
+    #backend: docker
+    #image: python:3.13
+    env:
+      TZ: UTC
+    # A backend refuses a limit that it cannot enforce.
+    #resources: {cpus: 2, memory: 4GiB, pids: 4096}
+    # open or none.
+    #network: {mode: none}
+
+# Without a default here, it comes from OPENAI_API_KEY, OPENAI_BASE_URL and DEVGATE_MODEL.
+#models:
+#  default:
+#    base_url: https://api.openai.com/v1
+#    api_key_env: OPENAI_API_KEY    # the variable that holds the key
+#    model: gpt-5.1
+#    context_window: 400000
+#    price: {input: 1.25, cached_input: 0.125, output: 10}    # per million tokens
+#  ollama:
+#    base_url: http://localhost:11434/v1
+#    model: qwen3-coder
+
+agents:
+  default:
+    # Added to the built-in prompt.
+    #instructions: Run the tests before you finish.
+    max_turns: 100

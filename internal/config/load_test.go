@@ -1,0 +1,192 @@
+package config
+
+import (
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"reflect"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+)
+
+type env map[string]string
+
+func (e env) get(name string) string {
+	if name == "HOME" {
+		return "/home/op"
+	}
+	return e[name]
+}
+
+// loadText loads text as config.yaml in a new working directory.
+func loadText(t *testing.T, text string, flags Flags, e env) (*Config, error) {
+	t.Helper()
+	t.Chdir(t.TempDir())
+	flags.Config = "config.yaml"
+	if err := os.WriteFile(flags.Config, []byte(text), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	return Load(flags, e.get)
+}
+
+func mustLoad(t *testing.T, text string, flags Flags, e env) *Config {
+	t.Helper()
+	c, err := loadText(t, text, flags, e)
+	if err != nil {
+		t.Fatal(err)
+	}
+	return c
+}
+
+func equal[T any](t *testing.T, got, want T) {
+	t.Helper()
+	if !reflect.DeepEqual(got, want) {
+		t.Errorf("got  %+v\nwant %+v", got, want)
+	}
+}
+
+func TestNoConfigAndAnEmptyFileGiveTheDefaults(t *testing.T) {
+	want := &Config{
+		Listen: "127.0.0.1:2222", StateDir: "/home/op/.local/state/devgate", Keepalive: Duration(30 * time.Second),
+		Backends: map[string]Backend{
+			"docker": {Type: "docker", Link: "auto"}, "podman": {Type: "podman", Link: "auto"}, "local": {Type: "local", Link: "auto"},
+		},
+		Templates: map[string]Template{"default": {}},
+		Models:    map[string]Model{},
+		Agents:    map[string]Agent{"default": {Model: "default", MaxTurns: 100}},
+	}
+	got, err := Load(Flags{}, env{"XDG_STATE_HOME": "relative"}.get)
+	equal(t, err, nil)
+	equal(t, got, want)
+	for _, text := range []string{"", "# nothing\n", "---\n", "listen:\ntemplates:\n  default:\nbackends:\n  local:\n---\n"} {
+		equal(t, mustLoad(t, text, Flags{}, nil), want)
+	}
+	equal(t, mustLoad(t, "", Flags{}, env{"XDG_STATE_HOME": "/state"}).StateDir, "/state/devgate")
+}
+
+func TestFlagsBeatVariablesWhichBeatTheFile(t *testing.T) {
+	const file = `{listen: "file:1", public_address: "file:1", state_dir: /file, authorized_keys: /file,
+  templates: {default: {backend: docker, image: file, user: me}}}`
+	variables := env{
+		"DEVGATE_LISTEN": "env:1\r", "DEVGATE_PUBLIC_ADDRESS": "[::1]:22", "DEVGATE_STATE_DIR": "/env",
+		"DEVGATE_AUTHORIZED_KEYS": "/env", "DEVGATE_BACKEND": "podman", "DEVGATE_IMAGE": "env", "DEVGATE_CONFIG": "/absent",
+	}
+	flags := Flags{Listen: ":0", StateDir: "/flag", AuthorizedKeys: "/flag", Backend: "local", Image: "flag"}
+	summary := func(c *Config) string {
+		d := c.Templates["default"]
+		return strings.Join([]string{c.Listen, c.PublicAddress, c.StateDir, c.AuthorizedKeys, d.Backend, d.Image, d.User}, " ")
+	}
+	equal(t, summary(mustLoad(t, file, Flags{}, nil)), "file:1 file:1 /file /file docker file me")
+	equal(t, summary(mustLoad(t, file, Flags{}, variables)), "env:1 [::1]:22 /env /env podman env me")
+	equal(t, summary(mustLoad(t, file, flags, variables)), ":0 [::1]:22 /flag /flag local flag me")
+}
+
+func TestRelativePathsStartWhereTheyWereWritten(t *testing.T) {
+	dir, cwd := t.TempDir(), t.TempDir()
+	t.Chdir(cwd)
+	variables := env{"DEVGATE_CONFIG": filepath.Join(dir, "c.yaml")}
+	equal(t, os.WriteFile(variables["DEVGATE_CONFIG"], []byte("state_dir: state\nauthorized_keys: ~/keys\n"), 0o600), nil)
+	for flag, want := range map[string]string{"": dir + "/state", "state": cwd + "/state", "~/state": "/home/op/state"} {
+		c, err := Load(Flags{StateDir: flag}, variables.get)
+		if err != nil {
+			t.Fatal(err)
+		}
+		equal(t, []string{c.StateDir, c.AuthorizedKeys}, []string{want, "/home/op/keys"})
+	}
+}
+
+func TestOwnKeysBeatMergedOnesAndTextStaysAsTyped(t *testing.T) {
+	c := mustLoad(t, "\ufeff"+strings.ReplaceAll(`templates:
+  a: &a {image: a, user: a, env: &env {V: 1.10, MODE: 0644, OK: yes, EMPTY: }}
+  b: &b {image: b, workdir: b}
+  default:
+    user: own
+    <<: [*a, *b]
+  other: {env: *env}
+`, "\n", "\r\n"), Flags{}, nil)
+	variables := map[string]string{"V": "1.10", "MODE": "0644", "OK": "yes", "EMPTY": ""}
+	equal(t, c.Templates["default"], Template{Image: "a", User: "own", Workdir: "b", Env: variables})
+	equal(t, c.Templates["other"].Env, variables)
+}
+
+func TestTheStoredFormOfATemplateNeverChanges(t *testing.T) {
+	template := mustLoad(t, `templates:
+  default: {backend: docker, image: i, user: u, env: {A: b}, workdir: w, network: {mode: none},
+    resources: {cpus: 0.5, memory: 1g, pids: 010, disk: 2GB}}`, Flags{}, nil).Templates["default"]
+	const stored = `[{"backend":"docker","image":"i","user":"u","env":{"A":"b"},` +
+		`"resources":{"cpus":0.5,"memory":1073741824,"pids":10,"disk":2147483648},"network":{"mode":"none"},"workdir":"w"},{}]`
+	data, err := json.Marshal([]Template{template, {}})
+	equal(t, err, nil)
+	equal(t, string(data), stored)
+	var back []Template
+	equal(t, json.Unmarshal([]byte(stored), &back), nil)
+	equal(t, back, []Template{template, {}})
+}
+
+func TestTheExampleLoadsAsItIsAndWithEverySettingOn(t *testing.T) {
+	example, err := os.ReadFile("../../config.example.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	c := mustLoad(t, string(example), Flags{}, nil)
+	equal(t, c.Templates["default"], Template{Env: map[string]string{"TZ": "UTC"}})
+	equal(t, c.AuthorizedKeys, "")
+
+	c = mustLoad(t, regexp.MustCompile(`(?m)^( *)#([a-z]|  )`).ReplaceAllString(string(example), "$1$2"), Flags{}, nil)
+	equal(t, c.Backends["gvisor"].Runtime, "runsc")
+	equal(t, c.Templates["default"].Resources, Resources{CPUs: 2, Memory: 4 << 30, PIDs: 4096})
+	equal(t, c.Models["default"].Price, Price{Input: 1.25, CachedInput: 0.125, Output: 10})
+}
+
+func TestModelsGetTheirDefaultsAndOnlyTheirOwnKey(t *testing.T) {
+	const other, key = "http://localhost:1/v1", "OPENAI_API_KEY"
+	for name, test := range map[string]struct {
+		file string
+		env  env
+		want Model
+	}{
+		"a key alone": {"", env{key: "sk\r"},
+			Model{BaseURL: openAIURL, APIKeyEnv: key, APIKey: "sk", Model: "gpt-5.1", API: "responses"}},
+		"all from the environment": {"", env{key: "sk", "OPENAI_BASE_URL": other, "DEVGATE_MODEL": "m"},
+			Model{BaseURL: other, APIKeyEnv: key, APIKey: "sk", Model: "m", API: "chat"}},
+		"an endpoint without a key": {"", env{"OPENAI_BASE_URL": other, "DEVGATE_MODEL": "m"},
+			Model{BaseURL: other, Model: "m", API: "chat"}},
+		"another endpoint": {"{base_url: '" + other + "', model: file}", env{key: "sk", "DEVGATE_MODEL": "m"},
+			Model{BaseURL: other, Model: "m", API: "chat"}},
+		"a similar host": {"{base_url: 'https://api.openai.com.example/v1', model: m}", env{key: "sk"},
+			Model{BaseURL: "https://api.openai.com.example/v1", Model: "m", API: "chat"}},
+		"OpenAI without TLS": {"{base_url: 'http://api.openai.com/v1', model: m}", env{key: "sk"},
+			Model{BaseURL: "http://api.openai.com/v1", Model: "m", API: "chat"}},
+		"a named key": {"{base_url: '" + other + "', model: m, api_key_env: K, api: responses}", env{key: "sk", "K": "k"},
+			Model{BaseURL: other, APIKeyEnv: "K", APIKey: "k", Model: "m", API: "responses"}},
+	} {
+		t.Run(name, func(t *testing.T) {
+			if test.file != "" {
+				test.file = "models: {default: " + test.file + "}"
+			}
+			equal(t, mustLoad(t, test.file, Flags{}, test.env).Models["default"], test.want)
+		})
+	}
+}
+
+func TestAnUnusableModelSaysWhatToSetAndStopsNothing(t *testing.T) {
+	for _, test := range []struct {
+		file string
+		env  env
+		want string
+	}{
+		{"models: {default: {api_key_env: MY_KEY}}", env{"OPENAI_API_KEY": "sk"}, "set MY_KEY"},
+		{"models: {default: {base_url: 'http://localhost'}}", nil, "set models.default.model"},
+		{"models: {default: {model: m}}", env{"OPENAI_BASE_URL": "http://localhost", "OPENAI_API_KEY": "sk"}, "set base_url"},
+		{"", env{"OPENAI_BASE_URL": "http://localhost"}, "set DEVGATE_MODEL"},
+		{"", env{"OPENAI_BASE_URL": "localhost:1", "DEVGATE_MODEL": "m"}, "OPENAI_BASE_URL cannot be used"},
+		{"", env{"OPENAI_API_KEY": "s\nk"}, "line break"},
+	} {
+		model := mustLoad(t, test.file, Flags{}, test.env).Models["default"]
+		if !strings.Contains(model.Problem, test.want) || model.APIKey != "" {
+			t.Errorf("got %+v; want no key and the problem %q", model, test.want)
+		}
+	}
+}
