@@ -100,7 +100,7 @@ case_sftp_lists_as_ls_does() {
 case_sftp_lists_a_large_folder_and_the_disk() {
 	there 'seq 3000 | xargs touch'
 	batch 'ls -1' | sort -n | cmp - <(seq 3000) && echo all
-	batch df | awk 'NR == 2 { print $1 }' | cmp - <(there 'df -k --output=size . | tail -n 1 | tr -d " "') && echo same size
+	batch df | awk 'NR == 2 { print $1 }' | cmp - <(there -n 'df -k --output=size . | tail -n 1 | tr -d " "') && echo same size
 	#> all
 	#> same size
 }
