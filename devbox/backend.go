@@ -1,0 +1,84 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"devgate/internal/config"
+)
+
+// Workspace is where a box's workspace is mounted: its home directory.
+const Workspace = "/workspace"
+
+// A Backend makes, starts, stops and removes containers that run the guest, and the workspaces that they mount.
+// All else goes through the guest. It touches only what it made for this gateway.
+//
+// Every method may be repeated, and may be called concurrently for different containers.
+// Errors are shown to users, so they name the cause and the fix.
+type Backend interface {
+	// Check refuses a template that asks for what this backend cannot enforce. It contacts nothing.
+	Check(template config.Template) error
+	// Isolation describes the boxes that template gives.
+	Isolation(template config.Template) Isolation
+	// Create makes whichever of the container and its workspace does not exist.
+	// It writes a line to progress for each step that takes long.
+	Create(ctx context.Context, spec Spec, progress io.Writer) error
+	// Start runs the guest in a container that exists, unless it runs already.
+	Start(ctx context.Context, spec Spec) error
+	// Dial opens an exec stream to a running guest, or fails with ErrNoStream.
+	Dial(ctx context.Context, container string) (io.ReadWriteCloser, error)
+	// Inspect reports on a container and its workspace.
+	Inspect(ctx context.Context, spec Spec) (Status, error)
+	// Stop ends every process of a container. One that does not exist is no error.
+	Stop(ctx context.Context, container string) error
+	// RemoveContainer stops and removes a container, and leaves its workspace. One that does not exist is no error.
+	RemoveContainer(ctx context.Context, container string) error
+	// RemoveWorkspace deletes a workspace that no container mounts. One that does not exist is no error.
+	RemoveWorkspace(ctx context.Context, workspace string) error
+	// List returns all that the backend holds for this gateway.
+	List(ctx context.Context) (Inventory, error)
+	// Close frees the backend's connections. Boxes keep running.
+	Close() error
+}
+
+// ErrNoStream is Dial's error on a backend whose guests always use the socket.
+var ErrNoStream = errors.New("this backend has no exec stream")
+
+// Spec is a container and its workspace. Their ids are random, and hold no user's text.
+type Spec struct {
+	Container string
+	Workspace string
+	Template  config.Template
+	// Token goes to the guest in its environment, which only the box's root can read.
+	Token string
+	// LinkDir holds the socket on which the gateway waits for the guest. A backend whose boxes share the
+	// gateway's kernel mounts it read-only.
+	LinkDir string
+}
+
+// Status is the state of a container and its workspace.
+type Status struct {
+	Exists, Running bool
+	// OutOfMemory means that the container ended for lack of memory.
+	OutOfMemory bool
+	// Socket means that the guest can be expected on the socket in LinkDir.
+	Socket bool
+	// WorkspaceExists is false when the workspace was deleted behind the gateway's back.
+	WorkspaceExists bool
+}
+
+// Inventory lists a backend's resources by id.
+type Inventory struct {
+	// Containers tells for each whether it runs.
+	Containers map[string]bool
+	Workspaces []string
+}
+
+// Isolation says what stands between a box and the rest of its machine.
+type Isolation struct {
+	// Summary is a phrase for operators.
+	Summary string
+	// None means that commands run as the gateway's own user, with its access.
+	None bool
+}

@@ -1,0 +1,106 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"devgate/internal/config"
+	"devgate/internal/wire"
+)
+
+// Errors of boxes, for errors.Is.
+var (
+	// ErrLinkLost means that the box gave no answer, so what was asked may or may not have happened.
+	// The next call connects again, and starts the box if it has stopped.
+	ErrLinkLost = wire.ErrLinkLost
+	// ErrNotFound means that a thread has no box, or that a template does not exist.
+	ErrNotFound = errors.New("not found")
+	// ErrBusy means that a box is in use.
+	ErrBusy = errors.New("busy")
+	// ErrRemoved is the cause with which a Box's context ends when the box is removed.
+	ErrRemoved = errors.New("the box was removed")
+)
+
+// Box is a use of a box, which counts as busy until Close. It is safe for concurrent use.
+//
+// Failures inside the box match fs.ErrNotExist, fs.ErrPermission and fs.ErrExist where those apply.
+// Whatever a box returns is untrusted.
+type Box struct {
+	*use
+	user string
+}
+
+// use is what the copies that As makes have in common.
+type use struct {
+	manager *Manager
+	entry   *entry
+	ctx     context.Context
+	cancel  context.CancelCauseFunc
+	info    Info
+	account wire.Account
+	config  config.Template
+	closed  sync.Once
+}
+
+// Info describes the box as it was when it was opened.
+func (b *Box) Info() Info { return b.info }
+
+// Template is the template that the box was made from, as it was then.
+func (b *Box) Template() config.Template { return b.config }
+
+// Home is the home directory: Workspace, except in a box without isolation.
+func (b *Box) Home() string { return b.account.Home }
+
+// User is the name of the user who acts.
+func (b *Box) User() string {
+	if b.user != "" {
+		return b.user
+	}
+	return b.account.Name
+}
+
+// As returns the same use of the box, acting as another of its users. Closing either closes both.
+func (b *Box) As(user string) *Box { return &Box{use: b.use, user: user} }
+
+// Context ends when the use is closed, or with the cause ErrRemoved.
+func (b *Box) Context() context.Context { return b.ctx }
+
+// Close ends the use. Processes, jobs and connections that came from it are the caller's to end.
+func (b *Box) Close() {
+	b.closed.Do(func() {
+		b.cancel(nil)
+		b.manager.endUse(b.use)
+	})
+}
+
+// link returns the link to the guest, and makes a new one if it was lost.
+func (b *Box) link(ctx context.Context) (*wire.Link, error) {
+	if link := b.entry.liveLink(b.info.ID); link != nil {
+		return link, nil
+	}
+	if b.ctx.Err() != nil {
+		return nil, context.Cause(b.ctx)
+	}
+	return b.manager.relink(ctx, b.entry, b.info.ID)
+}
+
+// call performs an operation that only replies.
+func call[Q, R any](ctx context.Context, b *Box, op wire.Op[Q, R], arguments Q) (R, error) {
+	link, err := b.link(ctx)
+	if err != nil {
+		var none R
+		return none, err
+	}
+	return op.Call(ctx, link, b.user, arguments)
+}
+
+// open starts an operation that has a stream.
+func open[Q, R any](ctx context.Context, b *Box, op wire.Op[Q, R], arguments Q) (R, *wire.Stream, error) {
+	link, err := b.link(ctx)
+	if err != nil {
+		var none R
+		return none, nil, err
+	}
+	return op.Open(ctx, link, b.user, arguments)
+}

@@ -1,0 +1,109 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+	"sync"
+
+	"devgate/internal/store"
+	"devgate/internal/wire"
+)
+
+// entry is the state in memory of one owner and thread, kept while anyone holds it.
+// Locks are taken in the order turn, mu, Manager.mu.
+type entry struct {
+	ref Ref
+	// holds is guarded by Manager.mu.
+	holds int
+	// turn is the box's one lock, held across whatever changes its record or its container.
+	turn chan struct{}
+
+	mu      sync.Mutex
+	attempt *attempt
+	uses    map[*use]struct{}
+	// link is nil or the link to the guest; record and account belong to it. They change only during a turn.
+	link    *wire.Link
+	record  store.Box
+	account wire.Account
+}
+
+func (m *Manager) acquire(ref Ref) *entry {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	e := m.entries[ref]
+	if e == nil {
+		e = &entry{ref: ref, turn: make(chan struct{}, 1), uses: map[*use]struct{}{}}
+		m.entries[ref] = e
+	}
+	e.holds++
+	return e
+}
+
+func (m *Manager) release(e *entry) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if e.holds--; e.holds == 0 {
+		delete(m.entries, e.ref)
+	}
+}
+
+// inTurn runs change while it holds the lock of ref's box. ctx covers the wait for the lock: a change that has
+// begun goes on until it is done or the manager closes.
+func (m *Manager) inTurn(ctx context.Context, ref Ref, change func(context.Context, *entry) error) error {
+	e := m.acquire(ref)
+	defer m.release(e)
+	select {
+	case e.turn <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	defer func() { <-e.turn }()
+	if m.ctx.Err() != nil {
+		return errClosed
+	}
+	return change(m.ctx, e)
+}
+
+// withBox is inTurn for a box that must exist.
+func (m *Manager) withBox(ctx context.Context, ref Ref, change func(context.Context, *entry, store.Box) error) error {
+	return m.inTurn(ctx, ref, func(ctx context.Context, e *entry) error {
+		record, err := m.load(ctx, ref)
+		if err != nil {
+			return err
+		}
+		return change(ctx, e, record)
+	})
+}
+
+func (m *Manager) load(ctx context.Context, ref Ref) (store.Box, error) {
+	record, err := m.config.Store.Box(ctx, ref.Owner, ref.Thread)
+	if errors.Is(err, store.ErrNotFound) {
+		err = noBox(ref)
+	}
+	return record, err
+}
+
+// liveLink returns the link to the box with this id, or nil.
+func (e *entry) liveLink(id string) *wire.Link {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.link != nil && e.link.Alive() && e.record.ID == id {
+		return e.link
+	}
+	return nil
+}
+
+// detach takes the link away from new users and from its watcher, and returns it, or nil.
+func (e *entry) detach() *wire.Link {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	link := e.link
+	e.link = nil
+	return link
+}
+
+func (e *entry) useCount() int {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return len(e.uses)
+}

@@ -1,0 +1,59 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"devgate/internal/wire"
+)
+
+type (
+	// JobRead asks for a job's output.
+	JobRead = wire.ReadJob
+	// JobOutput is a bounded part of a job's output, and its status once it has ended.
+	JobOutput = wire.JobOutput
+)
+
+// StartJob runs a command that outlives the link and the gateway. The caller chooses id, from letters, digits,
+// "-" and "_", and records it first: starting one id twice starts it once.
+//
+// The guest keeps the job's status and a bounded part of its output until ForgetJob. A job that the guest does
+// not know, as after a restart of the box, gives fs.ErrNotExist in the other calls.
+func (b *Box) StartJob(ctx context.Context, id string, command Command) error {
+	_, err := call(ctx, b, wire.OpStartJob, wire.StartJob{ID: id, Command: command})
+	return err
+}
+
+// ReadJob waits until the job ends or read.Wait has passed, and returns its output from read.From on.
+// It can be repeated, as after ErrLinkLost.
+func (b *Box) ReadJob(ctx context.Context, read JobRead) (JobOutput, error) {
+	if read.Max <= 0 || read.Max > wire.MaxJobRead {
+		read.Max = wire.MaxJobRead
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, read.Wait+time.Minute, errors.New("the box does not answer"))
+	defer cancel()
+	out, err := call(ctx, b, wire.OpReadJob, read)
+	if len(out.Head)+len(out.Tail) > read.Max {
+		return JobOutput{}, errors.New("the box sent more output than was asked for")
+	}
+	return out, err
+}
+
+// WriteJob types up to 1 MiB into the terminal of a job that has one.
+func (b *Box) WriteJob(ctx context.Context, id string, data []byte) error {
+	_, err := call(ctx, b, wire.OpWriteJob, wire.WriteJob{ID: id, Data: data})
+	return err
+}
+
+// KillJob ends a job and every process that it started, also those that outlived it.
+func (b *Box) KillJob(ctx context.Context, id string) error {
+	_, err := call(ctx, b, wire.OpKillJob, id)
+	return err
+}
+
+// ForgetJob lets the guest drop a job's output and status. It kills nothing, and an unknown id is no error.
+func (b *Box) ForgetJob(ctx context.Context, id string) error {
+	_, err := call(ctx, b, wire.OpForgetJob, id)
+	return err
+}

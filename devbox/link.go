@@ -1,0 +1,212 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"devgate/internal/store"
+	"devgate/internal/unixsock"
+	"devgate/internal/wire"
+)
+
+const (
+	// connectTimeout bounds the way from a container that exists to a guest that answers.
+	connectTimeout = 2 * time.Minute
+	// socketPatience is how long a guest has to dial the socket before the exec stream is tried. A desktop
+	// engine mounts the socket's folder, but cannot connect through it.
+	socketPatience = 2 * time.Second
+	greetTimeout   = 15 * time.Second
+)
+
+// guest is a link that is ready for use.
+type guest struct {
+	link    *wire.Link
+	account wire.Account
+}
+
+func (m *Manager) spec(record store.Box) Spec {
+	return Spec{
+		Container: record.Container, Workspace: record.Workspace, Template: record.Template, Token: record.Token,
+		LinkDir: m.linkDir(record.Container),
+	}
+}
+
+func (m *Manager) linkDir(container string) string { return filepath.Join(m.config.Dir, container) }
+
+// makeLinkDir makes a folder that any user in the box may enter, inside one that none on the host may.
+func makeLinkDir(dir string) error {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return err
+	}
+	return os.Chmod(dir, 0o755) //nolint:gosec // as above
+}
+
+// connect links to the guest of a container, which it first starts if start is set.
+func connect(ctx context.Context, backend Backend, spec Spec, start bool) (guest, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, connectTimeout,
+		errors.New("the box does not answer; `box stop` restarts it"))
+	defer cancel()
+	// The socket is there only while a guest is awaited, so a linked box has nothing to knock on.
+	listener, err := unixsock.Listen(filepath.Join(spec.LinkDir, wire.SocketName))
+	if err != nil {
+		return guest{}, fmt.Errorf("cannot listen for the box: %w", err)
+	}
+	defer listener.Close()
+	defer context.AfterFunc(ctx, func() { _ = listener.Close() })()
+	if start {
+		if err := backend.Start(ctx, spec); err != nil {
+			return guest{}, err
+		}
+	}
+	link, err := awaitGuest(ctx, backend, spec, listener)
+	if err != nil {
+		return guest{}, err
+	}
+	settings := wire.Settings{User: spec.Template.User}
+	for _, name := range slices.Sorted(maps.Keys(spec.Template.Env)) {
+		settings.Env = append(settings.Env, name+"="+spec.Template.Env[name])
+	}
+	account, err := wire.OpConfigure.Call(ctx, link, "", settings)
+	if err != nil {
+		link.Close()
+		return guest{}, fmt.Errorf("cannot set up the box: %w", err)
+	}
+	return guest{link, account}, nil
+}
+
+// awaitGuest takes whichever kind of link comes about, for as long as the container runs.
+func awaitGuest(ctx context.Context, backend Backend, spec Spec, listener *net.UnixListener) (*wire.Link, error) {
+	const streamTries = 3
+	for failures := 0; ; {
+		status, err := backend.Inspect(ctx, spec)
+		if err != nil {
+			return nil, err
+		}
+		if !status.Running {
+			return nil, errors.New("the box ended as soon as it started; if its template sets resources, raise them")
+		}
+		if status.Socket {
+			if link := acceptGuest(ctx, listener, spec.Token); link != nil {
+				return link, nil
+			}
+		}
+		stream, err := backend.Dial(ctx, spec.Container)
+		if err == nil {
+			var link *wire.Link
+			if link, err = greet(ctx, stream, spec.Token); err == nil {
+				return link, nil
+			}
+		}
+		if ctx.Err() != nil {
+			return nil, context.Cause(ctx)
+		}
+		if !errors.Is(err, ErrNoStream) {
+			if failures++; failures == streamTries {
+				return nil, fmt.Errorf("cannot reach the box: %w; `box stop` restarts it", err)
+			}
+		}
+	}
+}
+
+// acceptGuest returns nil unless the guest dials in time. Anyone in the box can connect, so a caller that
+// stays silent must not keep the guest out.
+func acceptGuest(ctx context.Context, listener *net.UnixListener, token string) *wire.Link {
+	deadline := time.Now().Add(socketPatience)
+	_ = listener.SetDeadline(deadline)
+	ctx, cancel := context.WithDeadline(ctx, deadline.Add(time.Second))
+	defer cancel()
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return nil
+		}
+		if link, err := greet(ctx, conn, token); err == nil {
+			return link
+		}
+	}
+}
+
+func greet(ctx context.Context, conn io.ReadWriteCloser, token string) (*wire.Link, error) {
+	ctx, cancel := context.WithTimeoutCause(ctx, greetTimeout, errors.New("it says nothing"))
+	defer cancel()
+	return wire.Accept(ctx, conn, token)
+}
+
+// attach gives a link to a box's users, during its turn, and watches it.
+func (m *Manager) attach(e *entry, record store.Box, g guest) {
+	e.mu.Lock()
+	e.link, e.record, e.account = g.link, record, g.account
+	e.mu.Unlock()
+	m.acquire(e.ref)
+	watch := func() {
+		defer m.release(e)
+		since := time.Now()
+		select {
+		case <-g.link.Done():
+		case <-m.ctx.Done():
+		}
+		g.link.Close()
+		// A guest that drops each link at once must not keep the gateway and the engine busy.
+		select {
+		case <-time.After(max(time.Second-time.Since(since), 100*time.Millisecond)):
+			m.recover(e.ref, g.link)
+		case <-m.ctx.Done():
+		}
+	}
+	if !m.background(watch) {
+		g.link.Close()
+		m.release(e)
+	}
+}
+
+// recover brings a box's record and link in line with its backend. It does nothing if the box's link is not
+// lost, which is then another's doing: a stop, a removal or a new link.
+func (m *Manager) recover(ref Ref, lost *wire.Link) {
+	err := m.withBox(m.ctx, ref, func(ctx context.Context, e *entry, record store.Box) error {
+		if e.link != lost {
+			return nil
+		}
+		e.detach()
+		return m.resync(ctx, e, record)
+	})
+	if err != nil && !errors.Is(err, ErrNotFound) && m.ctx.Err() == nil {
+		m.config.Log.Warn("cannot reach a box", "owner", ref.Owner, "thread", ref.Thread, "error", err)
+	}
+}
+
+func (m *Manager) resync(ctx context.Context, e *entry, record store.Box) error {
+	backend, err := m.backend(record.Backend)
+	if err != nil {
+		return err
+	}
+	spec := m.spec(record)
+	status, err := backend.Inspect(ctx, spec)
+	if err != nil {
+		return err
+	}
+	var linkErr error
+	if status.Running {
+		var g guest
+		if g, linkErr = connect(ctx, backend, spec, false); linkErr == nil {
+			m.attach(e, record, g)
+		} else if status, err = backend.Inspect(ctx, spec); err != nil { // it may have been on its way down
+			return err
+		}
+	}
+	if status.Running == record.Running {
+		return linkErr
+	}
+	record.Notice, record.Running = harm(record, status), status.Running
+	if !status.Running {
+		m.config.Log.Warn("box stopped unexpectedly", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
+	}
+	return m.config.Store.PutBox(ctx, record)
+}

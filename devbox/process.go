@@ -1,0 +1,117 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+	"io"
+
+	"devgate/internal/wire"
+)
+
+type (
+	// Command says what to run: a script, a program of the guest's, or else the login shell.
+	Command = wire.Command
+	// PTY describes a terminal.
+	PTY = wire.PTY
+	// Window is a terminal's size.
+	Window = wire.Window
+	// Exit is how a process ended.
+	Exit = wire.Exit
+)
+
+// Script returns a command that the user's shell runs.
+func Script(text string) Command { return Command{Script: &text} }
+
+// Process is a command that is tied to its caller, as sshd's commands are to their channel.
+// One goroutine may Write while another Waits; the other methods are safe at any time.
+type Process struct{ stream *wire.Stream }
+
+// Start runs a command. The caller must Wait, or the command blocks on its output, and must Close.
+func (b *Box) Start(ctx context.Context, command Command) (*Process, error) {
+	_, stream, err := open(ctx, b, wire.OpStart, command)
+	if err != nil {
+		return nil, err
+	}
+	return &Process{stream}, nil
+}
+
+// Write sends input. Input that the process no longer reads is dropped.
+func (p *Process) Write(data []byte) (int, error) { return p.stream.Write(data) }
+
+// CloseWrite ends the input.
+func (p *Process) CloseWrite() error { return p.stream.CloseWrite() }
+
+// Output takes what a process yields. A nil field ignores its part.
+type Output struct {
+	Stdout, Stderr io.Writer
+	// Exited and Ended are called, in either order, when the process exits and when its output ends.
+	// They differ when a process closes its output early or leaves it to a child.
+	Exited func(Exit)
+	Ended  func()
+}
+
+// Wait copies output until it has ended and the process has exited. A writer's error ends the wait.
+func (p *Process) Wait(out Output) (Exit, error) {
+	frame := wire.NewFrame()
+	defer frame.Release()
+	var (
+		exit          Exit
+		exited, ended bool
+	)
+	for !exited || !ended {
+		kind, data, err := frame.Receive(p.stream)
+		if errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+			err = ErrLinkLost
+		}
+		switch {
+		case err != nil:
+		case kind == wire.FrameStdout && out.Stdout != nil:
+			_, err = out.Stdout.Write(data)
+		case kind == wire.FrameStderr && out.Stderr != nil:
+			_, err = out.Stderr.Write(data)
+		case kind == wire.FrameExit && !exited:
+			exited = true
+			if exit, err = wire.ParseExit(data); err == nil && out.Exited != nil {
+				out.Exited(exit)
+			}
+		case kind == wire.FrameEnd && !ended:
+			ended = true
+			if out.Ended != nil {
+				out.Ended()
+			}
+		}
+		if err != nil {
+			return exit, err
+		}
+	}
+	return exit, nil
+}
+
+// Signal sends a signal, named without "SIG", to the process's group.
+func (p *Process) Signal(ctx context.Context, name string) error {
+	return p.control(ctx, wire.Control{Signal: name})
+}
+
+// Resize changes the size of the process's terminal.
+func (p *Process) Resize(ctx context.Context, window Window) error {
+	return p.control(ctx, wire.Control{Resize: &window})
+}
+
+// CloseStdout says that no one reads stdout any more, so that a writer gets SIGPIPE.
+func (p *Process) CloseStdout(ctx context.Context) error {
+	return p.control(ctx, wire.Control{CloseStdout: true})
+}
+
+// Kill ends the process and every process that it started.
+func (p *Process) Kill(ctx context.Context) error {
+	return p.control(ctx, wire.Control{Kill: true})
+}
+
+func (p *Process) control(ctx context.Context, message wire.Control) error {
+	message.Stream = p.stream.ID()
+	_, err := wire.OpControl.Call(ctx, p.stream.Link(), "", message)
+	return err
+}
+
+// Close hangs up: a terminal is closed, which sends SIGHUP, and other commands only lose their pipes.
+func (p *Process) Close() error { return p.stream.Close() }

@@ -1,0 +1,162 @@
+package devbox
+
+import (
+	"context"
+	"maps"
+	"os"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+
+	"devgate/internal/store"
+)
+
+// maintainEvery is how often times of use are stored, and unfinished removals are tried again.
+const maintainEvery = 15 * time.Second
+
+func (m *Manager) maintain() {
+	reconciled := map[string]bool{}
+	for {
+		m.collect(m.ctx)
+		names, err := m.config.Store.BackendsInUse(m.ctx)
+		m.report("cannot read the store", err)
+		for _, name := range names {
+			if done, tried := reconciled[name]; !done {
+				err := m.reconcile(m.ctx, name)
+				if reconciled[name] = err == nil; !tried {
+					m.report("cannot check the boxes of backend "+name, err)
+				}
+			}
+		}
+		select {
+		case <-time.After(maintainEvery):
+			m.report("cannot record when boxes were used", m.flushUse(m.ctx))
+		case <-m.ctx.Done():
+			return
+		}
+	}
+}
+
+func (m *Manager) report(what string, err error) {
+	if err != nil && m.ctx.Err() == nil {
+		m.config.Log.Warn(what, "error", err)
+	}
+}
+
+// reconcile links a backend's running boxes, corrects their records, and reports what the store does not know.
+func (m *Manager) reconcile(ctx context.Context, name string) error {
+	backend, err := m.backend(name)
+	if err != nil {
+		return err
+	}
+	// Listed first: a resource is recorded before it is made, so one that is listed is recorded by now.
+	held, err := backend.List(ctx)
+	if err != nil {
+		return err
+	}
+	resources, err := m.config.Store.Resources(ctx, name)
+	if err != nil {
+		return err
+	}
+	known := map[string]bool{}
+	for _, r := range resources {
+		known[r.ID] = true
+	}
+	for kind, ids := range map[string][]string{
+		store.Container: slices.Collect(maps.Keys(held.Containers)), store.Workspace: held.Workspaces,
+	} {
+		for _, id := range ids {
+			if !known[id] {
+				m.config.Log.Warn("keeping a "+kind+" that the store does not know", "backend", name, "id", id)
+			}
+		}
+	}
+	boxes, err := m.config.Store.BoxesOn(ctx, name)
+	if err != nil {
+		return err
+	}
+	var group errgroup.Group
+	group.SetLimit(16)
+	for _, box := range boxes {
+		if box.Running || held.Containers[box.Container] {
+			group.Go(func() error {
+				m.recover(Ref{box.Owner, box.Thread}, nil)
+				return nil
+			})
+		}
+	}
+	return group.Wait()
+}
+
+func resourcesOf(record store.Box) []store.Resource {
+	return []store.Resource{
+		{ID: record.Container, Kind: store.Container, Backend: record.Backend},
+		{ID: record.Workspace, Kind: store.Workspace, Backend: record.Backend},
+	}
+}
+
+// claim keeps collect away from resources until the function that it returns is called.
+func (m *Manager) claim(resources []store.Resource) func() {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	for _, r := range resources {
+		m.claimed[r.ID] = true
+	}
+	return func() {
+		m.mu.Lock()
+		defer m.mu.Unlock()
+		for _, r := range resources {
+			delete(m.claimed, r.ID)
+		}
+	}
+}
+
+// collect removes the resources of work that a crash or a failure cut short.
+func (m *Manager) collect(ctx context.Context) {
+	loose, err := m.config.Store.LooseResources(ctx)
+	m.mu.Lock()
+	loose = slices.DeleteFunc(loose, func(r store.Resource) bool { return m.claimed[r.ID] })
+	m.mu.Unlock()
+	if err != nil || len(loose) == 0 {
+		m.report("cannot read the store", err)
+		return
+	}
+	// One may have become a box's between the query and the look at the claims. No claim is taken on an old
+	// resource that is loose, so what is loose again now stays so.
+	still, err := m.config.Store.LooseResources(ctx)
+	m.report("cannot read the store", err)
+	down := map[string]bool{}
+	for _, r := range loose {
+		if !down[r.Backend] && slices.Contains(still, r) {
+			down[r.Backend] = m.discard(ctx, []store.Resource{r}) != nil
+		}
+	}
+}
+
+// discard removes loose resources in order, and forgets each one that is gone. collect gets the rest.
+func (m *Manager) discard(ctx context.Context, resources []store.Resource) error {
+	for _, r := range resources {
+		if err := m.discardOne(ctx, r); err != nil {
+			m.config.Log.Debug("cannot remove a "+r.Kind, "backend", r.Backend, "id", r.ID, "error", err)
+			return err
+		}
+	}
+	return nil
+}
+
+func (m *Manager) discardOne(ctx context.Context, r store.Resource) error {
+	backend, err := m.backend(r.Backend)
+	if err != nil {
+		return err
+	}
+	if r.Kind == store.Workspace {
+		err = backend.RemoveWorkspace(ctx, r.ID)
+	} else if err = backend.RemoveContainer(ctx, r.ID); err == nil {
+		err = os.RemoveAll(m.linkDir(r.ID))
+	}
+	if err != nil {
+		return err
+	}
+	return m.config.Store.DeleteResource(ctx, r.ID)
+}

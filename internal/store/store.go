@@ -1,0 +1,155 @@
+// Package store keeps the gateway's state in SQLite. It is the truth with which backends are reconciled.
+package store
+
+import (
+	"context"
+	"crypto/rand"
+	"database/sql"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"syscall"
+
+	_ "modernc.org/sqlite" // the driver
+)
+
+// ErrNotFound means that no row matched.
+var ErrNotFound = errors.New("not found")
+
+// Store is an open state directory. It is safe for concurrent use.
+type Store struct {
+	// SQLite has one writer at a time. Queueing for one connection is fairer than its busy timeout,
+	// and readers never wait for it.
+	writer *sql.DB
+	reader *sql.DB
+	lock   *os.File
+	id     string
+}
+
+// Open locks dir, which it makes if needed, and brings its database up to date.
+func Open(ctx context.Context, dir string) (*Store, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the state directory: %w; choose another with --state-dir", err)
+	}
+	lock, err := lockDir(dir)
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{lock: lock}
+	path := filepath.Join(dir, "devgate.db")
+	if err := s.open(ctx, path); err != nil {
+		_ = s.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return s, nil
+}
+
+func lockDir(dir string) (*os.File, error) {
+	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("cannot use the state directory: %w; choose another with --state-dir", err)
+	}
+	if err := syscall.Flock(int(lock.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); err != nil {
+		_ = lock.Close()
+		if errors.Is(err, syscall.EWOULDBLOCK) {
+			return nil, fmt.Errorf("another devgate is using %s; stop it, or choose another --state-dir", dir)
+		}
+		return nil, fmt.Errorf("cannot lock %s: %w", dir, err)
+	}
+	return lock, nil
+}
+
+func (s *Store) open(ctx context.Context, path string) error {
+	// SQLite gives its other files this one's mode. They hold tokens and conversations.
+	file, err := os.OpenFile(path, os.O_CREATE|os.O_RDWR, 0o600)
+	if err != nil {
+		return err
+	}
+	if err := file.Close(); err != nil {
+		return err
+	}
+	source := "file:" + (&url.URL{Path: path}).EscapedPath() + "?_pragma=busy_timeout(10000)&_pragma=foreign_keys(1)"
+	s.writer, err = sql.Open("sqlite", source+"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
+	if err != nil {
+		return err
+	}
+	s.writer.SetMaxOpenConns(1)
+	if err := s.migrate(ctx); err != nil {
+		return err
+	}
+	if s.reader, err = sql.Open("sqlite", source+"&_pragma=query_only(1)"); err != nil {
+		return err
+	}
+	s.reader.SetMaxOpenConns(4)
+	if _, err := s.writer.ExecContext(ctx, `INSERT OR IGNORE INTO meta VALUES ('gateway_id', ?)`, NewID()); err != nil {
+		return err
+	}
+	return s.reader.QueryRowContext(ctx, `SELECT value FROM meta WHERE key = 'gateway_id'`).Scan(&s.id)
+}
+
+// GatewayID tells this gateway's resources from those of others on the same backend.
+func (s *Store) GatewayID() string { return s.id }
+
+// Close closes the database and unlocks the directory.
+func (s *Store) Close() error {
+	var errs []error
+	for _, db := range []*sql.DB{s.reader, s.writer} {
+		if db != nil {
+			errs = append(errs, db.Close())
+		}
+	}
+	return errors.Join(append(errs, s.lock.Close())...)
+}
+
+// NewID returns 16 random hexadecimal digits, which suit any backend as a name.
+func NewID() string {
+	var id [8]byte
+	_, _ = rand.Read(id[:]) // never fails
+	return hex.EncodeToString(id[:])
+}
+
+// transact runs change in one transaction, which is on disk when it returns nil.
+func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
+	tx, err := s.writer.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := change(tx); err != nil {
+		_ = tx.Rollback()
+		return err
+	}
+	return tx.Commit()
+}
+
+// scanner is a *sql.Row or *sql.Rows.
+type scanner interface{ Scan(...any) error }
+
+// queryAll returns every row of a query.
+func queryAll[T any](ctx context.Context, s *Store, scan func(scanner) (T, error), query string, args ...any) ([]T, error) {
+	rows, err := s.reader.QueryContext(ctx, query, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var all []T
+	for rows.Next() {
+		row, err := scan(rows)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, row)
+	}
+	return all, rows.Err()
+}
+
+// queryOne returns the first row of a query, or ErrNotFound.
+func queryOne[T any](ctx context.Context, s *Store, scan func(scanner) (T, error), query string, args ...any) (T, error) {
+	row, err := scan(s.reader.QueryRowContext(ctx, query, args...))
+	if errors.Is(err, sql.ErrNoRows) {
+		err = ErrNotFound
+	}
+	return row, err
+}

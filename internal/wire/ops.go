@@ -1,0 +1,112 @@
+package wire
+
+import (
+	"io/fs"
+	"time"
+)
+
+// None is the request or reply of an operation that needs none.
+type None struct{}
+
+// Operations on the link itself.
+const (
+	// OpConfigure comes first on every link. It may be repeated.
+	OpConfigure Op[Settings, Account] = "configure"
+	// OpControl acts on the process of another stream, whose input may be full.
+	OpControl Op[Control, None] = "control"
+
+	// opHangUp takes a stream's id, and has no reply.
+	opHangUp = "hang-up"
+)
+
+// Settings is what a template decides inside a box.
+type Settings struct {
+	User string // empty for the user that the guest runs as
+	Env  []string
+}
+
+// Account is a user in a box.
+type Account struct {
+	Name     string
+	UID, GID int
+	Home     string
+	Shell    string
+}
+
+// Operations on files. Relative paths start at the home directory.
+const (
+	// OpStat follows links.
+	OpStat Op[string, FileInfo] = "stat"
+	// OpReadFile sends a regular file as Stdout frames, then a second reply.
+	OpReadFile Op[string, FileInfo] = "read-file"
+	// OpWriteFile takes Size bytes, replaces the file in one step, and replies a second time.
+	OpWriteFile Op[WriteFile, None] = "write-file"
+)
+
+// FileInfo describes a file in a box.
+type FileInfo struct {
+	Size    int64
+	Mode    fs.FileMode
+	ModTime int64 // Unix nanoseconds
+}
+
+// Time returns the time of the last change.
+func (f FileInfo) Time() time.Time { return time.Unix(0, f.ModTime) }
+
+// WriteFile is the request of OpWriteFile.
+type WriteFile struct {
+	Path string
+	Size int64
+}
+
+// Operations on sockets.
+const (
+	// OpDial connects from inside the box. The stream is then the connection.
+	OpDial Op[Address, None] = "dial"
+	// OpListen listens until the hang-up, and sends an Arrival for each connection.
+	OpListen Op[Listen, Listening] = "listen"
+	// OpClaim makes its stream the connection of the Arrival with this ID.
+	OpClaim Op[uint64, None] = "claim"
+)
+
+// Address is a "tcp" host and port or a "unix" path.
+type Address struct{ Network, Address string }
+
+// ListenKind says what a listener is for.
+type ListenKind string
+
+// The kinds of listener, each as sshd makes it.
+const (
+	ListenTCP   ListenKind = "tcp"   // Port on the box's loopback; 0 for any
+	ListenUnix  ListenKind = "unix"  // Path
+	ListenAgent ListenKind = "agent" // a socket in a new private folder
+	ListenX11   ListenKind = "x11"   // the first free display, with an authority file for X11
+)
+
+// Listen is the request of OpListen.
+type Listen struct {
+	Kind ListenKind
+	Port int
+	Path string
+	X11  X11
+}
+
+// X11 is the credential of a forwarded display.
+type X11 struct {
+	Protocol string
+	Cookie   []byte
+	Screen   uint32
+}
+
+// Listening is the reply of OpListen.
+type Listening struct {
+	Port int
+	Env  []string // the variables by which a command finds an agent or a display
+}
+
+// Arrival is a connection that waits to be claimed.
+type Arrival struct {
+	ID   uint64
+	Host string
+	Port int
+}
