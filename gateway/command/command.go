@@ -1,0 +1,164 @@
+// Package command holds the gateway's own commands: what `ssh agent@gateway COMMAND` runs.
+// It knows nothing of SSH beyond a Session.
+package command
+
+import (
+	"context"
+	"errors"
+	"io"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"devgate/agent"
+	"devgate/devbox"
+	"devgate/keys"
+)
+
+// Services is what commands act on.
+type Services struct {
+	Boxes  *devbox.Manager
+	Runner *agent.Runner
+	// Address is the host and port at which clients reach the gateway, and HostKey its public key in the form
+	// of authorized_keys. Without an Address, the one that the client connected to is used.
+	Address, HostKey string
+}
+
+// Session is the caller of one command.
+type Session struct {
+	Identity keys.Identity
+	// Thread is the thread of the login name.
+	Thread string
+	// LocalAddress is where the client connected to.
+	LocalAddress string
+	// Authorize returns an error unless the caller may do this command to this thread.
+	Authorize func(command, thread string) error
+
+	// Stdin is read only when the user asks for that, because CI often leaves it open.
+	Stdin io.Reader
+	// Stdout and Stderr are for text: with a terminal, they turn LF into CRLF. Each takes one writer at a time.
+	Stdout, Stderr io.Writer
+	// Terminal is nil unless the client asked for one.
+	Terminal *Terminal
+}
+
+// Terminal is the client's terminal. Its input is not echoed or edited.
+type Terminal struct {
+	PTY devbox.PTY
+	// Resized gives the newest size.
+	Resized <-chan devbox.Window
+	// Raw is Stdout without the change of line ends.
+	Raw io.Writer
+	// TakeInput stops the gateway from watching for Ctrl-C and Ctrl-D, and returns the keys as typed.
+	TakeInput func() io.Reader
+}
+
+// spec describes one command.
+type spec struct {
+	name    string // one or two words
+	usage   string // what follows the name
+	summary string
+	// words is the least and most positional words. With text, most is how many come before the text.
+	least, most int
+	// text means that the line ends in free text, which is not split into words.
+	text bool
+	// threadWord means that the first positional word, if any, names the thread.
+	threadWord bool
+	// define adds the command's own flags and returns what it does. All take --help, --json and --thread.
+	define func(flags *pflag.FlagSet) action
+}
+
+// action does a command. ctx ends when the client goes away.
+type action func(ctx context.Context, c *call) error
+
+// plain is define for a command with no flags of its own.
+func plain(do action) func(*pflag.FlagSet) action {
+	return func(*pflag.FlagSet) action { return do }
+}
+
+// call is one use of a command.
+type call struct {
+	*Services
+	*Session
+	flags *pflag.FlagSet
+	// ref is the caller's box for the thread that the command names or implies.
+	ref   devbox.Ref
+	words []string
+	// text is the free text, byte for byte.
+	text string
+	json bool
+}
+
+// commands lists every command, in the order of the help.
+func commands() []spec {
+	all := []spec{runCommand()}
+	all = append(all, boxCommands()...)
+	return append(all, whoamiCommand(), sshConfigCommand(), helpCommand())
+}
+
+// Run does the command in line, and returns its exit status.
+func Run(ctx context.Context, services *Services, session *Session, line string) int {
+	c := &call{Services: services, Session: session}
+	err := c.dispatch(ctx, line)
+	if err == nil {
+		return 0
+	}
+	return c.report(err)
+}
+
+func (c *call) dispatch(ctx context.Context, line string) error {
+	if strings.TrimSpace(line) == "" {
+		line = "help"
+	}
+	input := &scanner{rest: line}
+	command, err := findCommand(input)
+	if err != nil {
+		c.json = mentionsJSON(line)
+		return err
+	}
+	thread := c.Thread
+	c.flags = newFlags(&thread, &c.json)
+	do := command.define(c.flags)
+	c.words, c.text, err = parse(command, c.flags, input)
+	switch {
+	case errors.Is(err, pflag.ErrHelp):
+		return c.printHelp(command.name)
+	case err != nil:
+		c.json = c.json || mentionsJSON(line)
+		return usageError("%v; usage: %s", err, command.synopsis())
+	}
+	if command.threadWord && len(c.words) > 0 {
+		if c.flags.Changed("thread") && thread != c.words[0] {
+			return usageError("the thread is named twice, as %.140q and %.140q; give one", thread, c.words[0])
+		}
+		thread = c.words[0]
+	}
+	if err := devbox.CheckThread(thread); err != nil {
+		return usageError("%v", err)
+	}
+	if err := c.Authorize(command.name, thread); err != nil {
+		return &failure{status: statusFailed, code: "refused", err: err}
+	}
+	c.ref = devbox.Ref{Owner: c.Identity.Owner, Thread: thread}
+	return do(ctx, c)
+}
+
+func newFlags(thread *string, json *bool) *pflag.FlagSet {
+	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.StringVar(thread, "thread", *thread, "act on `THREAD`, not on the login name's")
+	flags.BoolVar(json, "json", false, "print JSON")
+	return flags
+}
+
+func (s spec) synopsis() string { return strings.TrimSpace(s.name + " " + s.usage) }
+
+// open returns the box of the call's thread, made or started if need be. The caller closes it.
+func (c *call) open(ctx context.Context, options devbox.Options) (*devbox.Box, error) {
+	options.Progress = c.Stderr
+	box, err := c.Boxes.Open(ctx, c.ref, options)
+	if err != nil {
+		return nil, boxFailure(err)
+	}
+	return box, nil
+}

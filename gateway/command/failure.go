@@ -1,0 +1,81 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+
+	"devgate/devbox"
+	"devgate/internal/printable"
+)
+
+// Exit statuses. Scripts depend on them.
+const (
+	statusFailed = 1
+	statusUsage  = 2
+	statusLimit  = 3
+	statusBusy   = 75
+	statusBox    = 255
+)
+
+// failure is an error with its exit status, and its stable code for --json.
+type failure struct {
+	status int
+	code   string
+	err    error
+}
+
+func (f *failure) Error() string { return f.err.Error() }
+func (f *failure) Unwrap() error { return f.err }
+
+// exitStatus ends a command that has said all there is to say.
+type exitStatus int
+
+func (s exitStatus) Error() string { return fmt.Sprintf("status %d", int(s)) }
+
+func usageError(format string, arguments ...any) error {
+	return &failure{status: statusUsage, code: "usage", err: fmt.Errorf(format, arguments...)}
+}
+
+// boxFailure marks an error of the box manager: unless it is of a known kind, the box or its backend failed.
+func boxFailure(err error) error {
+	if err == nil || errors.Is(err, devbox.ErrNotFound) || errors.Is(err, devbox.ErrBusy) {
+		return err
+	}
+	return &failure{status: statusBox, code: "box_failed", err: err}
+}
+
+func classify(err error) *failure {
+	if f, ok := errors.AsType[*failure](err); ok {
+		return f
+	}
+	switch {
+	case errors.Is(err, devbox.ErrNotFound), errors.Is(err, fs.ErrNotExist):
+		return &failure{statusFailed, "not_found", err}
+	case errors.Is(err, fs.ErrExist):
+		return &failure{statusFailed, "exists", err}
+	case errors.Is(err, devbox.ErrBusy):
+		return &failure{statusBusy, "busy", err}
+	case errors.Is(err, devbox.ErrLinkLost), errors.Is(err, devbox.ErrRemoved):
+		return &failure{statusBox, "box_failed", err}
+	}
+	return &failure{statusFailed, "failed", err}
+}
+
+// report tells the user of err, and returns the exit status.
+func (c *call) report(err error) int {
+	if status, ok := errors.AsType[exitStatus](err); ok {
+		return int(status)
+	}
+	f := classify(err)
+	c.notify("%v", err)
+	if c.json {
+		_ = c.printJSON(map[string]any{"error": map[string]string{"code": f.code, "message": err.Error()}})
+	}
+	return f.status
+}
+
+// notify writes a message of the gateway's to stderr.
+func (c *call) notify(format string, arguments ...any) {
+	_, _ = fmt.Fprintf(c.Stderr, "devgate: %s\n", printable.Text(fmt.Sprintf(format, arguments...)))
+}

@@ -1,0 +1,179 @@
+package command
+
+import (
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+)
+
+const blanks = " \t\r\n"
+
+// scanner reads words off the front of a command line, and leaves the rest as it came.
+type scanner struct{ rest string }
+
+// peek returns the next run of bytes up to a blank.
+func (s *scanner) peek() string {
+	word := strings.TrimLeft(s.rest, blanks)
+	if end := strings.IndexAny(word, blanks); end >= 0 {
+		return word[:end]
+	}
+	return word
+}
+
+// word reads a word. Quotes and backslashes group as in a shell, for callers who quote their arguments for one.
+// Nothing is ever expanded.
+func (s *scanner) word() (string, error) {
+	input := strings.TrimLeft(s.rest, blanks)
+	var word []byte
+	var quote byte
+	i := 0
+	for ; i < len(input) && (quote != 0 || strings.IndexByte(blanks, input[i]) < 0); i++ {
+		switch b := input[i]; {
+		case quote == 0 && (b == '\'' || b == '"'):
+			quote = b
+		case quote != 0 && b == quote:
+			quote = 0
+		case b == '\\' && i+1 < len(input) && (quote == 0 || quote == '"' && strings.IndexByte("\"\\$`", input[i+1]) >= 0):
+			i++
+			word = append(word, input[i])
+		default:
+			word = append(word, b)
+		}
+	}
+	if quote != 0 {
+		return "", fmt.Errorf("the quote in %.60q is not closed", input)
+	}
+	s.rest = input[i:]
+	return string(word), nil
+}
+
+// findCommand reads a command's name.
+func findCommand(input *scanner) (spec, error) {
+	all := commands()
+	named := func(name string) int { return slices.IndexFunc(all, func(s spec) bool { return s.name == name }) }
+	first := input.peek()
+	if _, err := input.word(); err != nil {
+		return spec{}, unknownCommand(first)
+	}
+	if isHelpFlag(first) {
+		return helpCommand(), nil
+	}
+	if i := named(first); i >= 0 {
+		return all[i], nil
+	}
+	verbs := verbsOf(first)
+	if len(verbs) == 0 {
+		return spec{}, unknownCommand(first)
+	}
+	verb := input.peek()
+	if isHelpFlag(verb) {
+		input.rest = first
+		return helpCommand(), nil
+	}
+	if !slices.Contains(verbs, verb) {
+		return spec{}, usageError("%s needs one of: %s; see `help %[1]s`", first, strings.Join(verbs, ", "))
+	}
+	_, err := input.word()
+	return all[named(first+" "+verb)], err
+}
+
+func verbsOf(group string) []string {
+	var verbs []string
+	for _, command := range commands() {
+		if verb, ok := strings.CutPrefix(command.name, group+" "); ok {
+			verbs = append(verbs, verb)
+		}
+	}
+	return verbs
+}
+
+func unknownCommand(name string) error {
+	return usageError("%.60q is not a gateway command; `help` lists them. To run it in your box, "+
+		"log in with the thread's name, such as `default`, in place of `agent`", name)
+}
+
+func isHelpFlag(word string) bool { return word == "--help" || word == "-h" }
+
+// mentionsJSON tells whether a line that cannot be parsed wanted its error as JSON.
+func mentionsJSON(line string) bool { return slices.Contains(strings.Fields(line), "--json") }
+
+// parse sets flags, and returns the positional words and the free text. The user's shell has already removed
+// the quotes from free text, so it is everything from its first word on, or after " -- ".
+func parse(command spec, flags *pflag.FlagSet, input *scanner) (words []string, text string, err error) {
+	for onlyWords := false; input.peek() != ""; {
+		next := input.peek()
+		textIsNext := command.text && len(words) == command.most
+		switch {
+		case next == "--" && !onlyWords:
+			_, _ = input.word()
+			if onlyWords = true; textIsNext {
+				return words, input.rest[min(1, len(input.rest)):], nil
+			}
+		case isFlag(next) && !onlyWords:
+			if err := setFlag(flags, input); err != nil {
+				return nil, "", err
+			}
+		case textIsNext:
+			return words, strings.TrimLeft(input.rest, blanks), nil
+		case len(words) == command.most:
+			return nil, "", fmt.Errorf("%.60q is one word too many", next)
+		default:
+			word, err := input.word()
+			if err != nil {
+				return nil, "", err
+			}
+			words = append(words, word)
+		}
+	}
+	if len(words) < command.least {
+		return nil, "", errors.New("an argument is missing")
+	}
+	return words, "", nil
+}
+
+// isFlag is false for "-", and for text that starts with a list's dash or a rule of dashes.
+func isFlag(word string) bool {
+	return word == "-h" || len(word) > 2 && strings.HasPrefix(word, "--") && word[2] != '-'
+}
+
+func setFlag(flags *pflag.FlagSet, input *scanner) error {
+	next := input.peek()
+	if isHelpFlag(next) {
+		return pflag.ErrHelp
+	}
+	name, _, _ := strings.Cut(next[2:], "=")
+	flag := flags.Lookup(name)
+	if flag == nil {
+		return fmt.Errorf("there is no flag %.60q (put ` -- ` before text that starts with dashes)", "--"+name)
+	}
+	word, err := input.word()
+	if err != nil {
+		return err
+	}
+	_, value, hasValue := strings.Cut(word, "=")
+	switch {
+	case hasValue:
+	case flag.NoOptDefVal != "":
+		value = flag.NoOptDefVal
+	case input.peek() == "" || input.peek() == "--" || isFlag(input.peek()):
+		return fmt.Errorf("--%s needs a value", name)
+	default:
+		if value, err = input.word(); err != nil {
+			return err
+		}
+	}
+	if err := flag.Value.Set(value); err != nil {
+		switch flag.Value.Type() {
+		case "int":
+			return fmt.Errorf("--%s takes a whole number, not %.60q", name, value)
+		case "bool":
+			return fmt.Errorf("--%s takes no value", name)
+		}
+		return fmt.Errorf("--%s: %w", name, err)
+	}
+	flag.Changed = true
+	return nil
+}
