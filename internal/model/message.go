@@ -1,0 +1,106 @@
+package model
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Role says who a message is from.
+type Role string
+
+// The roles of a conversation.
+const (
+	RoleUser      Role = "user"
+	RoleAssistant Role = "assistant"
+	RoleTool      Role = "tool"
+)
+
+// Message is one step of a conversation, in a form that either API can be sent.
+// Its JSON is a stored format: fields may be added, never renamed.
+type Message struct {
+	Role Role   `json:"role"`
+	Text string `json:"text,omitempty"`
+	// Images go with a user's message or a tool's result.
+	Images []Image `json:"images,omitempty"`
+	// ToolCalls are an assistant's. Each needs a tool message right after this one.
+	ToolCalls []ToolCall `json:"tool_calls,omitempty"`
+	// CallID names the call that a tool message answers.
+	CallID string `json:"call_id,omitempty"`
+	Extra  *Extra `json:"extra,omitempty"`
+}
+
+// Image is a picture, such as one of type image/png.
+type Image struct {
+	MediaType string `json:"media_type"`
+	Data      []byte `json:"data"`
+}
+
+// ToolCall is a model's wish to run a tool.
+type ToolCall struct {
+	// ID is never empty, and no other call of the conversation has it.
+	ID   string `json:"id"`
+	Name string `json:"name"`
+	// Arguments is what the model wrote, which may not be valid JSON.
+	Arguments string `json:"arguments"`
+}
+
+// Extra is what an endpoint wants back with one of its messages, such as encrypted reasoning.
+// Callers only store it.
+type Extra struct {
+	// Origin is a digest of the API, endpoint and model. Data goes to no other.
+	Origin string          `json:"origin"`
+	Data   json.RawMessage `json:"data"`
+}
+
+// Tool is a function that the model may call.
+type Tool struct {
+	Name        string
+	Description string
+	// Parameters is the JSON schema of the arguments.
+	Parameters json.RawMessage
+}
+
+// Request is everything that the model is told.
+type Request struct {
+	Instructions string
+	Messages     []Message
+	Tools        []Tool
+}
+
+// Observer follows a reply as it arrives, on the caller's goroutine. Either function may be nil.
+type Observer struct {
+	// Text gets each piece of the reply's text, as the endpoint sent it.
+	Text func(delta string)
+	// Retry is called before the wait that follows a failed attempt (the first is 1).
+	// All that Text got until then is void.
+	Retry func(attempt int, wait time.Duration, cause error)
+}
+
+// Reply is the model's answer.
+type Reply struct {
+	Message Message
+	Usage   Usage
+	Stop    Stop
+}
+
+// Usage counts tokens; it is zero where the endpoint does not say. Input includes Cached.
+type Usage struct {
+	Input  int64 `json:"input"`
+	Cached int64 `json:"cached"`
+	Output int64 `json:"output"`
+}
+
+// Stop says why a reply ended.
+type Stop string
+
+// The reasons for a reply's end.
+const (
+	// StopEnd is a finished answer without tool calls.
+	StopEnd Stop = "end"
+	// StopToolCalls is a finished answer with tool calls.
+	StopToolCalls Stop = "tool_calls"
+	// StopLength is an answer cut at the endpoint's output limit. Its last tool call may be incomplete.
+	StopLength Stop = "length"
+	// StopFiltered is an answer cut by the endpoint's content filter.
+	StopFiltered Stop = "filtered"
+)

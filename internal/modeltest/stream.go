@@ -1,0 +1,166 @@
+package modeltest
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"net/http"
+	"slices"
+)
+
+type object = map[string]any
+
+// events is a reply's stream, split where it can stall or be cut.
+type events struct{ text, calls, end []string }
+
+func (s *Server) handler(parse func([]byte) (Request, error), render func(Reply) events) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		body, err := io.ReadAll(r.Body)
+		if err != nil {
+			return
+		}
+		req, err := parse(body)
+		req.Body, req.Authorization = body, r.Header.Get("Authorization")
+		s.record(req)
+		if err == nil {
+			err = req.check()
+		}
+		if err != nil {
+			refuse(w, http.StatusBadRequest, err.Error())
+			return
+		}
+		reply := s.next(req)
+		maps.Copy(w.Header(), reply.Header)
+		if reply.Status != 0 {
+			refuse(w, reply.Status, reply.Text)
+			return
+		}
+		w.Header().Set("Content-Type", "text/event-stream")
+		stream := render(reply)
+		send(w, stream.text)
+		if reply.Hold != nil {
+			select {
+			case <-reply.Hold:
+			case <-r.Context().Done():
+				return
+			case <-s.done:
+				return
+			}
+		}
+		send(w, stream.calls)
+		if reply.Cut {
+			panic(http.ErrAbortHandler)
+		}
+		send(w, stream.end)
+	}
+}
+
+func refuse(w http.ResponseWriter, status int, message string) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_, _ = w.Write(encode(object{"error": object{"message": message, "param": nil, "code": nil}}))
+}
+
+// send ignores errors: a client may leave at any time.
+func send(w http.ResponseWriter, events []string) {
+	for _, event := range events {
+		_, _ = io.WriteString(w, event)
+		_ = http.NewResponseController(w).Flush()
+	}
+}
+
+// pieces splits s into a few deltas.
+func pieces(s string) []string {
+	var out []string
+	runes := []rune(s)
+	for piece := range slices.Chunk(runes, min(len(runes)/3+1, 4096)) {
+		out = append(out, string(piece))
+	}
+	return out
+}
+
+func chatEvents(r Reply) events {
+	chunk := func(usage any, choices ...object) string {
+		return fmt.Sprintf("data: %s\n\n", encode(object{
+			"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "scripted",
+			"choices": append([]object{}, choices...), "usage": usage,
+		}))
+	}
+	delta := func(d object, finish any) string {
+		return chunk(nil, object{"index": 0, "delta": d, "finish_reason": finish})
+	}
+	e := events{text: []string{delta(object{"role": "assistant", "content": ""}, nil)}}
+	for _, piece := range pieces(r.Text) {
+		e.text = append(e.text, delta(object{"content": piece}, nil))
+	}
+	finish := "stop"
+	for i, call := range r.Calls {
+		finish = "tool_calls"
+		e.calls = append(e.calls, delta(object{"tool_calls": []object{
+			{"index": i, "id": call.ID, "type": "function", "function": object{"name": call.Name, "arguments": ""}},
+		}}, nil))
+		for _, piece := range pieces(call.Arguments) {
+			e.calls = append(e.calls, delta(object{"tool_calls": []object{{"index": i, "function": object{"arguments": piece}}}}, nil))
+		}
+	}
+	if r.Truncated {
+		finish = "length"
+	}
+	e.end = []string{delta(object{}, finish), chunk(object{
+		"prompt_tokens": r.Usage.Input, "completion_tokens": r.Usage.Output, "total_tokens": r.Usage.Input + r.Usage.Output,
+		"prompt_tokens_details": object{"cached_tokens": r.Usage.Cached},
+	}), "data: [DONE]\n\n"}
+	return e
+}
+
+func responsesEvents(r Reply) events {
+	var e events
+	sequence := 0
+	add := func(to *[]string, kind string, fields object) {
+		fields["type"], fields["sequence_number"] = kind, sequence
+		sequence++
+		*to = append(*to, fmt.Sprintf("event: %s\ndata: %s\n\n", kind, encode(fields)))
+	}
+	output := []object{}
+	response := object{"id": "resp_1", "object": "response", "model": "scripted", "status": "in_progress", "output": output}
+	add(&e.text, "response.created", object{"response": response})
+	if r.Text != "" {
+		item := object{"id": "msg_1", "type": "message", "role": "assistant", "status": "in_progress", "content": []object{}}
+		part := object{"type": "output_text", "text": "", "annotations": []object{}}
+		addToPart := func(kind, key string, value any) {
+			add(&e.text, kind, object{"item_id": "msg_1", "output_index": 0, "content_index": 0, key: value})
+		}
+		add(&e.text, "response.output_item.added", object{"output_index": 0, "item": item})
+		addToPart("response.content_part.added", "part", part)
+		for _, piece := range pieces(r.Text) {
+			addToPart("response.output_text.delta", "delta", piece)
+		}
+		part["text"], item["status"], item["content"] = r.Text, "completed", []object{part}
+		addToPart("response.output_text.done", "text", r.Text)
+		addToPart("response.content_part.done", "part", part)
+		add(&e.text, "response.output_item.done", object{"output_index": 0, "item": item})
+		output = append(output, item)
+	}
+	for _, call := range r.Calls {
+		id, index := "fc_"+call.ID, len(output)
+		item := object{"id": id, "type": "function_call", "status": "in_progress", "call_id": call.ID, "name": call.Name, "arguments": ""}
+		add(&e.calls, "response.output_item.added", object{"output_index": index, "item": item})
+		for _, piece := range pieces(call.Arguments) {
+			add(&e.calls, "response.function_call_arguments.delta", object{"item_id": id, "output_index": index, "delta": piece})
+		}
+		item["status"], item["arguments"] = "completed", call.Arguments
+		add(&e.calls, "response.function_call_arguments.done", object{"item_id": id, "output_index": index, "arguments": call.Arguments})
+		add(&e.calls, "response.output_item.done", object{"output_index": index, "item": item})
+		output = append(output, item)
+	}
+	status := "completed"
+	if r.Truncated {
+		status, response["incomplete_details"] = "incomplete", object{"reason": "max_output_tokens"}
+	}
+	response["status"], response["output"], response["usage"] = status, output, object{
+		"input_tokens": r.Usage.Input, "output_tokens": r.Usage.Output, "total_tokens": r.Usage.Input + r.Usage.Output,
+		"input_tokens_details": object{"cached_tokens": r.Usage.Cached},
+	}
+	add(&e.end, "response."+status, object{"response": response})
+	return e
+}
