@@ -1,0 +1,38 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"os"
+
+	"devgate/sftpfs"
+)
+
+// Main runs the guest, or one of the programs that it starts itself as, and returns the exit status.
+func Main(arguments []string) int {
+	if err := run(arguments); err != nil {
+		fmt.Fprintln(os.Stderr, "devgate-guest:", err)
+		return 1
+	}
+	return 0
+}
+
+func run(arguments []string) error {
+	if len(arguments) == 0 {
+		return errors.New("this program is started by the devgate gateway")
+	}
+	switch name, rest := arguments[0], arguments[1:]; name {
+	case "serve":
+		return serve(rest)
+	case "relay":
+		return relay()
+	case "login":
+		return login(rest)
+	case "sftp":
+		return sftpfs.Serve(os.Stdin, os.Stdout)
+	default:
+		return fmt.Errorf("this box runs an older guest, without %q; stop the box, and it starts with today's", name)
+	}
+}

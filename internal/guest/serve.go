@@ -1,0 +1,146 @@
+//go:build linux
+
+package guest
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"devgate/internal/proctree"
+	"devgate/internal/wire"
+)
+
+// guest is the state of one run of a box. It outlives links.
+type guest struct {
+	// container means that the guest is root in a container of its own, and so looks after its users.
+	container bool
+	home      string
+	reaper    reaper
+	jobs      jobs
+	arrivals  arrivals
+
+	mu       sync.Mutex
+	settings wire.Settings
+	// owner is the box's own user as first found, in case the passwd file is lost.
+	owner *account
+}
+
+func serve(arguments []string) error {
+	g := &guest{}
+	flags := flag.NewFlagSet("serve", flag.ContinueOnError)
+	flags.BoolVar(&g.container, "container", false, "keep the passwd file, and take links from `relay`")
+	flags.StringVar(&g.home, "home", "/workspace", "the home directory")
+	socket := flags.String("socket", "", "the gateway's socket")
+	become := flags.Int("become", 0, "give up root for this user and group id")
+	flags.String("box", "", "marks this process for its backend")
+	if err := flags.Parse(arguments); err != nil {
+		return err
+	}
+	token := os.Getenv(wire.TokenVariable)
+	if err := os.Unsetenv(wire.TokenVariable); err != nil {
+		return err
+	}
+	if err := harden(*become); err != nil {
+		return err
+	}
+	// Caught, not ignored: commands would inherit that.
+	signal.Notify(make(chan os.Signal, 1))
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGPWR)
+	g.reaper.start()
+
+	handlers := g.handlers()
+	if g.container {
+		if err := acceptRelays(token, handlers); err != nil {
+			return err
+		}
+	}
+	if *socket != "" {
+		go dialGateway(*socket, token, handlers)
+	}
+	<-stop
+	endProcesses()
+	return nil
+}
+
+func (g *guest) handlers() wire.Handlers {
+	handlers := wire.Handlers{}
+	wire.OpConfigure.Handle(handlers, g.configure)
+	wire.OpStart.HandleStream(handlers, g.runTied)
+	wire.OpStartJob.Handle(handlers, g.startJob)
+	wire.OpReadJob.Handle(handlers, g.readJob)
+	wire.OpWriteJob.Handle(handlers, g.writeJob)
+	wire.OpKillJob.Handle(handlers, g.killJob)
+	wire.OpForgetJob.Handle(handlers, g.forgetJob)
+	wire.OpStat.Handle(handlers, g.stat)
+	wire.OpReadFile.HandleStream(handlers, g.readFile)
+	wire.OpWriteFile.HandleStream(handlers, g.writeFile)
+	wire.OpDial.HandleStream(handlers, g.dial)
+	wire.OpListen.HandleStream(handlers, g.listen)
+	wire.OpClaim.HandleStream(handlers, g.claim)
+	return handlers
+}
+
+func harden(become int) error {
+	if become != 0 {
+		for _, err := range []error{syscall.Setgroups(nil), syscall.Setgid(become), syscall.Setuid(become)} {
+			if err != nil {
+				return fmt.Errorf("giving up root: %w", err)
+			}
+		}
+	}
+	// Keeps the token and the link from processes of the same user.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return err
+	}
+	// Where the guest is not process 1, orphans must still come to it.
+	if os.Getpid() != 1 {
+		if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+			return err
+		}
+	}
+	syscall.Umask(0o022)
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
+	debug.SetGCPercent(50)
+	reserveThreads(2*maxBlocking + 4)
+	return os.Chdir("/")
+}
+
+// reserveThreads makes the runtime's threads now. It never ends one, and aborts when it cannot make one.
+func reserveThreads(count int) {
+	var locked, done sync.WaitGroup
+	locked.Add(count)
+	for range count {
+		done.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	done.Wait()
+}
+
+// endProcesses gives the box's processes a moment to save their work, as a machine that shuts down does.
+func endProcesses() {
+	self := os.Getpid()
+	ours := func(p proctree.Process) bool { return p.Parent == self }
+	for _, pid := range proctree.Family(ours) {
+		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGCONT} {
+			_ = syscall.Kill(pid, sig)
+		}
+	}
+	for deadline := time.Now().Add(2 * time.Second); len(proctree.Family(ours)) > 0 && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	proctree.Kill(ours)
+}

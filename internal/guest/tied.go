@@ -1,0 +1,138 @@
+//go:build linux
+
+package guest
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"sync"
+	"time"
+
+	"devgate/internal/wire"
+)
+
+const (
+	// settle is how long the exit and the end of output wait for each other, so that clients usually see them in
+	// the order that they expect. A process may cause either long before the other.
+	settle = 100 * time.Millisecond
+	// linger is how long input that came before a hang-up may take to be read.
+	linger = 5 * time.Second
+)
+
+// runTied serves wire.OpStart.
+func (g *guest) runTied(ctx context.Context, x *wire.Exchange, command wire.Command) error {
+	p, err := g.spawn(x.User, command, threePipes)
+	if err != nil {
+		return err
+	}
+	defer p.hangUp()
+	x.OnControl(p.control)
+	_ = x.Reply(wire.None{}) // if the stream is gone, ctx ends too
+	go p.feed(x)
+
+	out := &lockedWriter{w: x}
+	drained := make(chan struct{})
+	go func() {
+		defer close(drained)
+		var pumps sync.WaitGroup
+		if p.stderr != nil {
+			pumps.Go(func() { p.pump(out, wire.FrameStderr, p.stderr) })
+		}
+		p.pump(out, wire.FrameStdout, p.stdout)
+		pumps.Wait()
+	}()
+	p.reportEnd(ctx, out, drained)
+	return nil
+}
+
+// reportEnd sends the exit and the end of output as they come.
+func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan struct{}) {
+	await := func(event <-chan struct{}, timeout <-chan time.Time) bool {
+		select {
+		case <-event:
+			return true
+		case <-timeout:
+		case <-ctx.Done():
+		}
+		return false
+	}
+	select {
+	case <-p.exited:
+	case <-drained:
+	case <-ctx.Done():
+		return
+	}
+	endFirst := !await(p.exited, time.After(settle))
+	if endFirst && (wire.SendEnd(out) != nil || !await(p.exited, nil)) {
+		return
+	}
+	if p.terminal {
+		await(drained, nil)
+	} else {
+		_ = p.stdin.Close()
+		await(drained, time.After(settle))
+	}
+	if wire.SendExit(out, p.exit) == nil && !endFirst && await(drained, nil) {
+		_ = wire.SendEnd(out)
+	}
+}
+
+func (p *process) pump(out io.Writer, kind wire.FrameKind, from *os.File) {
+	frame := wire.NewFrame()
+	defer frame.Release()
+	p.readOutput(from, frame.Payload(), func(n int) error { return frame.Send(out, kind, n) })
+}
+
+// feed copies input to the process, and drops what it will not read.
+func (p *process) feed(input io.Reader) {
+	if copyData(p.stdin, input) != nil {
+		_, _ = io.Copy(io.Discard, input)
+	}
+	// A terminal has no end of input, and closing it would hang up.
+	if !p.terminal {
+		_ = p.stdin.Close()
+	}
+}
+
+// hangUp does what the end of an sshd session does. feed closes a pipe's input, once it has delivered the rest.
+func (p *process) hangUp() {
+	_ = p.stdin.SetWriteDeadline(time.Now().Add(linger))
+	closeAll(p.stdout, p.stderr)
+}
+
+func (p *process) control(message wire.Control) error {
+	switch {
+	case message.Signal != "":
+		return p.signal(message.Signal)
+	case message.Resize != nil && p.terminal:
+		return p.resize(*message.Resize)
+	case message.CloseStdout && !p.terminal:
+		return p.stdout.Close()
+	case message.Kill:
+		return p.killFamily()
+	}
+	return errors.ErrUnsupported
+}
+
+// copyData is io.Copy with a pooled buffer.
+func copyData(to io.Writer, from io.Reader) error {
+	frame := wire.NewFrame()
+	defer frame.Release()
+	// The wrappers hide ReadFrom and WriteTo, which would make a buffer of their own.
+	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, frame.Payload())
+	return err
+}
+
+// lockedWriter keeps each write, and so each frame, whole.
+type lockedWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (l *lockedWriter) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.w.Write(p)
+}

@@ -1,0 +1,110 @@
+// Package proctree finds and ends families of processes through Linux's /proc.
+package proctree
+
+import (
+	"bytes"
+	"os"
+	"strconv"
+	"syscall"
+	"time"
+)
+
+// Process is a process that has not ended.
+type Process struct{ PID, Parent, Group, Session int }
+
+// Read returns one of the process's files in /proc, or nothing if it cannot be read.
+func (p Process) Read(name string) []byte {
+	content, _ := os.ReadFile("/proc/" + strconv.Itoa(p.PID) + "/" + name)
+	return content
+}
+
+// List returns every process that can be seen.
+func List() []Process {
+	dir, err := os.Open("/proc")
+	if err != nil {
+		return nil
+	}
+	defer dir.Close()
+	names, _ := dir.Readdirnames(-1)
+	var all []Process
+	for _, name := range names {
+		if pid, err := strconv.Atoi(name); err == nil {
+			if p, ok := Find(pid); ok {
+				all = append(all, p)
+			}
+		}
+	}
+	return all
+}
+
+// Find returns the process with this id, unless it has ended.
+func Find(pid int) (Process, bool) {
+	p := Process{PID: pid}
+	stat := p.Read("stat")
+	// The name, in parentheses, may hold anything.
+	fields := bytes.Fields(stat[bytes.LastIndexByte(stat, ')')+1:])
+	const threads = 17
+	if len(fields) <= threads {
+		return p, false
+	}
+	// A process whose first thread has ended looks like a zombie while its other threads run.
+	if state := fields[0][0]; (state == 'Z' || state == 'X') && len(fields[threads]) == 1 && fields[threads][0] <= '1' {
+		return p, false
+	}
+	p.Parent, _ = strconv.Atoi(string(fields[1]))
+	p.Group, _ = strconv.Atoi(string(fields[2]))
+	p.Session, _ = strconv.Atoi(string(fields[3]))
+	return p, true
+}
+
+// Family returns the ids of the processes that match, and of all their descendants.
+func Family(match func(Process) bool) []int {
+	children := map[int][]int{}
+	seen := map[int]bool{}
+	var family []int
+	for _, p := range List() {
+		children[p.Parent] = append(children[p.Parent], p.PID)
+		if match(p) {
+			family, seen[p.PID] = append(family, p.PID), true
+		}
+	}
+	for i := 0; i < len(family); i++ {
+		for _, child := range children[family[i]] {
+			if !seen[child] {
+				family, seen[child] = append(family, child), true
+			}
+		}
+	}
+	return family
+}
+
+// Kill ends a Family, and reports whether it is gone. Members are stopped first, so that none can fork or lose
+// its parent between being found and being killed.
+func Kill(match func(Process) bool) bool {
+	stopped := map[int]bool{}
+	for range 100 {
+		known := len(stopped)
+		for _, pid := range Family(match) {
+			if !stopped[pid] {
+				stopped[pid] = true
+				_ = syscall.Kill(pid, syscall.SIGSTOP)
+			}
+		}
+		if len(stopped) == known {
+			break
+		}
+	}
+	for pid := range stopped {
+		_ = syscall.Kill(pid, syscall.SIGKILL)
+	}
+	for deadline := time.Now().Add(10 * time.Second); time.Now().Before(deadline); time.Sleep(5 * time.Millisecond) {
+		left := Family(match)
+		if len(left) == 0 {
+			return true
+		}
+		for _, pid := range left {
+			_ = syscall.Kill(pid, syscall.SIGKILL)
+		}
+	}
+	return false
+}
