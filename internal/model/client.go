@@ -1,23 +1,166 @@
 // Package model is a streaming client for OpenAI-compatible endpoints, on Chat Completions and Responses.
+//
+// openai-go sends the requests and splits the streams into events. The events are put together here,
+// because its accumulators are right only for OpenAI's own endpoint.
 package model
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
+	"math/rand/v2"
+	"net/http"
+	"net/url"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/openai/openai-go/v3/option"
 
 	"devgate/internal/config"
 )
 
-// ErrContextOverflow matches the error for a conversation that does not fit the model's context window.
-var ErrContextOverflow = errors.New("the conversation does not fit the model's context window")
+const (
+	maxAttempts = 5
+	// maxIdleAttempts is lower, since each of these attempts takes a whole idle timeout.
+	maxIdleAttempts = 2
+	firstBackoff    = 500 * time.Millisecond
+	maxRetryAfter   = time.Minute
+	idleTimeout     = 5 * time.Minute
+)
 
 // Client talks to one model. It is safe for concurrent use.
-type Client struct{ cfg config.Model }
+type Client struct {
+	cfg     config.Model
+	api     api
+	options []option.RequestOption
+	// host is all of the URL that errors show: the rest may hold a credential.
+	host    string
+	secrets []string
+	origin  string
 
-// New returns a client for cfg.
-func New(cfg config.Model) *Client { return &Client{cfg: cfg} }
+	backoff, idle time.Duration
 
-// Complete asks for the next message. Its errors are fit to show to users; when ctx ends it returns ctx.Err().
+	// plain is set once the endpoint has refused the API's optional field.
+	plain atomic.Bool
+}
+
+// api is what differs between Chat Completions and Responses.
+type api struct {
+	path string
+	// body gets a request whose history has been through sendable.
+	body       func(req Request) object
+	newDecoder func(*draft) decoder
+	// optional is a field of the body that some endpoints refuse, and refusals are the words they do it with.
+	optional string
+	refusals []string
+}
+
+type object = map[string]any
+
+// New returns a client for cfg. If cfg cannot be used, Complete says why.
+func New(cfg config.Model) *Client {
+	c := &Client{cfg: cfg, api: chatAPI, backoff: firstBackoff, idle: idleTimeout}
+	if cfg.API == "responses" {
+		c.api = responsesAPI
+	}
+	base, err := url.Parse(cfg.BaseURL)
+	if err != nil || base.Host == "" {
+		if cfg.Problem == "" {
+			c.cfg.Problem = "the model's base_url is not a URL; correct it in the gateway's config"
+		}
+		return c
+	}
+	c.host, c.secrets = base.Host, secrets(cfg.APIKey, base)
+	c.options = requestOptions(base, cfg.APIKey)
+	digest := sha256.Sum256([]byte(c.api.path + "\n" + strings.TrimRight(cfg.BaseURL, "/") + "\n" + cfg.Model))
+	c.origin = hex.EncodeToString(digest[:12])
+	return c
+}
+
+// Complete asks for the next message, and retries what may pass. Its errors are fit to show to users;
+// when ctx ends it returns ctx.Err(). It does not change req.
 func (c *Client) Complete(ctx context.Context, req Request, obs Observer) (Reply, error) {
-	return Reply{}, errors.ErrUnsupported
+	if c.cfg.Problem != "" {
+		return Reply{}, errors.New(c.cfg.Problem)
+	}
+	origin, stalls := c.origin, 0
+	for attempt := 1; ; {
+		plain := c.plain.Load()
+		d := &draft{onText: obs.Text}
+		f := c.attempt(ctx, c.body(req, origin, plain), d)
+		switch {
+		case f == nil:
+			return d.reply(c.origin, req.Messages), nil
+		case ctx.Err() != nil:
+			return Reply{}, ctx.Err()
+		case !plain && f.refuses(c.api.refusals...):
+			c.plain.Store(true)
+			continue
+		case origin != "" && f.refuses("invalid_encrypted_content"):
+			// Reasoning is encrypted for one account, so a new key makes the stored items useless.
+			origin = ""
+			continue
+		case f.kind == stalled:
+			stalls++
+		}
+		if !f.mayPass() || attempt == maxAttempts || stalls == maxIdleAttempts || f.retryAfter > maxRetryAfter {
+			return Reply{}, c.explain(f, attempt)
+		}
+		wait := c.backoff << (attempt - 1)
+		wait = max(wait-rand.N(wait/4), f.retryAfter)
+		if obs.Retry != nil {
+			cause, _ := c.describe(f)
+			obs.Retry(attempt, wait, errors.New(cause))
+		}
+		select {
+		case <-time.After(wait):
+			attempt++
+		case <-ctx.Done():
+			return Reply{}, ctx.Err()
+		}
+	}
+}
+
+func (c *Client) body(req Request, origin string, plain bool) object {
+	req.Messages = sendable(req.Messages, origin)
+	body := c.api.body(req)
+	body["model"], body["stream"] = c.cfg.Model, true
+	if strings.EqualFold(strings.TrimSuffix(c.host, ":443"), "api.openai.com") {
+		// Other Chat Completions endpoints store nothing by this name, and some refuse the field.
+		body["store"] = false
+	}
+	if plain {
+		delete(body, c.api.optional)
+	}
+	return body
+}
+
+func requestOptions(base *url.URL, key string) []option.RequestOption {
+	options := []option.RequestOption{
+		option.WithBaseURL(base.String()),
+		option.WithHTTPClient(&http.Client{CheckRedirect: checkRedirect}),
+		option.WithMaxRetries(0),
+		option.WithHeader("Accept", "text/event-stream, application/json"),
+	}
+	if key != "" {
+		options = append(options, option.WithAPIKey(key))
+	}
+	// The library drops a base URL's query, such as Azure's api-version.
+	for name, values := range base.Query() {
+		for _, value := range values {
+			options = append(options, option.WithQueryAdd(name, value))
+		}
+	}
+	return options
+}
+
+// checkRedirect keeps the key and the conversation at the configured scheme, host and port.
+func checkRedirect(next *http.Request, via []*http.Request) error {
+	first := via[0].URL
+	if next.Method != http.MethodPost || next.URL.Scheme != first.Scheme || next.URL.Host != first.Host || len(via) > 5 {
+		return http.ErrUseLastResponse
+	}
+	return nil
 }
