@@ -1,0 +1,56 @@
+package agent
+
+import "fmt"
+
+// Code says why a run did not start or did not complete. Users' scripts see codes, and stored events hold them.
+type Code string
+
+// The codes.
+const (
+	CodeUsage       Code = "usage"
+	CodeNotFound    Code = "not_found"
+	CodeNoModel     Code = "no_model"
+	CodeBusy        Code = "busy"
+	CodeModelFailed Code = "model_failed"
+	CodeBoxFailed   Code = "box_failed"
+	CodeMaxTurns    Code = "max_turns"
+	CodeMaxTokens   Code = "max_tokens"
+	CodeTimeout     Code = "timeout"
+	CodeCancelled   Code = "cancelled"
+	CodeInterrupted Code = "interrupted"
+	CodeFailed      Code = "failed"
+)
+
+// Error is why a run did not start or did not complete. Its message names the cause and the fix, and may quote a
+// box or a model.
+type Error struct {
+	Code    Code   `json:"code"`
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Status is the status of a run that ends with e, which may be nil.
+func (e *Error) Status() Status {
+	if e == nil {
+		return Completed
+	}
+	switch e.Code {
+	case CodeMaxTurns, CodeMaxTokens, CodeTimeout:
+		return Limit
+	case CodeCancelled:
+		return Cancelled
+	default:
+		return Failed
+	}
+}
+
+func errorf(code Code, format string, arguments ...any) *Error {
+	return &Error{Code: code, Message: fmt.Sprintf(format, arguments...)}
+}
+
+var errShutdown = errorf(CodeCancelled, "the gateway is shutting down; once it is back, `run` continues the conversation")
+
+func storeFailure(err error) *Error {
+	return errorf(CodeFailed, "the gateway cannot use its record of runs: %v; its operator should check the state directory", err)
+}

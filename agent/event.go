@@ -1,0 +1,81 @@
+package agent
+
+import (
+	"encoding/json"
+	"time"
+
+	"devgate/internal/model"
+)
+
+// EventType says what happened. Readers ignore the types that they do not know.
+type EventType string
+
+// The types of event.
+const (
+	// RunStarted has the task as its Text.
+	RunStarted EventType = "run.started"
+	// MessageDelta has the next piece of a message's Text. It is not stored.
+	MessageDelta EventType = "message.delta"
+	// Message has the whole Text of the pieces before it, and Final.
+	Message EventType = "message"
+	// Retrying says in its Text why the model is asked again. The pieces before it belong to no message.
+	Retrying EventType = "retrying"
+	// ToolStarted has Call, Name, Arguments, Kind and Title.
+	ToolStarted EventType = "tool.started"
+	// ToolFinished has Call, Output and Failed.
+	ToolFinished EventType = "tool.finished"
+	// RunFinished is always last. It has Status, Output, Usage, and Error unless the run completed.
+	RunFinished EventType = "run.finished"
+)
+
+// Status is how far a run has come.
+type Status string
+
+// The statuses of a run.
+const (
+	running   Status = "running"
+	Completed Status = "completed"
+	Failed    Status = "failed"
+	Cancelled Status = "cancelled"
+	Limit     Status = "limit"
+)
+
+// ToolKind says what sort of thing a tool does, in the words of the Agent Client Protocol.
+type ToolKind string
+
+// The kinds of tool.
+const (
+	KindExecute ToolKind = "execute"
+	KindRead    ToolKind = "read"
+	KindEdit    ToolKind = "edit"
+	KindOther   ToolKind = "other"
+)
+
+// Usage counts tokens.
+type Usage = model.Usage
+
+// Event is one entry of a run's log. Its text comes from models and boxes, and is not safe for a terminal.
+// Its JSON is a stored format: fields may be added, never renamed.
+type Event struct {
+	Type EventType `json:"type"`
+	Time time.Time `json:"time"`
+
+	Text string `json:"text,omitempty"`
+	// Final marks the message that is the run's answer.
+	Final bool `json:"final,omitempty"`
+
+	Call string `json:"call,omitempty"`
+	Name string `json:"name,omitempty"`
+	// Arguments is a JSON string where the model's arguments are no JSON.
+	Arguments json.RawMessage `json:"arguments,omitempty"`
+	Kind      ToolKind        `json:"kind,omitempty"`
+	// Title says in a few words what the call does.
+	Title  string `json:"title,omitempty"`
+	Output string `json:"output,omitempty"`
+	Failed bool   `json:"failed,omitempty"`
+
+	Status Status `json:"status,omitempty"`
+	Error  *Error `json:"error,omitempty"`
+	// Usage is the run's total so far.
+	Usage Usage `json:"usage,omitzero"`
+}

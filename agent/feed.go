@@ -1,0 +1,132 @@
+package agent
+
+import (
+	"context"
+	"sync"
+
+	"devgate/internal/store"
+)
+
+// feed lets any number of readers follow a run's log, each at its own pace. They read from the store, so one that
+// stalls holds up nobody and costs one page of memory.
+type feed struct {
+	store *store.Store
+	run   string
+
+	mu    sync.Mutex
+	state feedState
+}
+
+type feedState struct {
+	// stored is how many events are there to be read.
+	stored int
+	// draft is the text so far of the message that would come next. It is only ever appended to or dropped.
+	draft []byte
+	// last is the RunFinished event. It comes from memory, so readers get it also when the box and its log are gone.
+	last *Event
+	// changed is closed when this state is replaced.
+	changed chan struct{}
+}
+
+const eventsPerPage = 16
+
+func newFeed(s *store.Store, run string) *feed {
+	return &feed{store: s, run: run, state: feedState{changed: make(chan struct{})}}
+}
+
+func (f *feed) change(edit func(*feedState)) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	edit(&f.state)
+	close(f.state.changed)
+	f.state.changed = make(chan struct{})
+}
+
+func (f *feed) current() feedState {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return f.state
+}
+
+func (f *feed) advance(stored int) {
+	f.change(func(s *feedState) {
+		if stored > s.stored {
+			s.stored, s.draft = stored, nil
+		}
+	})
+}
+
+func (f *feed) extendDraft(text string) {
+	f.change(func(s *feedState) { s.draft = append(s.draft, text...) })
+}
+
+func (f *feed) close(last Event) { f.change(func(s *feedState) { s.last = &last }) }
+
+func (f *feed) page(ctx context.Context, from, limit int) ([]Event, error) {
+	rows, err := f.store.Events(ctx, f.run, from, limit)
+	if err != nil {
+		return nil, err
+	}
+	return decodeAll[Event](rows)
+}
+
+// follow is Run.Follow.
+func (f *feed) follow(ctx context.Context, show func(Event) error) (Event, error) {
+	r := &reader{show: show}
+	for {
+		state := f.current()
+		for r.next < state.stored {
+			events, err := f.page(ctx, r.next, min(eventsPerPage, state.stored-r.next))
+			if err != nil {
+				return Event{}, err
+			}
+			if len(events) == 0 { // the box was removed
+				r.next = state.stored
+			}
+			if err := r.showStored(events); err != nil {
+				return Event{}, err
+			}
+		}
+		if len(state.draft) > r.drafted {
+			if err := r.showDelta(string(state.draft[r.drafted:])); err != nil {
+				return Event{}, err
+			}
+		}
+		if state.last != nil {
+			return *state.last, show(*state.last)
+		}
+		select {
+		case <-state.changed:
+		case <-ctx.Done():
+			return Event{}, context.Cause(ctx)
+		}
+	}
+}
+
+// reader is a place in a log.
+type reader struct {
+	show func(Event) error
+	next int
+	// drafted is how many bytes of event number next have been shown as deltas.
+	drafted int
+}
+
+func (r *reader) showDelta(text string) error {
+	r.drafted += len(text)
+	return r.show(Event{Type: MessageDelta, Text: text})
+}
+
+func (r *reader) showStored(events []Event) error {
+	for _, event := range events {
+		if event.Type == Message && len(event.Text) > r.drafted {
+			if err := r.showDelta(event.Text[r.drafted:]); err != nil {
+				return err
+			}
+		}
+		r.next, r.drafted = r.next+1, 0
+		if err := r.show(event); err != nil {
+			return err
+		}
+	}
+	return nil
+}

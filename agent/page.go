@@ -1,0 +1,84 @@
+package agent
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+)
+
+const (
+	usualLines = 2000
+	// maxLine and maxPage are the most bytes that read_file returns of one line, and in all.
+	maxLine = 2000
+	maxPage = 64 << 10
+	// maxSkipped bounds how far into a file read_file goes.
+	maxSkipped = 256 << 20
+)
+
+// page is some lines of a file.
+type page struct {
+	text []byte
+	// lines is the number of the last line that was returned or skipped.
+	lines  int
+	more   bool
+	binary bool
+	tooFar bool
+}
+
+// readPage numbers at most limit lines, from line first on. It holds little in memory, whatever the file.
+func readPage(file io.Reader, first, limit int) (page, error) {
+	bounded := &io.LimitedReader{R: file, N: maxSkipped}
+	r := bufio.NewReaderSize(bounded, 32<<10)
+	var p page
+	start, err := r.Peek(8 << 10)
+	if err != nil && !errors.Is(err, io.EOF) {
+		return p, err
+	}
+	if p.binary = bytes.IndexByte(start, 0) >= 0; p.binary {
+		return p, nil
+	}
+	for {
+		line, rest, err := r.ReadLine()
+		if errors.Is(err, io.EOF) {
+			p.tooFar = bounded.N == 0
+			return p, nil
+		}
+		if err != nil {
+			return p, err
+		}
+		if p.more = p.lines+1-first >= limit || len(p.text) >= maxPage; p.more {
+			return p, nil
+		}
+		if p.lines++; p.lines >= first {
+			p.text = fmt.Appendf(p.text, "%6d\t%s", p.lines, line[:min(len(line), maxLine)])
+			if len(line) > maxLine {
+				p.text = append(p.text, " [the rest of this line is left out]"...)
+			}
+			p.text = append(p.text, '\n')
+		}
+		for rest {
+			if _, rest, err = r.ReadLine(); err != nil && !errors.Is(err, io.EOF) {
+				return p, err
+			}
+		}
+	}
+}
+
+// describe returns the page as the model gets it.
+func (p page) describe() (string, error) {
+	switch {
+	case p.binary:
+		return "", errors.New("this is not a text file; look at it with a command such as file, od or iconv")
+	case p.tooFar:
+		return fmt.Sprintf("%s[read_file goes no further into a file; use a command such as tail or sed]", p.text), nil
+	case p.more:
+		return fmt.Sprintf("%s[the file goes on; read from offset %d for more]", p.text, p.lines+1), nil
+	case p.lines == 0:
+		return "[the file is empty]", nil
+	case len(p.text) == 0:
+		return "", fmt.Errorf("the file ends at line %d; give a smaller offset", p.lines)
+	}
+	return string(p.text), nil
+}

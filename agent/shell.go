@@ -1,0 +1,213 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/store"
+)
+
+const shellPrompt = `# Commands
+
+- Each exec_command starts a new shell, so cd and export do not carry over. Use workdir.
+- A command that outlasts yield_time_ms keeps running, and you get its session ID. Wait for it with write_stdin and
+  empty chars; never start it again. Give a slow build or test suite a long yield_time_ms.
+- Commands have no input unless you set tty. Prefer options that ask no questions, such as -y.
+- Run a server in the foreground of its own session. It keeps running after you answer, so end it unless the user
+  wants it.`
+
+const (
+	// maxScript is what Linux takes as one argument.
+	maxScript = 128<<10 - 1
+	maxTyped  = 1 << 20
+
+	usualYieldMS  = 10_000
+	typingYieldMS = 1_000
+	maxYieldMS    = 600_000
+
+	usualOutputTokens = 10_000
+	maxOutputTokens   = 64_000
+	bytesPerToken     = 4
+
+	interrupt = "\x03"
+)
+
+// commandEnv keeps programs from colouring, paging and asking for passwords.
+var commandEnv = []string{"NO_COLOR=1", "TERM=dumb", "PAGER=cat", "GIT_PAGER=cat", "GIT_TERMINAL_PROMPT=0"}
+
+// shell runs one run's commands. Its sessions are the open jobs of the box, so they last from run to run.
+type shell struct {
+	*workspace
+	run string
+}
+
+func shellPart(w *workspace, run string) part {
+	s := shell{w, run}
+	return part{prompt: shellPrompt, tools: []tool{
+		newTool("exec_command", "Runs a shell command. Returns its output and exit code, or a session ID if it is still running.", s.exec),
+		newTool("write_stdin", "Types into a running session, or just waits for it, and returns its new output.", s.write),
+	}}
+}
+
+type execArguments struct {
+	Cmd             string  `json:"cmd" help:"The shell command."`
+	Workdir         string  `json:"workdir,omitempty" help:"The folder to run it in. Default: the working directory."`
+	TTY             boolean `json:"tty,omitempty" help:"Give it a terminal, so that write_stdin can type into it."`
+	YieldTimeMS     integer `json:"yield_time_ms,omitempty" help:"How long to wait for it to end. Default 10000, at most 600000."`
+	MaxOutputTokens integer `json:"max_output_tokens,omitempty" help:"Longer output loses its middle. Default 10000."`
+}
+
+func (s shell) exec(call string, a execArguments) (action, error) {
+	switch {
+	case strings.TrimSpace(a.Cmd) == "":
+		return action{}, errors.New("cmd is empty; give a shell command")
+	case len(a.Cmd) > maxScript:
+		return action{}, fmt.Errorf("cmd is over the limit of %d bytes; put the text in a file with write_file", maxScript)
+	case strings.Contains(a.Cmd, "\x00"):
+		return action{}, errors.New(`cmd holds a NUL byte, which no shell takes; use printf '\0'`)
+	}
+	return action{KindExecute, "$ " + clip(a.Cmd, 1000), func(ctx context.Context) (result, error) {
+		command := devbox.Script(a.Cmd)
+		command.Env = commandEnv
+		var err error
+		if command.Dir, err = s.folder(ctx, a.Workdir); err != nil {
+			return result{}, fmt.Errorf("cannot run the command there: %w; give another workdir", err)
+		}
+		if a.TTY {
+			command.PTY = &devbox.PTY{Term: "dumb", Window: devbox.Window{Columns: 160, Rows: 50}}
+		}
+		job := store.Job{Run: s.run, Call: call, Terminal: bool(a.TTY)}
+		if err := s.startJob(ctx, &job, command); err != nil {
+			return result{}, err
+		}
+		return s.await(ctx, job, a.YieldTimeMS.within(usualYieldMS, maxYieldMS), a.MaxOutputTokens)
+	}}, nil
+}
+
+type writeArguments struct {
+	SessionID       integer `json:"session_id" help:"The session ID that exec_command returned."`
+	Chars           string  `json:"chars,omitempty" help:"What to type; end a line with \\n. Empty to wait. \\u0003 is Ctrl-C, and also ends a session without a tty."`
+	YieldTimeMS     integer `json:"yield_time_ms,omitempty" help:"How long to wait for it to end. Default 1000 after typing and else 10000, at most 600000."`
+	MaxOutputTokens integer `json:"max_output_tokens,omitempty" help:"Longer output loses its middle. Default 10000."`
+}
+
+func (s shell) write(_ string, a writeArguments) (action, error) {
+	if len(a.Chars) > maxTyped {
+		return action{}, fmt.Errorf("chars is over the limit of %d bytes; put the text in a file with write_file", maxTyped)
+	}
+	title, yield := fmt.Sprintf("Wait for session %d", a.SessionID), usualYieldMS
+	if a.Chars != "" {
+		title, yield = fmt.Sprintf("Type %.200q in session %d", a.Chars, a.SessionID), typingYieldMS
+	}
+	return action{KindExecute, title, func(ctx context.Context) (result, error) {
+		job, err := s.session(ctx, int64(a.SessionID))
+		if err != nil {
+			return result{}, err
+		}
+		if err := s.typeInto(ctx, job, a.Chars); err != nil {
+			return result{}, err
+		}
+		return s.await(ctx, job, a.YieldTimeMS.within(yield, maxYieldMS), a.MaxOutputTokens)
+	}}, nil
+}
+
+func (s shell) session(ctx context.Context, number int64) (store.Job, error) {
+	jobs, err := s.openJobs(ctx)
+	if err != nil {
+		return store.Job{}, err
+	}
+	if i := slices.IndexFunc(jobs, func(job store.Job) bool { return job.Number == number }); i >= 0 {
+		return jobs[i], nil
+	}
+	open := make([]int64, len(jobs))
+	for i, job := range jobs {
+		open[i] = job.Number
+	}
+	return store.Job{}, fmt.Errorf("session %d has ended or never was; the open sessions are %v, and exec_command starts another", number, open)
+}
+
+func (s shell) typeInto(ctx context.Context, job store.Job, chars string) error {
+	switch {
+	case chars == "":
+		return nil
+	case !job.Terminal && chars == interrupt:
+		return s.killJob(ctx, job)
+	case !job.Terminal:
+		return errors.New(`this session has no input; end it with chars "\u0003", and run the command with tty set to true`)
+	}
+	err := s.once(ctx, func() error { return s.box.WriteJob(ctx, job.ID, []byte(chars)) })
+	switch {
+	case errors.Is(err, devbox.ErrLinkLost):
+		return errors.New("the link to the box dropped, so this may or may not have been typed; look with empty chars")
+	case errors.Is(err, fs.ErrNotExist):
+		return nil // reading says what became of the session
+	case err == nil || isFatal(err):
+		return err
+	}
+	return fmt.Errorf("%w; see with empty chars whether the session has ended", err)
+}
+
+// await reports on a job once it has ended or the time is up.
+func (s shell) await(ctx context.Context, job store.Job, yieldMS int, tokens integer) (result, error) {
+	began, limit := time.Now(), tokens.within(usualOutputTokens, maxOutputTokens)*bytesPerToken
+	out, err := s.readJob(ctx, job, time.Duration(yieldMS)*time.Millisecond, limit)
+	switch {
+	case ctx.Err() != nil:
+		return s.lastWords(job, limit), context.Cause(ctx)
+	case errors.Is(err, fs.ErrNotExist):
+		return result{}, errors.Join(errors.New("the box has no record of this command, as after a restart, so it is not "+
+			"running and its outcome is unknown; check what it did before you repeat it"), s.closeJob(ctx, job))
+	case err != nil:
+		return result{}, err
+	}
+	state := fmt.Sprintf("Process running with session ID %d", job.Number)
+	if out.Exit != nil {
+		state = fmt.Sprintf("Process exited with code %d", out.Exit.Code)
+		if out.Exit.Signal != "" {
+			state += " (signal " + clip(out.Exit.Signal, 20) + ")"
+		}
+		err = s.closeJob(ctx, job)
+	} else if err = s.store.RecordSeen(ctx, job.ID, out.Next); err != nil {
+		err = storeFailure(err)
+	}
+	return result{
+		output: fmt.Sprintf("%s\nWall time: %.1f seconds\nOutput:\n%s", state, time.Since(began).Seconds(), outputText(out, job.Terminal)),
+		failed: out.Exit != nil && out.Exit.Code != 0,
+	}, err
+}
+
+// lastWords returns what an interrupted job has written, which often shows why it was slow.
+func (s shell) lastWords(job store.Job, limit int) result {
+	ctx, cancel := context.WithTimeout(s.box.Context(), time.Second)
+	defer cancel()
+	out, err := s.readJob(ctx, job, 0, limit)
+	if err != nil {
+		return result{}
+	}
+	return result{output: "Output:\n" + outputText(out, job.Terminal)}
+}
+
+// terminalControls matches the escape sequences that programs send to terminals: CSI, and OSC on one line.
+var terminalControls = regexp.MustCompile("\x1b\\[[0-?]*[ -/]*[@-~]|\x1b\\][^\a\x1b\n]*(?:\a|\x1b\\\\)")
+
+func outputText(out devbox.JobOutput, terminal bool) string {
+	text := string(out.Head)
+	if out.Omitted > 0 {
+		where := ""
+		if out.File != "" {
+			where = "; the whole output is in " + clip(out.File, maxPath)
+		}
+		text += fmt.Sprintf("\n[%d bytes left out%s]\n%s", out.Omitted, where, out.Tail)
+	}
+	if terminal {
+		text = strings.ReplaceAll(text, "\r\n", "\n")
+	}
+	return terminalControls.ReplaceAllString(text, "")
+}

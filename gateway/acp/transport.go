@@ -1,0 +1,105 @@
+package acp
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+
+	sdk "github.com/coder/acp-go-sdk"
+	"golang.org/x/sync/semaphore"
+
+	"devgate/internal/config"
+)
+
+const (
+	// maxLine is below the length at which the SDK drops the connection.
+	maxLine = 8 << 20
+	// maxRequests bounds the requests that await their response. Further ones wait their turn.
+	maxRequests = 16
+)
+
+// transport stands between the editor and the SDK, which answers no malformed line, starts a goroutine for every
+// request, and does not say when it has answered the last.
+type transport struct {
+	out      *lockedWriter
+	requests *semaphore.Weighted
+}
+
+func newTransport(out io.Writer) *transport {
+	return &transport{out: &lockedWriter{w: out}, requests: semaphore.NewWeighted(maxRequests)}
+}
+
+// envelope has the fields that the SDK decodes, so that a line which passes here is answered there.
+type envelope struct {
+	JSONRPC string            `json:"jsonrpc"`
+	ID      *json.RawMessage  `json:"id"`
+	Method  string            `json:"method,omitempty"`
+	Error   *sdk.RequestError `json:"error,omitempty"`
+}
+
+// forward copies the well-formed lines of in, and answers the others.
+func (t *transport) forward(in io.Reader, to io.Writer) error {
+	lines := bufio.NewScanner(in)
+	lines.Buffer(nil, maxLine)
+	for lines.Scan() {
+		var message envelope
+		switch err := json.Unmarshal(lines.Bytes(), &message); {
+		case len(bytes.TrimSpace(lines.Bytes())) == 0:
+		case !json.Valid(lines.Bytes()):
+			t.refuse(sdk.NewParseError("send one JSON-RPC message on each line"))
+		case err != nil || message.ID == nil && message.Method == "":
+			t.refuse(sdk.NewInvalidRequest("this is JSON, but no JSON-RPC message"))
+		default:
+			isRequest := message.ID != nil && message.Method != ""
+			if isRequest {
+				_ = t.requests.Acquire(context.Background(), 1) // responses come, or fail, when the connection ends
+			}
+			if _, err := fmt.Fprintf(to, "%s\n", lines.Bytes()); err != nil {
+				if isRequest {
+					t.requests.Release(1)
+				}
+				return errors.New("the editor sent notifications faster than they could be handled")
+			}
+		}
+	}
+	if errors.Is(lines.Err(), bufio.ErrTooLong) {
+		return fmt.Errorf("the editor sent a message of over %v; put large files in the box with sftp", config.Size(maxLine))
+	}
+	return lines.Err()
+}
+
+func (t *transport) refuse(err *sdk.RequestError) {
+	_ = json.NewEncoder(t.out).Encode(envelope{JSONRPC: "2.0", Error: err})
+}
+
+// Write takes one whole message of the SDK's.
+func (t *transport) Write(line []byte) (int, error) {
+	var message envelope
+	if json.Unmarshal(line, &message) == nil && message.Method == "" {
+		defer t.requests.Release(1)
+	}
+	return t.out.Write(line)
+}
+
+// drain waits until every request has its response.
+func (t *transport) drain(ctx context.Context) {
+	if t.requests.Acquire(ctx, maxRequests) == nil {
+		t.requests.Release(maxRequests)
+	}
+}
+
+type lockedWriter struct {
+	mu sync.Mutex
+	w  io.Writer
+}
+
+func (l *lockedWriter) Write(p []byte) (int, error) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return l.w.Write(p)
+}

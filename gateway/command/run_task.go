@@ -1,0 +1,86 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"github.com/spf13/pflag"
+
+	"devgate/agent"
+	"devgate/internal/config"
+)
+
+// readTask returns the task that the free text and stdin make up.
+func (c *call) readTask(ctx context.Context, attachStdin bool) (string, error) {
+	words := strings.Fields(c.text)
+	switch {
+	case len(words) == 0:
+		return "", usageError("the task is missing; usage: run [flags] TASK, or `run -` to read it from stdin")
+	case len(words) == 1 && words[0] == "-" && attachStdin:
+		return "", usageError("stdin cannot be both the task (-) and attached to it (--stdin); give one")
+	case len(words) == 1 && words[0] == "-":
+		return c.readStdin(ctx)
+	}
+	if flag := trailingFlag(words, c.flags); flag != "" {
+		if words[0] == "-" && len(words) <= 3 && (len(words) == 2 || strings.HasPrefix(words[1], "--")) {
+			return "", usageError("flags go before the task: write `run %.140s -`", strings.Join(words[1:], " "))
+		}
+		c.notify("warning: the task ends in %s, which is taken as part of it; flags go before the task", flag)
+	}
+	task := unquote(c.text)
+	if !attachStdin || strings.TrimSpace(task) == "" {
+		return task, nil
+	}
+	material, err := c.readStdin(ctx)
+	return agent.Attach(task, "stdin", material), err
+}
+
+// unquote drops a pair of quotes around the whole of text, if that quote character is nowhere inside.
+func unquote(text string) string {
+	if len(text) < 2 || text[0] != '"' && text[0] != '\'' || strings.IndexByte(text[1:], text[0]) != len(text)-2 {
+		return text
+	}
+	return text[1 : len(text)-1]
+}
+
+// trailingFlag returns the flag that words end in, with or without its value, or "".
+func trailingFlag(words []string, flags *pflag.FlagSet) string {
+	for i, word := range slices.Backward(words[max(len(words)-2, 0):]) {
+		name, _, hasValue := strings.Cut(word, "=")
+		bare, dashed := strings.CutPrefix(name, "--")
+		flag, isLast := flags.Lookup(bare), i == min(len(words), 2)-1
+		if name == "--help" && isLast || dashed && flag != nil && (isLast || !hasValue && flag.NoOptDefVal == "") {
+			return name
+		}
+	}
+	return ""
+}
+
+func (c *call) readStdin(ctx context.Context) (string, error) {
+	if c.Terminal != nil {
+		return "", usageError("stdin cannot be read through a terminal; use ssh -T")
+	}
+	var data []byte
+	done := make(chan error, 1)
+	go func() { // ends with the session at the latest
+		var err error
+		data, err = io.ReadAll(io.LimitReader(c.Stdin, agent.MaxTask+1))
+		done <- err
+	}()
+	select {
+	case <-ctx.Done():
+		return "", context.Cause(ctx)
+	case err := <-done:
+		if err != nil {
+			return "", fmt.Errorf("cannot read stdin: %w", err)
+		}
+	}
+	if len(data) > agent.MaxTask {
+		return "", usageError("stdin is over the limit of %v; put it in the box with sftp, and name the file in the task",
+			config.Size(agent.MaxTask))
+	}
+	return string(data), nil
+}
