@@ -17,6 +17,8 @@ const Workspace = "/workspace"
 // Every method may be repeated, and may be called concurrently for different containers.
 // Errors are shown to users, so they name the cause and the fix.
 type Backend interface {
+	// Ready returns an error unless the backend can run boxes now.
+	Ready(ctx context.Context) error
 	// Check refuses a template that asks for what this backend cannot enforce. It contacts nothing.
 	Check(template config.Template) error
 	// Isolation describes the boxes that template gives.
@@ -62,6 +64,8 @@ type Status struct {
 	Exists, Running bool
 	// OutOfMemory means that the container ended for lack of memory.
 	OutOfMemory bool
+	// Complaint is what a container that does not run said last, if anything.
+	Complaint string
 	// Socket means that the guest can be expected on the socket in LinkDir.
 	Socket bool
 	// WorkspaceExists is false when the workspace was deleted behind the gateway's back.

@@ -1,6 +1,7 @@
 package devbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -91,7 +92,8 @@ func awaitGuest(ctx context.Context, backend Backend, spec Spec, listener *net.U
 			return nil, err
 		}
 		if !status.Running {
-			return nil, errors.New("the box ended as soon as it started; if its template sets resources, raise them")
+			return nil, fmt.Errorf("the box ended as soon as it started: %s",
+				cmp.Or(status.Complaint, "if its template sets resources, raise them"))
 		}
 		if status.Socket {
 			if link := acceptGuest(ctx, listener, spec.Token); link != nil {

@@ -1,0 +1,109 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"devgate/devbox"
+	"devgate/devbox/docker"
+	"devgate/devbox/local"
+	"devgate/internal/config"
+	"devgate/internal/guestbin"
+)
+
+// probeTimeout bounds the wait for an engine at start.
+const probeTimeout = 5 * time.Second
+
+func (s *setup) openBackends(gatewayID string) {
+	s.backends = map[string]devbox.Backend{}
+	home, _ := os.UserHomeDir()
+	configFile, _ := filepath.Abs(cmp.Or(s.flags.Config, os.Getenv("DEVGATE_CONFIG"), "/"))
+	for name, settings := range s.Backends {
+		if settings.Type == "local" {
+			s.backends[name] = local.New(local.Config{
+				Dir: filepath.Join(s.path("local"), name), Isolation: settings.Isolation, Loopback: s.address.IP.IsLoopback(),
+				Hide: []string{s.StateDir, s.AuthorizedKeys, configFile, home}, Guests: guestbin.Own,
+			})
+		} else {
+			s.backends[name] = docker.New(docker.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})
+		}
+	}
+}
+
+func (s *setup) closeBackends() {
+	for _, backend := range s.backends {
+		_ = backend.Close()
+	}
+}
+
+func (s *setup) ready(ctx context.Context, backend string) error {
+	ctx, cancel := context.WithTimeout(ctx, probeTimeout)
+	defer cancel()
+	return s.backends[backend].Ready(ctx)
+}
+
+// settleTemplates gives every template its backend, and refuses one that asks for what that cannot do.
+func (s *setup) settleTemplates(ctx context.Context) error {
+	var problems []error
+	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
+		template := s.Templates[name]
+		if template.Backend == "" {
+			template.Backend = s.chooseBackend(ctx, template)
+		}
+		err := s.ready(ctx, template.Backend)
+		if _, isEngine := s.backends[template.Backend].(*docker.Backend); isEngine {
+			// A box keeps its image, should a later default differ.
+			template.Image = cmp.Or(template.Image, docker.DefaultImage)
+			if err != nil { // an engine may come up later
+				s.note("template %s cannot make boxes yet: %v", name, err)
+				err = nil
+			}
+		}
+		if err = cmp.Or(err, s.backends[template.Backend].Check(template)); err != nil {
+			problems = append(problems, fmt.Errorf("template %s, on backend %s: %w", name, template.Backend, err))
+		}
+		s.Templates[name] = template
+	}
+	return errors.Join(problems...)
+}
+
+// chooseBackend returns an engine that answers and can have the image, else local.
+func (s *setup) chooseBackend(ctx context.Context, template config.Template) string {
+	// A template that local cannot serve waits for its engine.
+	needsEngine := s.backends["local"].Check(template) != nil
+	var reason error
+	for _, name := range []string{"docker", "podman"} {
+		engine, ok := s.backends[name].(*docker.Backend)
+		if !ok {
+			continue
+		}
+		err := s.ready(ctx, name)
+		if err == nil && !needsEngine {
+			err = engine.Pull(ctx, template, os.Stderr)
+		}
+		if err == nil {
+			return name
+		}
+		reason = cmp.Or(reason, err)
+	}
+	if needsEngine {
+		return "docker"
+	}
+	if reason != nil {
+		s.note("using the local backend, because %v", reason)
+	}
+	return "local"
+}
+
+func (s *setup) note(format string, arguments ...any) {
+	if text := fmt.Sprintf(format, arguments...); !slices.Contains(s.notes, text) {
+		s.notes = append(s.notes, text)
+	}
+}

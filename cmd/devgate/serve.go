@@ -1,0 +1,145 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"syscall"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"devgate/agent"
+	"devgate/devbox"
+	"devgate/gateway"
+	"devgate/internal/config"
+	"devgate/internal/store"
+	"devgate/keys"
+)
+
+// setup is what serve has settled before it takes logins.
+type setup struct {
+	*config.Config
+	flags    config.Flags
+	log      *slog.Logger
+	address  *net.TCPAddr
+	hostKey  ssh.Signer
+	keys     *keys.Authorized
+	backends map[string]devbox.Backend
+	// notes are things that the operator should know, for the start-up message.
+	notes []string
+}
+
+func (s *setup) path(name string) string { return filepath.Join(s.StateDir, name) }
+
+func serve(ctx context.Context, flags config.Flags) error {
+	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
+	defer stop()
+	// A second signal ends the gateway at once.
+	context.AfterFunc(ctx, stop)
+
+	loaded, err := config.Load(flags, os.Getenv)
+	if err != nil {
+		return err
+	}
+	s := &setup{Config: loaded, flags: flags, log: newLogger()}
+	state, err := store.Open(ctx, s.StateDir)
+	if err != nil {
+		return err
+	}
+	defer state.Close()
+	if err := s.loadKeys(); err != nil {
+		return err
+	}
+	listener, err := listen(ctx, s.Listen)
+	if err != nil {
+		return err
+	}
+	defer listener.Close()
+	s.address, _ = listener.Addr().(*net.TCPAddr)
+
+	s.openBackends(state.GatewayID())
+	defer s.closeBackends()
+	if err := s.settleTemplates(ctx); err != nil {
+		if ctx.Err() != nil {
+			return nil
+		}
+		return err
+	}
+	boxes := devbox.NewManager(devbox.Config{
+		Store: state, Dir: s.path("links"), Backends: s.backends, Templates: s.Templates, Log: s.log,
+	})
+	defer func() {
+		if err := boxes.Close(); err != nil {
+			s.log.Error("cannot record when boxes were used", "error", err)
+		}
+	}()
+	runner, err := agent.New(ctx, agent.Config{Store: state, Boxes: boxes, Models: s.Models, Agents: s.Agents, Log: s.log})
+	if err != nil {
+		return err
+	}
+	defer runner.Close()
+	server := gateway.New(gateway.Config{
+		HostKey: s.hostKey, Keys: s.keys, Boxes: boxes, Runner: runner, PublicAddress: s.PublicAddress,
+		Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), Log: s.log,
+	})
+	defer server.Close()
+	if err := s.writeClientFiles(); err != nil {
+		return err
+	}
+	s.welcome(os.Stdout)
+
+	ended := make(chan error, 1)
+	go func() { ended <- server.Serve(listener) }()
+	select {
+	case err := <-ended:
+		return err
+	case <-ctx.Done():
+		s.log.Info("shutting down; boxes keep running")
+		return nil
+	}
+}
+
+func newLogger() *slog.Logger {
+	var level slog.Level
+	_ = level.UnmarshalText([]byte(os.Getenv("DEVGATE_LOG"))) // anything else leaves it at info
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+}
+
+func listen(ctx context.Context, address string) (net.Listener, error) {
+	var settings net.ListenConfig
+	settings.SetMultipathTCP(false)
+	listener, err := settings.Listen(ctx, "tcp", address)
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return nil, fmt.Errorf("another program listens on %s; stop it, or choose another address with --listen", address)
+	case err != nil:
+		return nil, fmt.Errorf("%w; choose another address with --listen", err)
+	}
+	return listener, nil
+}
+
+func (s *setup) loadKeys() (err error) {
+	if s.hostKey, err = keys.HostKey(s.path("host_key")); err != nil {
+		return err
+	}
+	if s.AuthorizedKeys != "" {
+		s.keys, err = keys.OpenFile(s.AuthorizedKeys, s.log)
+		return err
+	}
+	client, err := keys.ClientKey(s.path("client_key"))
+	if err != nil {
+		return err
+	}
+	sshDir := s.path("no-home")
+	if home, err := os.UserHomeDir(); err == nil {
+		sshDir = filepath.Join(home, ".ssh")
+	}
+	s.keys, err = keys.Operator(sshDir, client, s.log)
+	return err
+}

@@ -1,0 +1,110 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"maps"
+	"os"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+
+	"devgate/devbox"
+	"devgate/internal/atomicfile"
+	"devgate/internal/sshconfig"
+)
+
+// hostKeyAlias pins the host key whatever the address.
+const hostKeyAlias = "devgate"
+
+// writeClientFiles writes STATE/ssh_config, with which the operator's ssh reaches this gateway.
+func (s *setup) writeClientFiles() error {
+	entries := sshconfig.Entries{
+		Host: s.address.IP.String(), Port: strconv.Itoa(s.address.Port), Thread: devbox.DefaultThread,
+		Options: []string{
+			"HostKeyAlias " + hostKeyAlias, "UserKnownHostsFile " + sshconfig.Path(s.path("known_hosts")), "StrictHostKeyChecking yes",
+		},
+	}
+	if s.address.IP.IsUnspecified() {
+		entries.Host = "127.0.0.1"
+	}
+	if s.AuthorizedKeys == "" {
+		entries.Options = append(entries.Options, "IdentityFile "+sshconfig.Path(s.path("client_key")), "IdentitiesOnly yes")
+	}
+	// ssh_config comes last: scripts take it as the sign that the gateway is up.
+	for _, file := range [][2]string{
+		{"known_hosts", hostKeyAlias + " " + string(ssh.MarshalAuthorizedKey(s.hostKey.PublicKey()))},
+		{"ssh_config", "# Written by `devgate serve` at each start.\n" + entries.String()},
+	} {
+		// Left alone if unchanged, so that a gateway starts on a full disk.
+		if old, _ := os.ReadFile(s.path(file[0])); string(old) != file[1] {
+			if err := atomicfile.Write(s.path(file[0]), strings.NewReader(file[1]), 0o600); err != nil {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// welcome says what the gateway has settled on, and how to use it.
+func (s *setup) welcome(w io.Writer) {
+	fmt.Fprintf(w, "devgate %s listens on %s\n\n", buildVersion(), s.address)
+	row := func(label, text string) { fmt.Fprintf(w, "  %-10s %s\n", label, text) }
+	template := s.Templates["default"]
+	row("State", s.StateDir)
+	row("Backend", strings.TrimSuffix(template.Backend+", image "+template.Image, ", image "))
+	row("Isolation", s.backends[template.Backend].Isolation(template).Summary)
+	row("Model", s.describeModel())
+	row("Keys", s.describeKeys())
+	row("Host key", ssh.FingerprintSHA256(s.hostKey.PublicKey()))
+	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
+		if template := s.Templates[name]; s.backends[template.Backend].Isolation(template).None {
+			s.note("boxes of template %s have NO ISOLATION: they, and the agent, can do all that this user can", name)
+		}
+	}
+	for _, note := range s.notes {
+		fmt.Fprintf(w, "\nNote: %s\n", note)
+	}
+	file := s.path("ssh_config")
+	fmt.Fprintf(w, `
+Try it:
+
+  ssh -F %[1]s devgate-box
+  sftp -F %[1]s devgate
+  ssh -F %[1]s devgate run "write hello.py and run it"
+  ssh -F %[1]s devgate help
+
+To leave out -F, and for editors, put this line at the top of ~/.ssh/config:
+
+  Include %[2]s
+
+`, quoteIfNeeded(file, "'"+strings.ReplaceAll(file, "'", `'\''`)+"'"), quoteIfNeeded(file, strconv.Quote(file)))
+}
+
+func quoteIfNeeded(path, quoted string) string {
+	if regexp.MustCompile(`^[\w./+-]+$`).MatchString(path) {
+		return path
+	}
+	return quoted
+}
+
+func (s *setup) describeModel() string {
+	model, ok := s.Models[s.Agents["default"].Model]
+	switch {
+	case !ok:
+		return "none, so all but `run` works; set OPENAI_API_KEY (and for another endpoint, OPENAI_BASE_URL and DEVGATE_MODEL)"
+	case model.Problem != "":
+		return "not usable: " + model.Problem
+	}
+	return model.Model
+}
+
+func (s *setup) describeKeys() string {
+	if s.AuthorizedKeys == "" {
+		return "yours (~/.ssh/*.pub), and one made for ssh_config"
+	}
+	return fmt.Sprintf("%d in %s", s.keys.Len(), s.AuthorizedKeys)
+}

@@ -1,0 +1,85 @@
+package docker
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+
+	"devgate/devbox"
+)
+
+// Start implements devbox.Backend.
+func (b *Backend) Start(ctx context.Context, spec devbox.Spec) error {
+	found, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	switch {
+	case err != nil:
+		return b.explain("look for the container", err)
+	case found.State.Paused:
+		return b.explain("resume the container", b.client.ContainerUnpause(ctx, found.ID))
+	case found.State.Running:
+		return nil
+	}
+	// Since its last start, the gateway may have been upgraded and the network pruned.
+	if err := b.ensureShared(ctx, found.Image, found.Config.Labels[archLabel], spec.Template.Network.Mode != "none"); err != nil {
+		return err
+	}
+	err = b.client.ContainerStart(ctx, found.ID, container.StartOptions{})
+	if errdefs.IsNotFound(err) && spec.Template.Network.Mode != "none" {
+		// The container remembers the old network by its id.
+		_ = b.client.NetworkDisconnect(ctx, b.networkName(), found.ID, true)
+		if err = b.client.NetworkConnect(ctx, b.networkName(), found.ID, nil); err == nil {
+			err = b.client.ContainerStart(ctx, found.ID, container.StartOptions{})
+		}
+	}
+	return b.explain("start the container", err)
+}
+
+// Inspect implements devbox.Backend.
+func (b *Backend) Inspect(ctx context.Context, spec devbox.Spec) (devbox.Status, error) {
+	found, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	if errdefs.IsNotFound(err) {
+		_, err := b.client.VolumeInspect(ctx, name(spec.Workspace))
+		return devbox.Status{WorkspaceExists: err == nil}, b.explain("look for the workspace", ignoreMissing(err))
+	}
+	if err != nil {
+		return devbox.Status{}, b.explain("look for the container", err)
+	}
+	// An engine removes no volume that a container has.
+	status := devbox.Status{
+		Exists: true, WorkspaceExists: true, Running: found.State.Running, OutOfMemory: found.State.OOMKilled,
+		Socket: slices.Contains(found.Config.Cmd, "-socket"),
+	}
+	if !status.Running && !status.OutOfMemory && found.State.ExitCode != 0 {
+		status.Complaint = fmt.Sprintf("its status was %d; check that the image is for this machine's architecture", found.State.ExitCode)
+	}
+	return status, nil
+}
+
+func ignoreMissing(err error) error {
+	if errdefs.IsNotFound(err) {
+		return nil
+	}
+	return err
+}
+
+// Stop implements devbox.Backend.
+func (b *Backend) Stop(ctx context.Context, id string) error {
+	return b.explain("stop the container", ignoreMissing(b.client.ContainerStop(ctx, name(id), container.StopOptions{})))
+}
+
+// RemoveContainer implements devbox.Backend. It also removes the volumes that the image declares, which have no name.
+func (b *Backend) RemoveContainer(ctx context.Context, id string) error {
+	err := b.client.ContainerRemove(ctx, name(id), container.RemoveOptions{Force: true, RemoveVolumes: true})
+	return b.explain("remove the container", ignoreMissing(err))
+}
+
+// RemoveWorkspace implements devbox.Backend.
+func (b *Backend) RemoveWorkspace(ctx context.Context, id string) error {
+	if err := ignoreMissing(b.client.VolumeRemove(ctx, name(id), false)); err != nil {
+		return b.explain("remove the workspace", err)
+	}
+	return b.clearShared(ctx)
+}

@@ -1,0 +1,139 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/volume"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/wire"
+)
+
+const (
+	guestDirInBox = "/.devgate/bin"
+	guestInBox    = guestDirInBox + "/" + wire.GuestName
+	linkDirInBox  = "/.devgate/link"
+	// The label that holds the architecture of a container's image.
+	archLabel = "devgate.arch"
+)
+
+// capabilities are what package managers and a change of user need. Raw sockets, devices and ptrace are left out.
+var capabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE"}
+
+// Create implements devbox.Backend.
+func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writer) error {
+	_, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	if !errdefs.IsNotFound(err) {
+		return b.explain("look for the container", err)
+	}
+	image := cmp.Or(spec.Template.Image, DefaultImage)
+	arch, err := b.ensureImage(ctx, image, progress)
+	if err != nil {
+		return err
+	}
+	// The workspace comes first: while one exists, what boxes share is not cleared away.
+	_, err = b.client.VolumeCreate(ctx, volume.CreateOptions{Name: name(spec.Workspace), Labels: b.labels(spec.Workspace)})
+	if err != nil {
+		return b.explain("make the workspace", err)
+	}
+	if err := b.ensureShared(ctx, image, arch, spec.Template.Network.Mode != "none"); err != nil {
+		return err
+	}
+	socket := b.triesSocket()
+	err = b.createContainer(ctx, spec, image, arch, socket)
+	if err != nil && socket && b.config.Settings.Link != "socket" && strings.Contains(err.Error(), spec.LinkDir) {
+		// The engine does not see our folders, as when the gateway runs in a container itself.
+		b.shared.Lock()
+		b.noSocket = true
+		b.shared.Unlock()
+		err = b.createContainer(ctx, spec, image, arch, false)
+	}
+	if err != nil {
+		return b.explain("make the container", err)
+	}
+	return b.checkLimits(ctx, spec)
+}
+
+func (b *Backend) triesSocket() bool {
+	b.shared.Lock()
+	defer b.shared.Unlock()
+	link := b.config.Settings.Link
+	return link == "socket" || link != "exec" && !b.noSocket && strings.HasPrefix(b.client.DaemonHost(), "unix://")
+}
+
+func (b *Backend) createContainer(ctx context.Context, spec devbox.Spec, image, arch string, socket bool) error {
+	labels := b.labels(spec.Container)
+	labels[archLabel] = arch
+	settings := &container.Config{
+		Image: image, Hostname: "devbox", Labels: labels, User: "0:0", WorkingDir: "/",
+		Entrypoint: []string{guestInBox}, Cmd: []string{"serve", "-container"},
+		Env:         []string{wire.TokenVariable + "=" + spec.Token},
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}},
+		// The guest ignores SIGTERM, so that `kill 1` in the box does no harm.
+		StopSignal: "SIGPWR", StopTimeout: new(5),
+	}
+	host := &container.HostConfig{
+		Mounts: []mount.Mount{
+			{Type: mount.TypeVolume, Source: name(spec.Workspace), Target: devbox.Workspace},
+			{Type: mount.TypeVolume, Source: b.guestVolume(arch), Target: guestDirInBox, ReadOnly: true, VolumeOptions: &mount.VolumeOptions{NoCopy: true}},
+		},
+		CapDrop: []string{"ALL"}, CapAdd: capabilities, SecurityOpt: []string{"no-new-privileges"},
+		NetworkMode: container.NetworkMode(b.networkName()),
+		// The engine's log has no bound, and root in the box can write to it.
+		LogConfig: container.LogConfig{Type: "none"},
+		Init:      new(false),
+		Runtime:   b.config.Settings.Runtime,
+		Resources: resources(spec.Template.Resources),
+	}
+	if spec.Template.Network.Mode == "none" {
+		host.NetworkMode = "none"
+	}
+	if socket {
+		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.LinkDir, Target: linkDirInBox, ReadOnly: true})
+		settings.Cmd = append(settings.Cmd, "-socket", linkDirInBox+"/"+wire.SocketName)
+	}
+	_, err := b.client.ContainerCreate(ctx, settings, host, nil, nil, name(spec.Container))
+	return err
+}
+
+func resources(limits config.Resources) container.Resources {
+	// Swap is bounded with memory, or the limit would only slow a hog down.
+	r := container.Resources{NanoCPUs: int64(limits.CPUs * 1e9), Memory: int64(limits.Memory), MemorySwap: int64(limits.Memory)}
+	if limits.PIDs != 0 {
+		r.PidsLimit = &limits.PIDs
+	}
+	return r
+}
+
+// checkLimits reads the limits back, because an engine without a cgroup controller drops them with only a warning.
+func (b *Backend) checkLimits(ctx context.Context, spec devbox.Spec) error {
+	if spec.Template.Resources == (config.Resources{}) {
+		return nil
+	}
+	made, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	if err != nil {
+		return b.explain("read the container's limits", err)
+	}
+	want, got := resources(spec.Template.Resources), made.HostConfig.Resources
+	var dropped string
+	switch {
+	case want.Memory != 0 && got.Memory != want.Memory:
+		dropped = "memory"
+	case want.NanoCPUs != 0 && got.NanoCPUs == 0 && got.CPUQuota == 0:
+		dropped = "cpus"
+	case want.PidsLimit != nil && (got.PidsLimit == nil || *got.PidsLimit != *want.PidsLimit):
+		dropped = "pids"
+	default:
+		return nil
+	}
+	_ = b.RemoveContainer(ctx, spec.Container)
+	return fmt.Errorf("the engine cannot enforce resources.%s; give it that cgroup controller, or remove the limit", dropped)
+}

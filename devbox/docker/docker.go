@@ -1,0 +1,198 @@
+// Package docker is the backend for Docker, and for engines that speak its API. A box is a container whose first
+// process is the guest, with a volume as its workspace.
+package docker
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"strings"
+	"sync"
+
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
+	"github.com/docker/docker/client"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/guestbin"
+)
+
+// DefaultImage is the image of a template that names none. It has bash, git, curl, rsync, python3 and a compiler.
+const DefaultImage = "mcr.microsoft.com/devcontainers/python:3"
+
+// The labels of everything that the backend makes.
+const (
+	gatewayLabel = "devgate.gateway"
+	backendLabel = "devgate.backend"
+	// idLabel is on containers and workspaces alone.
+	idLabel = "devgate.id"
+)
+
+// Config is what the backend needs.
+type Config struct {
+	// Name is the backend's name in the gateway's config.
+	Name      string
+	Settings  config.Backend
+	GatewayID string
+	Guests    guestbin.Source
+}
+
+// Backend implements devbox.Backend.
+type Backend struct {
+	config Config
+	client *client.Client
+	// broken is why there is no client.
+	broken error
+
+	// shared is held while the guests' volume or the network is made.
+	shared sync.Mutex
+	// installed holds the architectures whose guest is in its volume.
+	installed map[string]bool
+	// noSocket means that the engine cannot mount the gateway's folders.
+	noSocket bool
+}
+
+// New returns the backend. It contacts the engine at its first use, so a gateway can start while that is down.
+func New(c Config) *Backend {
+	b := &Backend{config: c, installed: map[string]bool{}}
+	b.client, b.broken = client.NewClientWithOpts(
+		client.WithTLSClientConfigFromEnv(), client.WithHost(cmp.Or(c.Settings.Host, usualHost(c.Settings.Type))),
+		client.WithAPIVersionNegotiation())
+	if b.broken != nil {
+		b.broken = fmt.Errorf("backend %s: %w; correct its host, or DOCKER_HOST", c.Name, b.broken)
+		b.client, _ = client.NewClientWithOpts(client.WithHost("unix://" + os.DevNull))
+	}
+	return b
+}
+
+// usualHost returns where the engine's own client would look.
+func usualHost(engine string) string {
+	variable, sockets := "DOCKER_HOST", []string{"/var/run/docker.sock", "$XDG_RUNTIME_DIR/docker.sock", "$HOME/.docker/run/docker.sock"}
+	if engine == "podman" {
+		variable, sockets = "CONTAINER_HOST", []string{"/run/podman/podman.sock", "$XDG_RUNTIME_DIR/podman/podman.sock"}
+		if os.Getuid() != 0 {
+			sockets[0], sockets[1] = sockets[1], sockets[0]
+		}
+	}
+	if host := os.Getenv(variable); host != "" {
+		return host
+	}
+	for _, socket := range sockets {
+		if _, err := os.Stat(os.ExpandEnv(socket)); err == nil {
+			return "unix://" + filepath.Clean(os.ExpandEnv(socket))
+		}
+	}
+	return "unix://" + os.ExpandEnv(sockets[0])
+}
+
+// explain turns the engine's error while doing something into one for users.
+func (b *Backend) explain(doing string, err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case b.broken != nil:
+		return b.broken
+	case errors.Is(err, fs.ErrPermission):
+		return fmt.Errorf("the gateway may not use the %s engine at %s; add its user to the engine's group",
+			b.config.Settings.Type, b.client.DaemonHost())
+	case client.IsErrConnectionFailed(err), errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("the %s engine at %s does not answer; start it, or give the template another backend",
+			b.config.Settings.Type, b.client.DaemonHost())
+	}
+	return fmt.Errorf("cannot %s: %s", doing, engineText(err))
+}
+
+func engineText(err error) string {
+	return strings.TrimPrefix(err.Error(), "Error response from daemon: ")
+}
+
+// Ready implements devbox.Backend.
+func (b *Backend) Ready(ctx context.Context) error {
+	version, err := b.client.ServerVersion(ctx)
+	if err != nil {
+		return b.explain("ask the engine for its version", err)
+	}
+	if version.Os != "linux" {
+		return fmt.Errorf("the engine at %s runs %s containers; switch it to Linux", b.client.DaemonHost(), version.Os)
+	}
+	_, err = b.config.Guests(version.Arch, true)
+	return err
+}
+
+// Check implements devbox.Backend.
+func (b *Backend) Check(template config.Template) error {
+	const fewestPIDs, leastMemory = 64, 32 << 20
+	switch limits := template.Resources; {
+	case limits.Disk != 0:
+		return errors.New("this backend cannot enforce resources.disk; remove it, and bound the filesystem that holds the engine's volumes")
+	case limits.PIDs != 0 && limits.PIDs < fewestPIDs:
+		return fmt.Errorf("resources.pids counts threads too, the guest's among them; give it at least %d", fewestPIDs)
+	case limits.Memory != 0 && limits.Memory < leastMemory:
+		return fmt.Errorf("resources.memory is %v, too little for a shell; give it at least %v", limits.Memory, config.Size(leastMemory))
+	}
+	return nil
+}
+
+// Isolation implements devbox.Backend.
+func (b *Backend) Isolation(template config.Template) devbox.Isolation {
+	summary := "a container with few capabilities; "
+	if runtime := b.config.Settings.Runtime; runtime != "" {
+		summary = "a " + runtime + " container with few capabilities; "
+	}
+	if template.Network.Mode == "none" {
+		return devbox.Isolation{Summary: summary + "no network"}
+	}
+	return devbox.Isolation{Summary: summary + "it reaches the host's networks, but no other box"}
+}
+
+// name is the engine's name for a container or workspace.
+func name(id string) string { return "devgate-" + id }
+
+// labels returns the labels of a container or workspace, or for "" those of what they share.
+func (b *Backend) labels(id string) map[string]string {
+	labels := map[string]string{gatewayLabel: b.config.GatewayID, backendLabel: b.config.Name}
+	if id != "" {
+		labels[idLabel] = id
+	}
+	return labels
+}
+
+func (b *Backend) ours() filters.Args {
+	return filters.NewArgs(
+		filters.Arg("label", gatewayLabel+"="+b.config.GatewayID), filters.Arg("label", backendLabel+"="+b.config.Name))
+}
+
+// owns checks what a listing returned, since not every engine takes two filters to mean both.
+func (b *Backend) owns(labels map[string]string) bool {
+	return labels[gatewayLabel] == b.config.GatewayID && labels[backendLabel] == b.config.Name
+}
+
+// List implements devbox.Backend.
+func (b *Backend) List(ctx context.Context) (devbox.Inventory, error) {
+	inventory := devbox.Inventory{Containers: map[string]bool{}}
+	containers, err := b.client.ContainerList(ctx, container.ListOptions{All: true, Filters: b.ours()})
+	if err != nil {
+		return inventory, b.explain("list containers", err)
+	}
+	for _, c := range containers {
+		if id := c.Labels[idLabel]; id != "" && b.owns(c.Labels) {
+			inventory.Containers[id] = c.State == container.StateRunning
+		}
+	}
+	volumes, err := b.client.VolumeList(ctx, volume.ListOptions{Filters: b.ours()})
+	for _, v := range volumes.Volumes {
+		if id := v.Labels[idLabel]; id != "" && b.owns(v.Labels) {
+			inventory.Workspaces = append(inventory.Workspaces, id)
+		}
+	}
+	return inventory, b.explain("list volumes", err)
+}
+
+// Close implements devbox.Backend.
+func (b *Backend) Close() error { return b.client.Close() }

@@ -1,0 +1,121 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/distribution/reference"
+	"github.com/docker/docker/api/types/image"
+	"github.com/docker/docker/client"
+
+	"devgate/internal/config"
+	"devgate/internal/printable"
+)
+
+const (
+	// reportEvery is the time between lines of progress, which suits a terminal and a CI log alike.
+	reportEvery = 2 * time.Second
+	// pullSilence is how long a pull may make no progress.
+	pullSilence = 5 * time.Minute
+)
+
+// Pull gets a template's image, unless the engine has it.
+func (b *Backend) Pull(ctx context.Context, template config.Template, progress io.Writer) error {
+	_, err := b.ensureImage(ctx, cmp.Or(template.Image, DefaultImage), progress)
+	return err
+}
+
+// ensureImage returns the architecture of an image, which it pulls if need be.
+func (b *Backend) ensureImage(ctx context.Context, name string, progress io.Writer) (string, error) {
+	if _, err := reference.ParseAnyReference(name); err != nil {
+		return "", fmt.Errorf("%q is not the name of an image (%w); correct the template's image", name, err)
+	}
+	found, err := b.client.ImageInspect(ctx, name)
+	if errdefs.IsNotFound(err) {
+		if err := b.pull(ctx, name, progress); client.IsErrConnectionFailed(err) {
+			return "", b.explain("pull the image", err)
+		} else if err != nil {
+			return "", fmt.Errorf("the engine does not have the image %s, and cannot pull it (%s); correct the template's image, "+
+				"or run `%s pull %[1]s` on the engine's machine", name, printable.Line(engineText(err)), b.config.Settings.Type)
+		}
+		found, err = b.client.ImageInspect(ctx, name)
+	}
+	return found.Architecture, b.explain("look for the image "+name, err)
+}
+
+// pullEvent is one message of the engine's about a pull.
+type pullEvent struct {
+	ID, Status, Error string
+	ProgressDetail    struct{ Current, Total int64 }
+}
+
+func (b *Backend) pull(ctx context.Context, name string, progress io.Writer) error {
+	fmt.Fprintf(progress, "devgate: pulling the image %s\n", name)
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stalled := time.AfterFunc(pullSilence, func() { cancel(errors.New("the registry stopped answering")) })
+	defer stalled.Stop()
+	stream, err := b.client.ImagePull(ctx, name, image.PullOptions{})
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	defer stream.Close()
+	layers := map[string]*layer{}
+	started, reported := time.Now(), time.Now()
+	for decoder := json.NewDecoder(stream); ; stalled.Reset(pullSilence) {
+		var event pullEvent
+		switch err := decoder.Decode(&event); {
+		case errors.Is(err, io.EOF):
+			fmt.Fprintf(progress, "devgate: pulled %s in %v\n", name, time.Since(started).Round(100*time.Millisecond))
+			return nil
+		case err != nil:
+			return cmp.Or(context.Cause(ctx), err)
+		case event.Error != "":
+			return errors.New(event.Error)
+		}
+		note(layers, event)
+		if time.Since(reported) >= reportEvery && len(layers) > 0 {
+			reported = time.Now()
+			fmt.Fprintf(progress, "devgate: pulling %s: %s\n", name, summarize(layers))
+		}
+	}
+}
+
+type layer struct {
+	received, size int64
+	ready          bool
+}
+
+func note(layers map[string]*layer, event pullEvent) {
+	l := cmp.Or(layers[event.ID], &layer{})
+	switch event.Status {
+	case "Pulling fs layer":
+	case "Downloading":
+		l.received, l.size = event.ProgressDetail.Current, event.ProgressDetail.Total
+	case "Download complete":
+		l.received = l.size
+	case "Pull complete", "Already exists":
+		l.received, l.ready = l.size, true
+	default:
+		return
+	}
+	layers[event.ID] = l
+}
+
+func summarize(layers map[string]*layer) string {
+	var received int64
+	ready := 0
+	for _, l := range layers {
+		received += l.received
+		if l.ready {
+			ready++
+		}
+	}
+	return fmt.Sprintf("%.1f MiB received, %d of %d layers ready", float64(received)/(1<<20), ready, len(layers))
+}

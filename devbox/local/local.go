@@ -1,0 +1,153 @@
+// Package local is the backend that needs no engine: boxes are processes on the gateway's machine, in
+// bubblewrap sandboxes that see its programs and nothing else of it.
+package local
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"runtime"
+	"sync"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/guestbin"
+	"devgate/internal/hostbox"
+)
+
+// Config is what the backend needs.
+type Config struct {
+	// Dir holds the workspaces. Only the gateway's user may be able to enter it.
+	Dir string
+	// Isolation is "bubblewrap", "none", or empty for bubblewrap where it can run.
+	Isolation string
+	// Loopback tells that only this machine can reach the gateway. Boxes without isolation need that.
+	Loopback bool
+	// Hide lists paths that boxes must not see, even if they are among the machine's programs.
+	Hide   []string
+	Guests guestbin.Source
+}
+
+// Backend implements devbox.Backend.
+type Backend struct {
+	config Config
+	host   hostbox.Host
+	// sandbox returns why bubblewrap is not used, or nil.
+	sandbox func() error
+	guest   func() (*guestbin.Program, error)
+}
+
+// New returns the backend. It tries bubblewrap at its first use.
+func New(c Config) *Backend {
+	return &Backend{
+		config: c, host: hostbox.Host{Dir: c.Dir},
+		sandbox: sync.OnceValue(func() error {
+			if c.Isolation == "none" {
+				return errors.New("the config says `isolation: none`")
+			}
+			return hostbox.CheckBubblewrap()
+		}),
+		guest: sync.OnceValues(func() (*guestbin.Program, error) { return c.Guests(runtime.GOARCH, false) }),
+	}
+}
+
+// Ready returns an error unless the backend can run boxes on this machine.
+func (b *Backend) Ready(context.Context) error {
+	if runtime.GOOS != "linux" {
+		return errors.New("the local backend needs Linux; start Docker or Podman, and use that")
+	}
+	switch err := b.sandbox(); {
+	case err == nil:
+	case b.config.Isolation == "bubblewrap":
+		return err
+	case !b.config.Loopback:
+		return fmt.Errorf("boxes without isolation are only for a gateway that listens on loopback, and %w", err)
+	}
+	_, err := b.guest()
+	return err
+}
+
+// Check implements devbox.Backend.
+func (b *Backend) Check(template config.Template) error {
+	if err := hostbox.Check(template); err != nil {
+		return err
+	}
+	if err := b.sandbox(); err != nil && b.config.Isolation != "bubblewrap" {
+		return hostbox.CheckUnconfined(template, err)
+	}
+	return nil
+}
+
+// Isolation implements devbox.Backend.
+func (b *Backend) Isolation(template config.Template) devbox.Isolation {
+	if err := b.sandbox(); err != nil && b.config.Isolation != "bubblewrap" {
+		return devbox.Isolation{None: true, Summary: fmt.Sprintf("none: commands run as the gateway's user, with all its files (%v)", err)}
+	}
+	return devbox.Isolation{Summary: hostbox.Summary(template)}
+}
+
+func (b *Backend) box(spec devbox.Spec) hostbox.Box {
+	return hostbox.Box{
+		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token, LinkDir: spec.LinkDir,
+		User: spec.Template.User, Offline: spec.Template.Network.Mode == "none",
+		Unconfined: b.sandbox() != nil, Hide: b.config.Hide,
+	}
+}
+
+// Create implements devbox.Backend.
+func (b *Backend) Create(ctx context.Context, spec devbox.Spec, _ io.Writer) error {
+	// Checked at every start: bubblewrap may be gone since the box was made.
+	if err := errors.Join(b.Ready(ctx), b.Check(spec.Template)); err != nil {
+		return err
+	}
+	return b.host.Create(b.box(spec))
+}
+
+// Start implements devbox.Backend.
+func (b *Backend) Start(_ context.Context, spec devbox.Spec) error {
+	program, err := b.guest()
+	if err != nil {
+		return err
+	}
+	path, err := program.Install(b.host.GuestDir())
+	if err != nil {
+		return fmt.Errorf("cannot store the guest: %w", err)
+	}
+	return b.host.Start(b.box(spec), path)
+}
+
+// Dial implements devbox.Backend.
+func (b *Backend) Dial(context.Context, string) (io.ReadWriteCloser, error) {
+	return nil, devbox.ErrNoStream
+}
+
+// Inspect implements devbox.Backend.
+func (b *Backend) Inspect(_ context.Context, spec devbox.Spec) (devbox.Status, error) {
+	state := b.host.Inspect(spec.Container, spec.Workspace)
+	return devbox.Status{
+		Exists: state.Exists, Running: state.Running, WorkspaceExists: state.WorkspaceExists, Socket: true, Complaint: state.Log,
+	}, nil
+}
+
+// Stop implements devbox.Backend.
+func (b *Backend) Stop(_ context.Context, container string) error { return b.host.Stop(container) }
+
+// RemoveContainer implements devbox.Backend.
+func (b *Backend) RemoveContainer(_ context.Context, container string) error {
+	return b.host.RemoveContainer(container)
+}
+
+// RemoveWorkspace implements devbox.Backend.
+func (b *Backend) RemoveWorkspace(_ context.Context, workspace string) error {
+	return b.host.RemoveWorkspace(workspace)
+}
+
+// List implements devbox.Backend.
+func (b *Backend) List(context.Context) (devbox.Inventory, error) {
+	containers, workspaces, err := b.host.List()
+	return devbox.Inventory{Containers: containers, Workspaces: workspaces}, err
+}
+
+// Close implements devbox.Backend.
+func (b *Backend) Close() error { return nil }

@@ -1,0 +1,191 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net"
+	"runtime/debug"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	glider "github.com/gliderlabs/ssh"
+	"golang.org/x/crypto/ssh"
+
+	"devgate/devbox"
+	"devgate/internal/store"
+)
+
+const (
+	// loginGrace bounds the handshake, and leaves time to touch a security key or type a passphrase.
+	loginGrace = 2 * time.Minute
+	// maxChannels bounds the channels, and apart from them the listeners, of one connection.
+	maxChannels = 4096
+	// farewell is how long a connection outlasts the start of a shutdown, for its sessions' last words.
+	farewell = 2 * time.Second
+)
+
+// conn is one SSH connection.
+type conn struct {
+	server *Server
+	socket *socket
+	log    *slog.Logger
+	// ctx ends with the connection, or when the server closes.
+	ctx context.Context
+
+	// ssh and login are set once, before the first handler runs.
+	established sync.Once
+	ssh         *ssh.ServerConn
+	login       login
+
+	channels       atomic.Int32
+	noMoreSessions atomic.Bool
+	// offered is the fingerprint of the last key that was refused.
+	offered atomic.Pointer[string]
+
+	agent agentForward
+	// forwards belongs to the handlers of global requests, which run one at a time.
+	forwards map[forwardKey]*forward
+}
+
+type connKey struct{}
+
+func connOf(ctx glider.Context) *conn {
+	c, _ := ctx.Value(connKey{}).(*conn)
+	return c
+}
+
+var errClientGone = errors.New("the client went away")
+
+func (s *Server) accept(transport glider.Context, raw net.Conn) net.Conn {
+	if !s.begin() {
+		return nil
+	}
+	ctx, cancel := context.WithCancelCause(s.ctx)
+	c := &conn{
+		server: s, socket: newSocket(raw), ctx: ctx, forwards: map[forwardKey]*forward{},
+		log: s.config.Log.With("conn", store.NewID()[:8]),
+	}
+	transport.SetValue(connKey{}, c)
+	go func() {
+		defer s.tasks.Done()
+		c.watch(transport)
+		cancel(errClientGone)
+		_ = raw.Close()
+		if key := c.offered.Load(); key != nil && c.socket.inHandshake() {
+			c.log.Info("login refused: the key is not authorized", "from", raw.RemoteAddr(), "key", *key)
+		}
+	}()
+	return c.socket
+}
+
+// watch returns when the connection has ended, or must.
+func (c *conn) watch(transport glider.Context) {
+	const missedProbes = 3
+	interval := c.server.config.Keepalive
+	ticker := time.NewTicker(min(interval, loginGrace/4))
+	defer ticker.Stop()
+	var probing atomic.Bool
+	for opened := time.Now(); ; {
+		select {
+		case <-transport.Done():
+			return
+		case <-c.ctx.Done():
+			for deadline := time.Now().Add(farewell); c.channels.Load() > 0 && time.Now().Before(deadline); {
+				time.Sleep(10 * time.Millisecond)
+			}
+			return
+		case <-ticker.C:
+		}
+		client, loggedIn := transport.Value(glider.ContextKeyConn).(*ssh.ServerConn)
+		switch silence := c.socket.silence(); {
+		case !loggedIn:
+			if time.Since(opened) > loginGrace {
+				return
+			}
+		case silence > (missedProbes+1)*interval:
+			c.log.Info("dropping a client that does not answer", "from", c.socket.RemoteAddr())
+			return
+		case silence > interval/2 && probing.CompareAndSwap(false, true):
+			go func() {
+				_, _, _ = client.SendRequest("keepalive@openssh.com", true, nil)
+				probing.Store(false)
+			}()
+		}
+	}
+}
+
+// handle runs a handler as one of the server's tasks. A fault in it ends this connection, not the gateway.
+func handle(ctx glider.Context, handler func(*conn)) {
+	c := connOf(ctx)
+	if !c.server.begin() {
+		return
+	}
+	defer c.server.tasks.Done()
+	defer func() {
+		if fault := recover(); fault != nil {
+			c.log.Error("internal error", "panic", fault, "stack", string(debug.Stack()))
+			_ = c.socket.Close()
+		}
+	}()
+	c.established.Do(func() {
+		c.ssh, _ = ctx.Value(glider.ContextKeyConn).(*ssh.ServerConn)
+		c.login = newLogin(c.ssh)
+	})
+	handler(c)
+}
+
+func channelHandler(serve func(*conn, ssh.NewChannel)) glider.ChannelHandler {
+	return func(_ *glider.Server, _ *ssh.ServerConn, request ssh.NewChannel, ctx glider.Context) {
+		handle(ctx, func(c *conn) {
+			defer c.channels.Add(-1)
+			if c.channels.Add(1) > maxChannels {
+				_ = request.Reject(ssh.ResourceShortage, fmt.Sprintf("a connection may have %d channels; open another", maxChannels))
+				return
+			}
+			serve(c, request)
+		})
+	}
+}
+
+func requestHandler(serve func(c *conn, payload []byte) ([]byte, error)) glider.RequestHandler {
+	return func(ctx glider.Context, _ *glider.Server, request *ssh.Request) (granted bool, reply []byte) {
+		handle(ctx, func(c *conn) {
+			var err error
+			// The protocol has no room for the reason.
+			if reply, err = serve(c, request.Payload); err != nil {
+				c.log.Info("request refused", "type", request.Type, "error", err)
+			}
+			granted = err == nil
+		})
+		return granted, reply
+	}
+}
+
+// spawn runs task as one of the server's. Only a task may call it.
+func (c *conn) spawn(task func()) { c.server.tasks.Go(task) }
+
+func (c *conn) refuseMoreSessions([]byte) ([]byte, error) {
+	c.noMoreSessions.Store(true)
+	return nil, nil
+}
+
+// openBox returns the login's box, if the login may do action there. The caller closes it.
+func (c *conn) openBox(ctx context.Context, action string, options devbox.Options) (*devbox.Box, error) {
+	if err := c.authorize(action, c.login.thread); err != nil {
+		return nil, err
+	}
+	return c.server.config.Boxes.Open(ctx, c.login.ref(), options)
+}
+
+// environment returns the variables with which sshd describes a connection.
+func (c *conn) environment() []string {
+	clientHost, clientPort, _ := net.SplitHostPort(c.socket.RemoteAddr().String())
+	host, port, _ := net.SplitHostPort(c.socket.LocalAddr().String())
+	return []string{
+		fmt.Sprintf("SSH_CLIENT=%s %s %s", clientHost, clientPort, port),
+		fmt.Sprintf("SSH_CONNECTION=%s %s %s %s", clientHost, clientPort, host, port),
+	}
+}

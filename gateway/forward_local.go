@@ -1,0 +1,71 @@
+package gateway
+
+import (
+	"math"
+	"net"
+	"strconv"
+
+	"golang.org/x/crypto/ssh"
+
+	"devgate/devbox"
+	"devgate/internal/printable"
+)
+
+// tcpEnds is the payload of direct-tcpip and forwarded-tcpip (RFC 4254, section 7).
+type tcpEnds struct {
+	Host       string
+	Port       uint32
+	OriginHost string
+	OriginPort uint32
+}
+
+// maxAddress is above the longest host name and the longest path of a socket.
+const maxAddress = 1024
+
+// serveDirectTCP serves ssh -L, -D and -W.
+func (c *conn) serveDirectTCP(request ssh.NewChannel) {
+	var to tcpEnds
+	if unmarshal(request.ExtraData(), &to) != nil || to.Port > math.MaxUint16 {
+		_ = request.Reject(ssh.ConnectionFailed, errMalformed.Error())
+		return
+	}
+	c.serveDirect(request, "tcp", net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port))))
+}
+
+func (c *conn) serveDirectUnix(request ssh.NewChannel) {
+	var to struct {
+		Path     string
+		Reserved []byte `ssh:"rest"`
+	}
+	if err := unmarshal(request.ExtraData(), &to); err != nil {
+		_ = request.Reject(ssh.ConnectionFailed, err.Error())
+		return
+	}
+	c.serveDirect(request, "unix", to.Path)
+}
+
+// serveDirect connects from inside the box, never from the gateway's host.
+func (c *conn) serveDirect(request ssh.NewChannel, network, address string) {
+	reject := func(err error) { _ = request.Reject(ssh.ConnectionFailed, printable.Line(err.Error())) }
+	if len(address) > maxAddress {
+		reject(errMalformed)
+		return
+	}
+	box, err := c.openBox(c.ctx, "forward", devbox.Options{})
+	if err != nil {
+		reject(err)
+		return
+	}
+	defer box.Close()
+	far, err := box.Dial(c.ctx, network, address)
+	if err != nil {
+		reject(err)
+		return
+	}
+	channel, requests, err := request.Accept()
+	if err != nil {
+		_ = far.Close()
+		return
+	}
+	c.pipe(channel, requests, far)
+}

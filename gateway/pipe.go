@@ -1,0 +1,68 @@
+package gateway
+
+import (
+	"context"
+	"io"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+
+	"devgate/devbox"
+	"devgate/internal/wire"
+)
+
+// linger is how long data that a client sent before closing its channel may take to be delivered.
+const linger = 5 * time.Second
+
+// copyData is io.Copy with a pooled buffer.
+func copyData(to io.Writer, from io.Reader) error {
+	frame := wire.NewFrame()
+	defer frame.Release()
+	_, err := io.CopyBuffer(to, from, frame.Payload())
+	return err
+}
+
+func await(event <-chan struct{}, patience time.Duration) {
+	select {
+	case <-event:
+	case <-time.After(patience):
+	}
+}
+
+// pipe joins a channel to a connection in a box until both directions have ended. Either may end long before
+// the other. It closes both.
+func (c *conn) pipe(channel ssh.Channel, requests <-chan *ssh.Request, far devbox.Conn) {
+	closed, sent, received := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	c.spawn(func() {
+		defer close(closed)
+		ssh.DiscardRequests(requests)
+	})
+	c.spawn(func() {
+		defer close(sent)
+		if copyData(far, channel) == nil {
+			_ = far.CloseWrite()
+		}
+	})
+	c.spawn(func() {
+		defer close(received)
+		if copyData(channel, far) == nil {
+			_ = channel.CloseWrite()
+		} else {
+			_ = channel.Close()
+		}
+	})
+	defer channel.Close()
+	defer far.Close()
+	defer context.AfterFunc(c.server.ctx, func() {
+		_ = far.Close()
+		_ = channel.Close()
+	})()
+	for _, direction := range []chan struct{}{received, sent} {
+		select {
+		case <-direction:
+		case <-closed:
+			await(sent, linger)
+			return
+		}
+	}
+}

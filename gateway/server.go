@@ -1,0 +1,120 @@
+// Package gateway is the SSH server: it takes logins, and serves their channels from the box of each.
+//
+// gliderlabs/ssh accepts connections and dispatches. The handlers are our own, because its stock ones act on
+// the gateway's host and differ from sshd in ways that clients notice.
+package gateway
+
+import (
+	"context"
+	"errors"
+	"log/slog"
+	"net"
+	"strings"
+	"sync"
+	"time"
+
+	glider "github.com/gliderlabs/ssh"
+	"golang.org/x/crypto/ssh"
+
+	"devgate/agent"
+	"devgate/devbox"
+	"devgate/gateway/command"
+	"devgate/keys"
+)
+
+// serverVersion starts as sshd's does, because clients choose behaviour by it: only then does OpenSSH say that
+// it has stopped reading, and only then do AsyncSSH and libssh order a symlink's names as sshd expects.
+const serverVersion = "OpenSSH_9.9 devgate"
+
+// Config is what a Server needs.
+type Config struct {
+	HostKey ssh.Signer
+	Keys    *keys.Authorized
+	Boxes   *devbox.Manager
+	Runner  *agent.Runner
+	// PublicAddress is the host and port that `ssh-config` prints; by default, the one the client reached.
+	PublicAddress string
+	// Keepalive is how often a quiet client is probed. One that misses three probes is dropped.
+	Keepalive time.Duration
+	// Version is the gateway's own, for protocols that ask.
+	Version string
+	Log     *slog.Logger
+}
+
+// Server is an SSH server.
+type Server struct {
+	config   Config
+	services *command.Services
+	ssh      *glider.Server
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+
+	// mu orders the start of tasks against Close's wait for them.
+	mu    sync.Mutex
+	tasks sync.WaitGroup
+}
+
+var errShuttingDown = errors.New("the gateway is shutting down")
+
+// New returns a server that is ready to Serve.
+func New(config Config) *Server {
+	s := &Server{config: config, services: &command.Services{
+		Boxes: config.Boxes, Runner: config.Runner, Address: config.PublicAddress,
+		HostKey: strings.TrimSpace(string(ssh.MarshalAuthorizedKey(config.HostKey.PublicKey()))),
+	}}
+	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	s.ssh = &glider.Server{
+		Version:              serverVersion,
+		HostSigners:          []glider.Signer{config.HostKey},
+		ConnCallback:         s.accept,
+		ServerConfigCallback: func(ctx glider.Context) *ssh.ServerConfig { return connOf(ctx).sshConfig() },
+		// This runs before the client has proved that it holds the key, so it decides nothing but whether to ask
+		// for that proof. Without it, gliderlabs/ssh lets everyone in.
+		PublicKeyHandler: func(ctx glider.Context, key glider.PublicKey) bool { return connOf(ctx).knows(key) },
+		ChannelHandlers: map[string]glider.ChannelHandler{
+			"session":                        channelHandler((*conn).serveSession),
+			"direct-tcpip":                   channelHandler((*conn).serveDirectTCP),
+			"direct-streamlocal@openssh.com": channelHandler((*conn).serveDirectUnix),
+		},
+		RequestHandlers: map[string]glider.RequestHandler{
+			"tcpip-forward":                          requestHandler((*conn).forwardTCP),
+			"cancel-tcpip-forward":                   requestHandler((*conn).cancelTCP),
+			"streamlocal-forward@openssh.com":        requestHandler((*conn).forwardUnix),
+			"cancel-streamlocal-forward@openssh.com": requestHandler((*conn).cancelUnix),
+			"no-more-sessions@openssh.com":           requestHandler((*conn).refuseMoreSessions),
+		},
+		ConnectionFailedCallback: func(c net.Conn, err error) {
+			config.Log.Debug("no login", "from", c.RemoteAddr(), "error", err)
+		},
+	}
+	return s
+}
+
+// Serve takes logins on listener until Close, when it returns nil.
+func (s *Server) Serve(listener net.Listener) error {
+	defer context.AfterFunc(s.ctx, func() { _ = listener.Close() })()
+	err := s.ssh.Serve(listener)
+	if s.ctx.Err() != nil {
+		return nil
+	}
+	return err
+}
+
+// Close hangs up on every client, and waits for all that the server started. Boxes keep running.
+func (s *Server) Close() {
+	s.mu.Lock()
+	s.cancel(errShuttingDown)
+	s.mu.Unlock()
+	s.tasks.Wait()
+}
+
+// begin counts a task that Close must wait for, unless it is too late. The task ends with tasks.Done.
+func (s *Server) begin() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.ctx.Err() != nil {
+		return false
+	}
+	s.tasks.Add(1)
+	return true
+}

@@ -1,0 +1,251 @@
+package gateway
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	"golang.org/x/crypto/ssh"
+
+	"devgate/devbox"
+	"devgate/internal/printable"
+)
+
+const (
+	// maxEnv and maxEnvSize bound the variables that a client may set in one session.
+	maxEnv     = 128
+	maxEnvSize = 8 << 10
+
+	statusUsage     = 2
+	statusBoxFailed = 255
+)
+
+// session is a session channel: requests that describe a program, one that starts it, and then those for it.
+type session struct {
+	conn    *conn
+	channel ssh.Channel
+	// ctx ends when the client closes the channel.
+	ctx context.Context
+
+	// These belong to serveSession's goroutine until the program starts, and do not change after that.
+	env []string
+	pty *devbox.PTY
+	x11 *x11Request
+
+	// events queues the requests that come after the start, for the program. It is nil until then.
+	events chan event
+}
+
+// event is a request for a program that has started. Events get their replies in order.
+type event struct {
+	request *ssh.Request
+	resize  *devbox.Window
+	signal  string
+	// stdoutClosed means that the client reads no more.
+	stdoutClosed bool
+	// granted is the reply, should the program have no objection.
+	granted bool
+}
+
+// program serves a session to its end, and sends the exit status.
+type program func()
+
+func (c *conn) serveSession(request ssh.NewChannel) {
+	if c.noMoreSessions.Load() {
+		_ = request.Reject(ssh.Prohibited, "the client has asked for no more sessions")
+		return
+	}
+	channel, requests, err := request.Accept()
+	if err != nil {
+		return
+	}
+	ctx, cancel := context.WithCancelCause(c.ctx)
+	defer cancel(errClientGone)
+	s := &session{conn: c, channel: channel, ctx: ctx}
+	// Requests are always read: a full queue would stall the whole connection.
+	for request := range requests {
+		if ctx.Err() != nil {
+			continue
+		}
+		if err := s.handle(request); err != nil {
+			c.log.Info("closing a session", "request", fmt.Sprintf("%.60s", request.Type), "error", err)
+			cancel(err)
+			_ = channel.Close()
+		}
+	}
+	if s.events != nil {
+		close(s.events)
+	}
+}
+
+func (s *session) handle(request *ssh.Request) error {
+	if s.events != nil {
+		e, err := s.parseEvent(request)
+		if err == nil {
+			select {
+			case s.events <- e:
+			case <-s.ctx.Done():
+			}
+		}
+		return err
+	}
+	run, granted, err := s.prepare(request)
+	if err != nil {
+		return err
+	}
+	// The start is granted before the box is ready, because editors give a login only seconds.
+	_ = request.Reply(granted, nil)
+	if run != nil {
+		s.events = make(chan event, 256)
+		s.conn.spawn(func() {
+			run()
+			_ = s.channel.CloseWrite()
+			_ = s.channel.Close()
+			for range s.events {
+				continue
+			}
+		})
+	}
+	return nil
+}
+
+// prepare handles a request that comes before the start, and returns the program if this is the start.
+func (s *session) prepare(request *ssh.Request) (run program, granted bool, err error) {
+	switch request.Type {
+	case "env":
+		name, value, err := parseEnv(request.Payload)
+		granted = err == nil && isAcceptedEnv(name) && len(s.env) < maxEnv && len(request.Payload) <= maxEnvSize
+		if granted {
+			s.env = append(s.env, name+"="+value)
+		}
+		return nil, granted, err
+	case "pty-req":
+		if s.pty != nil {
+			return nil, false, nil
+		}
+		s.pty, err = parsePTY(request.Payload)
+		return nil, true, err
+	case "x11-req":
+		if s.x11 != nil {
+			return nil, false, nil
+		}
+		s.x11, err = parseX11(request.Payload)
+		return nil, s.x11 != nil, err
+	case "auth-agent-req@openssh.com", "agent-req":
+		s.conn.agent.wanted.Store(true)
+		return nil, true, nil
+	case "shell":
+		return s.route(nil), true, nil
+	case "exec":
+		line, err := parseText(request.Payload)
+		return s.route(&line), true, err
+	case "subsystem":
+		name, err := parseText(request.Payload)
+		run = s.subsystem(name)
+		return run, run != nil, err
+	}
+	e, err := s.parseEvent(request)
+	if e.resize != nil {
+		s.pty.Window = *e.resize
+	}
+	return nil, e.granted && e.signal == "", err
+}
+
+func (s *session) parseEvent(request *ssh.Request) (event, error) {
+	e := event{request: request}
+	switch request.Type {
+	case "window-change":
+		window, err := parseWindow(request.Payload)
+		if e.granted = true; err == nil && s.pty != nil {
+			e.resize = &window
+		}
+		return e, err
+	case "signal":
+		name, err := parseText(request.Payload)
+		if e.granted = slices.Contains(sendableSignals, name); e.granted {
+			e.signal = name
+		}
+		return e, err
+	case "break":
+		e.granted = s.pty != nil // a pseudo-terminal does nothing with it
+	case "eow@openssh.com":
+		e.granted, e.stdoutClosed = true, true
+	}
+	return e, nil
+}
+
+// serveEvents applies events and replies to them, until the channel closes.
+func (s *session) serveEvents(apply func(event) error) {
+	s.conn.spawn(func() {
+		for e := range s.events {
+			_ = e.request.Reply(e.granted && apply(e) == nil, nil)
+		}
+	})
+}
+
+// route chooses the program for a command line, or for a shell if line is nil.
+func (s *session) route(line *string) program {
+	switch {
+	case !s.conn.login.agent, line != nil && isTransfer(*line):
+		return s.checked(func() { s.runInBox("session", devbox.Command{Script: line, PTY: s.pty}) })
+	case line == nil:
+		return s.checked(func() { s.runCommand("") })
+	}
+	return s.checked(func() { s.runCommand(*line) })
+}
+
+func (s *session) subsystem(name string) program {
+	switch {
+	case name == "sftp":
+		return s.checked(func() { s.runInBox("sftp", devbox.Command{Builtin: []string{"sftp"}}) })
+	case name == "agent" && s.conn.login.agent:
+		return s.checked(s.runACP)
+	}
+	return nil
+}
+
+// checked returns run, or a program that states the rule if the login name breaks it.
+func (s *session) checked(run program) program {
+	err := devbox.CheckThread(s.conn.login.thread)
+	if err == nil {
+		return run
+	}
+	status := statusBoxFailed
+	if s.conn.login.agent {
+		status = statusUsage
+	}
+	return func() { s.fail(status, fmt.Errorf("%w. Log in as THREAD, agent or agent+THREAD", err)) }
+}
+
+// text returns a writer for the gateway's own lines, which a client's terminal in raw mode needs with CRLF.
+func (s *session) text(w io.Writer) io.Writer {
+	if s.pty != nil {
+		return crlfWriter{w}
+	}
+	return w
+}
+
+type crlfWriter struct{ w io.Writer }
+
+func (c crlfWriter) Write(p []byte) (int, error) {
+	if _, err := io.WriteString(c.w, strings.ReplaceAll(string(p), "\n", "\r\n")); err != nil {
+		return 0, err
+	}
+	return len(p), nil
+}
+
+func (s *session) notify(err error) {
+	_, _ = fmt.Fprintf(s.text(s.channel.Stderr()), "devgate: %s\n", printable.Text(err.Error()))
+}
+
+func (s *session) fail(status int, err error) {
+	s.notify(err)
+	s.sendExit(devbox.Exit{Code: status})
+}
+
+func (s *session) sendExit(exit devbox.Exit) {
+	name, payload := exitRequest(exit)
+	_, _ = s.channel.SendRequest(name, false, payload)
+}

@@ -1,0 +1,92 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"devgate/devbox"
+)
+
+// runInBox serves a session from a process in the login's box, as sshd would.
+func (s *session) runInBox(action string, command devbox.Command) {
+	box, err := s.conn.openBox(s.ctx, action, devbox.Options{Progress: s.text(s.channel.Stderr())})
+	if err != nil {
+		s.fail(statusBoxFailed, err)
+		return
+	}
+	defer box.Close()
+	command.Login = true
+	command.Env = slices.Concat(s.env, s.conn.environment(), s.forwardAgent())
+	if s.x11 != nil {
+		display, err := s.forwardX11()
+		if err != nil {
+			s.notify(fmt.Errorf("X11 forwarding failed: %w", err))
+		} else {
+			defer display.stop()
+			command.Env = append(command.Env, display.listener.Env...)
+			command.RCInput = fmt.Sprintf("%s %x\n", s.x11.Protocol, s.x11.Cookie)
+		}
+	}
+	process, err := box.Start(s.ctx, command)
+	if err != nil {
+		s.fail(statusBoxFailed, err)
+		return
+	}
+	defer process.Close()
+	s.serveEvents(func(e event) error { return s.control(process, command, e) })
+
+	inputSent := make(chan struct{})
+	s.conn.spawn(func() {
+		defer close(inputSent)
+		if copyData(process, s.channel) == nil {
+			_ = process.CloseWrite()
+		}
+	})
+	// A client may close its channel right after its last input, which sshd still delivers.
+	flush := func() {
+		if command.PTY == nil && s.conn.server.ctx.Err() == nil {
+			await(inputSent, linger)
+		}
+	}
+	defer context.AfterFunc(s.ctx, func() {
+		flush()
+		_ = process.Close()
+	})()
+
+	exited := false
+	_, err = process.Wait(devbox.Output{
+		Stdout: s.channel, Stderr: s.channel.Stderr(),
+		Exited: func(exit devbox.Exit) { exited = true; s.sendExit(exit) },
+		Ended:  func() { _ = s.channel.CloseWrite() },
+	})
+	switch {
+	case err == nil:
+	case s.ctx.Err() != nil || !errors.Is(err, devbox.ErrLinkLost):
+		flush()
+		if s.conn.server.ctx.Err() != nil {
+			s.fail(statusBoxFailed, errShuttingDown)
+		}
+	case errors.Is(context.Cause(box.Context()), devbox.ErrRemoved):
+		s.fail(statusBoxFailed, devbox.ErrRemoved)
+	case exited: // a second status replaces the first, since output may be missing
+		s.fail(statusBoxFailed, errors.New("the link to the box was lost before the output ended"))
+	default:
+		s.fail(statusBoxFailed, errors.New("the box stopped, or its link was lost; connect again to go on"))
+	}
+}
+
+func (s *session) control(process *devbox.Process, command devbox.Command, e event) error {
+	switch {
+	case e.resize != nil && command.PTY != nil:
+		return process.Resize(s.ctx, *e.resize)
+	case e.signal != "" && command.Builtin != nil:
+		return errors.New("a subsystem takes no signals")
+	case e.signal != "":
+		return process.Signal(s.ctx, e.signal)
+	case e.stdoutClosed && command.PTY == nil:
+		return process.CloseStdout(s.ctx)
+	}
+	return nil
+}

@@ -1,0 +1,78 @@
+package gateway
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync/atomic"
+	"syscall"
+
+	"devgate/devbox"
+	"devgate/gateway/acp"
+	"devgate/gateway/command"
+)
+
+// runCommand serves a session from one of the gateway's own commands.
+func (s *session) runCommand(line string) {
+	ctx, cancel := context.WithCancelCause(s.ctx)
+	defer cancel(nil)
+	stdout := &closableWriter{w: s.channel}
+	caller := &command.Session{
+		Identity: s.conn.login.identity, Thread: s.conn.login.thread, LocalAddress: s.conn.socket.LocalAddr().String(),
+		Authorize: s.conn.authorize,
+		Stdin:     s.channel, Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()),
+	}
+	resized := make(chan devbox.Window, 1)
+	if s.pty != nil {
+		keys := newKeyboard(ctx)
+		s.conn.spawn(func() { keys.watch(s.channel, func() { cancel(errors.New("interrupted")) }) })
+		caller.Stdin = keys.lines()
+		caller.Terminal = &command.Terminal{PTY: *s.pty, Resized: resized, Raw: stdout, TakeInput: keys.take}
+	}
+	s.serveEvents(func(e event) error {
+		switch {
+		case e.resize != nil:
+			select {
+			case <-resized: // only the newest counts
+			default:
+			}
+			resized <- *e.resize
+		case e.signal != "":
+			cancel(fmt.Errorf("the client sent SIG%s", e.signal))
+		case e.stdoutClosed:
+			stdout.closed.Store(true)
+		}
+		return nil
+	})
+	s.sendExit(devbox.Exit{Code: command.Run(ctx, s.conn.server.services, caller, line)})
+}
+
+// closableWriter fails once the client has said that it reads no more.
+type closableWriter struct {
+	w      io.Writer
+	closed atomic.Bool
+}
+
+func (c *closableWriter) Write(p []byte) (int, error) {
+	if c.closed.Load() {
+		return 0, syscall.EPIPE
+	}
+	return c.w.Write(p)
+}
+
+// runACP serves the subsystem "agent".
+func (s *session) runACP() {
+	s.serveEvents(func(event) error { return nil })
+	err := s.conn.authorize("acp", s.conn.login.thread)
+	if err == nil {
+		config := s.conn.server.config
+		err = acp.Serve(s.ctx, acp.Config{Runner: config.Runner, Ref: s.conn.login.ref(), Version: config.Version, Log: s.conn.log},
+			s.channel, s.channel, s.text(s.channel.Stderr()))
+	}
+	if err != nil {
+		s.fail(1, err)
+		return
+	}
+	s.sendExit(devbox.Exit{})
+}

@@ -1,0 +1,34 @@
+package gateway
+
+import (
+	"regexp"
+	"strings"
+)
+
+var transferCommand = regexp.MustCompile(`^(rsync --server|scp( -[a-zA-Z]+)* -[a-zA-Z]*[tf]|git[ -](upload-pack|receive-pack|upload-archive)) `)
+
+// isTransfer tells whether line is the far end of rsync, scp or git, which reach the box under agent names too.
+// These clients count on a shell to unquote and expand their paths, but not to run a second command.
+func isTransfer(line string) bool {
+	if !transferCommand.MatchString(line) {
+		return false
+	}
+	var quote byte
+	for i := 0; i < len(line); i++ {
+		switch b := line[i]; {
+		case b == quote:
+			quote = 0
+		case quote == '\'':
+		case b == '\\':
+			i++
+		case b == '`', b == '$' && i+1 < len(line) && strings.IndexByte("(['", line[i+1]) >= 0:
+			return false
+		case quote != 0:
+		case b == '\'', b == '"':
+			quote = b
+		case strings.IndexByte(";&|<>()\n#", b) >= 0 && (b != '#' || line[i-1] == ' '):
+			return false
+		}
+	}
+	return quote == 0
+}

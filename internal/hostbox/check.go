@@ -1,0 +1,41 @@
+package hostbox
+
+import (
+	"errors"
+	"fmt"
+
+	"devgate/internal/config"
+)
+
+// Check refuses a template that needs a container.
+func Check(template config.Template) error {
+	switch {
+	case template.Image != "":
+		return errors.New("this backend runs its machine's own programs, not an image; remove image, or use the docker backend")
+	case template.Resources != config.Resources{}:
+		return errors.New("this backend cannot enforce resources; remove them, or use the docker backend")
+	case template.User == "root":
+		return errors.New("this backend's boxes have one user, who is not root; remove user, or use the docker backend")
+	}
+	return nil
+}
+
+// CheckUnconfined refuses a template that needs bubblewrap. reason says why that is not used.
+func CheckUnconfined(template config.Template, reason error) error {
+	switch {
+	case template.Network.Mode == "none":
+		return fmt.Errorf("a box without isolation cannot be kept off the network; use the mode open (%w)", reason)
+	case template.User != "":
+		return fmt.Errorf("a box without isolation cannot have a user of its own; remove user (%w)", reason)
+	}
+	return nil
+}
+
+// Summary describes a box in bubblewrap.
+func Summary(template config.Template) string {
+	const sandbox = "a bubblewrap sandbox with the host's programs read-only; "
+	if template.Network.Mode == "none" {
+		return sandbox + "no network"
+	}
+	return sandbox + "it shares the host's network, loopback included"
+}
