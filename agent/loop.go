@@ -96,12 +96,12 @@ func (l *loop) ask(ctx context.Context) (model.Reply, error) {
 // that one with too much attached does not cost the user the conversation.
 func (l *loop) overflow(cause error, taskUnseen bool) error {
 	if !taskUnseen {
-		return errorf(CodeModelFailed, "%v; `run --new` starts afresh, with the same files", cause)
+		return errorf(CodeModelFailed, "%v (`run --new` starts afresh, with the same files)", cause)
 	}
 	if err := l.journal.write(len(l.journal.messages)-1, nil); err != nil {
 		return err
 	}
-	return errorf(CodeModelFailed, "%v; give a shorter task, or start afresh with `run --new`", cause)
+	return errorf(CodeModelFailed, "%v (`run --new` starts afresh; a shorter task may fit, and this one was not kept)", cause)
 }
 
 func cutShort(stop model.Stop) error {
