@@ -41,6 +41,7 @@ type conn struct {
 	login       login
 
 	channels       atomic.Int32
+	hadSession     atomic.Bool
 	noMoreSessions atomic.Bool
 	// offered is the fingerprint of the last key that was refused.
 	offered atomic.Pointer[string]

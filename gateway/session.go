@@ -53,7 +53,8 @@ type event struct {
 type program func()
 
 func (c *conn) serveSession(request ssh.NewChannel) {
-	if c.noMoreSessions.Load() {
+	// OpenSSH asks for no more sessions right after it opens its one, and the two handlers can run in either order.
+	if c.hadSession.Swap(true) && c.noMoreSessions.Load() {
 		_ = request.Reject(ssh.Prohibited, "the client has asked for no more sessions")
 		return
 	}
