@@ -92,7 +92,9 @@ type call struct {
 // commands lists every command, in the order of the help.
 func commands() []spec {
 	all := []spec{runCommand()}
+	all = append(all, execCommand())
 	all = append(all, boxCommands()...)
+	all = append(all, termCommands()...)
 	return append(all, whoamiCommand(), sshConfigCommand(), helpCommand())
 }
 

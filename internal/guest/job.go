@@ -50,20 +50,39 @@ func (g *guest) startJob(_ context.Context, user string, request wire.StartJob) 
 	if err := g.jobs.makeRoom(); err != nil {
 		return wire.None{}, err
 	}
-	p, err := g.spawn(user, request.Command, outputOnly)
+	j, err := g.launchJob(user, request)
 	if err != nil {
 		return wire.None{}, err
 	}
-	j := &job{process: p, output: &jobOutput{id: request.ID, user: p.user}, done: make(chan struct{})}
 	if g.jobs.byID == nil {
 		g.jobs.byID = map[string]*job{}
 	}
 	g.jobs.byID[request.ID] = j
-	go j.run()
 	return wire.None{}, nil
 }
 
-func (j *job) run() {
+func (g *guest) launchJob(user string, request wire.StartJob) (*job, error) {
+	if request.Command.PTY != nil {
+		return g.launchUnnamed(user, request)
+	}
+	j, err := g.newJob(user, request.ID, request.Command)
+	if err == nil {
+		go j.run(func([]byte) {})
+	}
+	return j, err
+}
+
+// newJob starts a process. The caller must run the job.
+func (g *guest) newJob(user, id string, command wire.Command) (*job, error) {
+	p, err := g.spawn(user, command, outputOnly)
+	if err != nil {
+		return nil, err
+	}
+	return &job{process: p, output: &jobOutput{id: id, user: p.user}, done: make(chan struct{})}, nil
+}
+
+// run reads the job's output to its end, and also gives it to show.
+func (j *job) run(show func([]byte)) {
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
@@ -71,14 +90,20 @@ func (j *job) run() {
 		defer frame.Release()
 		j.readOutput(j.stdout, frame.Payload(), func(n int) error {
 			j.output.add(frame.Payload()[:n])
+			show(frame.Payload()[:n])
 			return nil
 		})
 	}()
 	<-j.exited
 	// A server that the command left running may hold the pipe for ever. It is still read, so that it never blocks.
+	// A terminal's output always ends with its process.
+	var giveUp <-chan time.Time
+	if !j.terminal {
+		giveUp = time.After(2 * settle)
+	}
 	select {
 	case <-drained:
-	case <-time.After(2 * settle):
+	case <-giveUp:
 	}
 	j.ended = time.Now()
 	close(j.done)
@@ -107,7 +132,7 @@ func (all *jobs) makeRoom() error {
 		}
 	}
 	if oldest == "" {
-		return fmt.Errorf("the box already runs %d commands for the agent or in terminals; end one first", maxJobs)
+		return fmt.Errorf("the box already runs %d commands for the agent; end one first", maxJobs)
 	}
 	all.forget(oldest)
 	return nil
@@ -170,8 +195,7 @@ func (j *job) typeIn(data []byte) error {
 	if !j.terminal {
 		return errors.New("the command has no terminal, and so takes no input")
 	}
-	_ = j.stdin.SetWriteDeadline(time.Now().Add(linger))
-	n, err := j.stdin.Write(data)
+	n, err := j.write(data)
 	switch {
 	case err == nil:
 		return nil
@@ -179,6 +203,12 @@ func (j *job) typeIn(data []byte) error {
 		return errors.New("the command has ended")
 	}
 	return fmt.Errorf("the command is not reading its input: it took %d of %d bytes", n, len(data))
+}
+
+// write gives up when the input has been full for a while.
+func (j *job) write(data []byte) (int, error) {
+	_ = j.stdin.SetWriteDeadline(time.Now().Add(linger))
+	return j.stdin.Write(data)
 }
 
 func (g *guest) killJob(_ context.Context, _, id string) (wire.None, error) {

@@ -26,6 +26,7 @@ type guest struct {
 	home      string
 	reaper    reaper
 	jobs      jobs
+	terminals terminals
 	arrivals  arrivals
 
 	mu       sync.Mutex
@@ -87,6 +88,7 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpDial.HandleStream(handlers, g.dial)
 	wire.OpListen.HandleStream(handlers, g.listen)
 	wire.OpClaim.HandleStream(handlers, g.claim)
+	g.handleTerminals(handlers)
 	return handlers
 }
 

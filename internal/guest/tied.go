@@ -43,12 +43,14 @@ func (g *guest) runTied(ctx context.Context, x *wire.Exchange, command wire.Comm
 		p.pump(out, wire.FrameStdout, p.stdout)
 		pumps.Wait()
 	}()
-	p.reportEnd(ctx, out, drained)
+	if !p.reportEnd(ctx, out, drained) && command.KillOnHangUp {
+		_ = p.killFamily()
+	}
 	return nil
 }
 
-// reportEnd sends the exit and the end of output as they come.
-func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan struct{}) {
+// reportEnd sends the exit and the end of output as they come, and reports whether it sent both.
+func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan struct{}) bool {
 	await := func(event <-chan struct{}, timeout <-chan time.Time) bool {
 		select {
 		case <-event:
@@ -62,11 +64,11 @@ func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan s
 	case <-p.exited:
 	case <-drained:
 	case <-ctx.Done():
-		return
+		return false
 	}
 	endFirst := !await(p.exited, time.After(settle))
 	if endFirst && (wire.SendEnd(out) != nil || !await(p.exited, nil)) {
-		return
+		return false
 	}
 	if p.terminal {
 		await(drained, nil)
@@ -74,9 +76,7 @@ func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan s
 		_ = p.stdin.Close()
 		await(drained, time.After(settle))
 	}
-	if wire.SendExit(out, p.exit) == nil && !endFirst && await(drained, nil) {
-		_ = wire.SendEnd(out)
-	}
+	return wire.SendExit(out, p.exit) == nil && (endFirst || await(drained, nil) && wire.SendEnd(out) == nil)
 }
 
 func (p *process) pump(out io.Writer, kind wire.FrameKind, from *os.File) {

@@ -35,6 +35,8 @@ type Command struct {
 	// Login marks an SSH session: ~/.ssh/rc runs first, with RCInput as its input.
 	Login   bool
 	RCInput string
+	// KillOnHangUp makes a hang-up or a lost link, before the end of an OpStart, do what Control.Kill does.
+	KillOnHangUp bool
 }
 
 // PTY describes a terminal.

@@ -1,0 +1,215 @@
+package command
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+	"time"
+	"unicode/utf8"
+
+	"github.com/spf13/pflag"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+)
+
+// The statuses of exec that are not the command's own, as those of timeout(1).
+const (
+	statusTimedOut   = 124
+	statusNotStarted = 125
+)
+
+const (
+	// With --json the gateway holds the output: by default this much of each stream, and at most that much.
+	defaultJSONOutput config.Size = 1 << 20
+	maxJSONOutput     config.Size = 16 << 20
+	// killedOutputGrace bounds the wait for the rest of the output after a kill. A pipe can be passed to a stranger.
+	killedOutputGrace = 5 * time.Second
+)
+
+func execCommand() spec {
+	return spec{name: "exec", usage: "[flags] COMMAND", summary: "Run one command in the box, with limits.", text: true, define: defineExec}
+}
+
+// surroundings holds the flags that say where and as whom a command runs.
+type surroundings struct {
+	user, dir string
+	env       []string
+}
+
+func defineSurroundings(flags *pflag.FlagSet) *surroundings {
+	s := &surroundings{}
+	flags.StringVar(&s.user, "user", "", "run as `USER`")
+	flags.StringVar(&s.dir, "cwd", "", "run in `DIR`, not in the home directory")
+	flags.StringArrayVar(&s.env, "env", nil, "set the variable `NAME=VALUE`; may be repeated")
+	return s
+}
+
+// command returns the script, or the login shell if there is none.
+func (s *surroundings) command(script string) (devbox.Command, error) {
+	command := devbox.Command{Dir: s.dir, Env: s.env}
+	for _, pair := range s.env {
+		if strings.IndexByte(pair, '=') < 1 {
+			return command, usageError("--env takes NAME=VALUE, not %.60q", pair)
+		}
+	}
+	if strings.TrimSpace(script) != "" {
+		command.Script = &script
+	}
+	return command, nil
+}
+
+// execution is one use of exec.
+type execution struct {
+	*surroundings
+	timeout   config.Duration
+	maxOutput config.Size
+	stdin     bool
+}
+
+func defineExec(flags *pflag.FlagSet) action {
+	e := &execution{}
+	flags.Var(&e.timeout, "timeout", "end the command and all its processes after `DURATION`, with status 124")
+	flags.Var(&e.maxOutput, "max-output", fmt.Sprintf("keep the first `SIZE` of stdout and of stderr (with --json: %v)", defaultJSONOutput))
+	e.surroundings = defineSurroundings(flags)
+	flags.BoolVar(&e.stdin, "stdin", false, "pass stdin to the command")
+	return e.do
+}
+
+type execJSON struct {
+	ExitCode  int    `json:"exit_code"`
+	Stdout    string `json:"stdout"`
+	Stderr    string `json:"stderr"`
+	Truncated bool   `json:"truncated"`
+	TimedOut  bool   `json:"timed_out"`
+	// A JSON string cannot hold bytes that are not UTF-8.
+	StdoutBytes []byte `json:"stdout_base64,omitempty"`
+	StderrBytes []byte `json:"stderr_base64,omitempty"`
+}
+
+func (e *execution) do(ctx context.Context, c *call) error {
+	command, err := e.command(c.text)
+	switch {
+	case err != nil:
+		return err
+	case command.Script == nil:
+		return usageError("the command is missing; usage: exec [flags] COMMAND")
+	case c.json && e.maxOutput > maxJSONOutput:
+		return usageError("with --json, --max-output is at most %v; without it, output of any size is passed on", maxJSONOutput)
+	case c.json && e.maxOutput == 0:
+		e.maxOutput = defaultJSONOutput
+	}
+	command.KillOnHangUp = true
+	box, err := c.open(ctx, devbox.Options{})
+	if err != nil {
+		return notStarted(err)
+	}
+	defer box.Close()
+	process, err := box.As(e.user).Start(ctx, command)
+	if errors.Is(err, devbox.ErrLinkLost) {
+		return err
+	} else if err != nil {
+		return notStarted(err)
+	}
+	defer process.Close()
+	go func() {
+		if e.stdin {
+			_, _ = io.Copy(process, c.Stdin)
+		}
+		_ = process.CloseWrite()
+	}()
+
+	var kept [2]bytes.Buffer
+	stdout, stderr := &cutWriter{to: c.Stdout, limit: e.maxOutput}, &cutWriter{to: c.Stderr, limit: e.maxOutput}
+	if c.json {
+		stdout.to, stderr.to = &kept[0], &kept[1]
+	}
+	result, err := e.wait(ctx, process, devbox.Output{Stdout: stdout, Stderr: stderr})
+	if err != nil {
+		return boxFailure(err)
+	}
+	if result.Truncated = stdout.cut || stderr.cut; c.json {
+		result.Stdout, result.StdoutBytes = jsonText(kept[0].Bytes(), stdout.cut)
+		result.Stderr, result.StderrBytes = jsonText(kept[1].Bytes(), stderr.cut)
+		if err := c.printJSON(result); err != nil {
+			return err
+		}
+		return exitStatus(result.ExitCode)
+	}
+	if result.Truncated {
+		c.notify("the output was truncated at %v (--max-output)", e.maxOutput)
+	}
+	if result.TimedOut {
+		c.notify("the command timed out after %v, and its processes were ended", e.timeout)
+	}
+	return exitStatus(result.ExitCode)
+}
+
+func notStarted(err error) error { return &failure{statusNotStarted, classify(err).code, err} }
+
+// wait copies the output until the command and its output have ended, its time is up, or the client is gone.
+func (e *execution) wait(ctx context.Context, process *devbox.Process, out devbox.Output) (execJSON, error) {
+	defer context.AfterFunc(ctx, func() { _ = process.Close() })()
+	killed := make(chan error, 1)
+	expire := func() {
+		err := process.Kill(ctx)
+		if !errors.Is(err, fs.ErrNotExist) {
+			time.AfterFunc(killedOutputGrace, func() { _ = process.Close() })
+		}
+		killed <- err
+	}
+	var timer *time.Timer
+	if e.timeout > 0 {
+		timer = time.AfterFunc(time.Duration(e.timeout), expire)
+	}
+	exit, err := process.Wait(out)
+	if timer != nil && !timer.Stop() {
+		// Not found means that the command had ended in time, and only its output was still on the way.
+		if killErr := <-killed; killErr == nil {
+			return execJSON{ExitCode: statusTimedOut, TimedOut: true}, nil
+		} else if !errors.Is(killErr, fs.ErrNotExist) {
+			return execJSON{}, fmt.Errorf("the command timed out after %v, and could not be ended: %w", e.timeout, killErr)
+		}
+	}
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return execJSON{ExitCode: exit.Code}, err
+}
+
+// cutWriter passes on the first bytes, and drops the rest. A limit of 0 is none.
+type cutWriter struct {
+	to             io.Writer
+	limit, written config.Size
+	cut            bool
+}
+
+func (w *cutWriter) Write(data []byte) (int, error) {
+	part := data
+	if room := w.limit - w.written; w.limit > 0 && config.Size(len(data)) > room {
+		part, w.cut = data[:room], true
+	}
+	if w.written += config.Size(len(part)); len(part) > 0 {
+		if _, err := w.to.Write(part); err != nil {
+			return 0, err
+		}
+	}
+	return len(data), nil
+}
+
+// jsonText returns output as text, and also as it is if it is not UTF-8. Text that was cut loses a half character.
+func jsonText(output []byte, cut bool) (string, []byte) {
+	if utf8.Valid(output) {
+		return string(output), nil
+	}
+	for end := len(output) - 1; cut && end >= max(len(output)-utf8.UTFMax+1, 0); end-- {
+		if !utf8.FullRune(output[end:]) && utf8.Valid(output[:end]) {
+			return string(output[:end]), nil
+		}
+	}
+	return string(output), output
+}

@@ -1,0 +1,105 @@
+package command
+
+import (
+	"context"
+	"errors"
+	"io"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/screen"
+)
+
+// The detach key is prefixKey and then detachKey.
+const (
+	prefixKey = 0x1c // Ctrl-\
+	detachKey = 'd'
+)
+
+// detachGrace is how long the keys before a detach have to reach the program, and their echo the client.
+const detachGrace = 100 * time.Millisecond
+
+var errDetached = errors.New("detached")
+
+func attachTerminal(ctx context.Context, c *call) error {
+	name := c.words[0]
+	if c.Terminal == nil {
+		return usageError("term attach needs a terminal: use `ssh -t`, or `term read %s` for its text", name)
+	}
+	box, err := c.open(ctx, devbox.Options{})
+	if err != nil {
+		return err
+	}
+	defer box.Close()
+	keys, pty := c.Terminal.TakeInput(), c.terminalPTY()
+	before, view, err := box.AttachTerminal(ctx, name, pty)
+	if err != nil {
+		return err
+	}
+	ctx, leave := context.WithCancelCause(ctx)
+	defer leave(nil)
+	context.AfterFunc(ctx, func() { _ = view.Close() })
+	go followResizes(ctx, c.Terminal, view)
+	go func() {
+		// The end of input leaves a client that only watches.
+		if passKeys(view, keys) {
+			_ = view.CloseWrite()
+			time.AfterFunc(detachGrace, func() { leave(errDetached) })
+		}
+	}()
+
+	_, _ = c.Terminal.Raw.Write(screen.Enter(int(pty.Window.Rows)))
+	exit, err := view.Wait(devbox.Output{Stdout: c.Terminal.Raw})
+	_, _ = c.Terminal.Raw.Write(screen.Leave())
+	switch cause := context.Cause(ctx); {
+	case err == nil:
+		if c.notifyEnded(exit); before.Exit != nil {
+			c.notify("attaching again starts a shell under this name")
+		}
+		return nil
+	case errors.Is(cause, errDetached):
+		c.notify("detached; `term attach %s` goes back", name)
+		return nil
+	case cause != nil:
+		return boxFailure(cause)
+	}
+	return boxFailure(err)
+}
+
+func followResizes(ctx context.Context, client *Terminal, view *devbox.Process) {
+	for {
+		select {
+		case window, open := <-client.Resized:
+			if !open {
+				return
+			}
+			_ = view.Resize(ctx, window) // a lost link also ends the wait for output
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+// passKeys copies keys, and reports whether it stopped at the detach key. prefixKey twice stands for itself.
+func passKeys(to io.Writer, from io.Reader) bool {
+	buffer := make([]byte, 4096)
+	var keys []byte
+	for prefixed := false; ; keys = keys[:0] {
+		n, err := from.Read(buffer)
+		for _, key := range buffer[:n] {
+			switch {
+			case prefixed && key == detachKey:
+				_, _ = to.Write(keys)
+				return true
+			case prefixed && key != prefixKey:
+				keys = append(keys, prefixKey, key)
+			case prefixed || key != prefixKey:
+				keys = append(keys, key)
+			}
+			prefixed = !prefixed && key == prefixKey
+		}
+		if _, writeErr := to.Write(keys); err != nil || writeErr != nil {
+			return false
+		}
+	}
+}

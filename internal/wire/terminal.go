@@ -1,0 +1,77 @@
+package wire
+
+import (
+	"fmt"
+	"strings"
+	"time"
+)
+
+// Operations on terminals: jobs with a PTY, whose screens the guest keeps. Each has a name.
+const (
+	// OpListTerminals lists them in the order in which they started.
+	OpListTerminals Op[None, []Terminal] = "list-terminals"
+	// OpStartTerminal fails if a terminal of this name runs, and replaces one that has ended.
+	OpStartTerminal Op[StartTerminal, Terminal] = "start-terminal"
+	// OpAttachTerminal shows a terminal, which it starts if need be. The stream is then like OpStart's, and takes
+	// Control.Resize. A hang-up leaves the terminal running. The reply describes it as it was before.
+	OpAttachTerminal Op[StartTerminal, Terminal] = "attach-terminal"
+	// OpReadTerminal returns a terminal's text.
+	OpReadTerminal Op[string, TerminalText] = "read-terminal"
+	// OpWriteTerminal types into a terminal.
+	OpWriteTerminal Op[WriteTerminal, Terminal] = "write-terminal"
+	// OpKillTerminal ends a terminal and every process that it started, and forgets it.
+	OpKillTerminal Op[string, Terminal] = "kill-terminal"
+)
+
+// StartTerminal is the request of OpStartTerminal. Command has a PTY.
+type StartTerminal struct {
+	Name    string
+	Command Command
+}
+
+// WriteTerminal is the request of OpWriteTerminal.
+type WriteTerminal struct {
+	Name string
+	Data []byte
+}
+
+// Terminal describes a terminal. It has ages in place of times, since the box's clock may differ.
+type Terminal struct {
+	Name string
+	// Job is the id of the OpStartJob that made it, if one did.
+	Job string
+	// Command is the start of its script; empty for a login shell.
+	Command string
+	// Foreground is the start of the foreground job's command line; empty at a shell's prompt, and after the end.
+	Foreground    string
+	Columns, Rows int
+	Clients       int
+	// Age is the time since its start, and Quiet since its last output.
+	Age, Quiet time.Duration
+	// Exit is nil while it runs.
+	Exit *Exit
+}
+
+// TerminalText is the reply of OpReadTerminal.
+type TerminalText struct {
+	Terminal Terminal
+	Text     string
+}
+
+// CheckTerminalName returns an error that states the rule, unless name is a terminal's name.
+func CheckTerminalName(name string) error {
+	const longest, punctuation = 64, "._-"
+	foreign := func(r rune) bool {
+		return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && !strings.ContainsRune(punctuation, r)
+	}
+	if name != "" && len(name) <= longest && !strings.ContainsFunc(name, foreign) && !strings.Contains(punctuation, name[:1]) {
+		return nil
+	}
+	return fmt.Errorf(`%.80q is not a terminal name; a terminal name is 1 to %d letters, digits, ".", "_" or "-", `+
+		`and starts with a letter or digit`, name, longest)
+}
+
+// NoTerminal returns the error for a name that no terminal has. It matches fs.ErrNotExist.
+func NoTerminal(name string) error {
+	return NotFound(fmt.Sprintf("there is no terminal %s; `term ls` lists them, and they end when their box stops", name))
+}
