@@ -122,6 +122,8 @@ func replaceFile(path string, content io.Reader, size int64) error {
 			return err
 		}
 		_ = probe.Close()
+	} else if errors.Is(err, syscall.ENOTDIR) {
+		return err // MkdirAll would say "file exists"
 	} else if err := os.MkdirAll(dir, 0o777); err != nil { //nolint:gosec // the umask applies
 		return err
 	}
