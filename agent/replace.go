@@ -9,10 +9,10 @@ import (
 // replaceText replaces before with after in content, and returns how often. Models see and write LF, so a line end
 // in before matches either kind, and after gets the kind of the place where it goes. All other bytes are kept.
 func replaceText(content, before, after string, all bool) (string, int, error) {
-	switch {
-	case before == "":
+	switch before {
+	case "":
 		return "", 0, errors.New("old_string is empty; give the text to replace, or use write_file for the whole file")
-	case before == after:
+	case after:
 		return "", 0, errors.New("old_string and new_string are the same, so nothing would change")
 	}
 	plain, before, after := withLF(content), withLF(before), withLF(after)

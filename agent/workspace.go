@@ -129,6 +129,10 @@ func (w *workspace) retry(ctx context.Context, request func() error) error {
 
 // once is retry for a request that must not be repeated: it returns devbox.ErrLinkLost.
 func (w *workspace) once(ctx context.Context, request func() error) error {
+	// A request would start a box that someone has just stopped.
+	if err := w.checkRunning(ctx); err != nil {
+		return err
+	}
 	err := request()
 	if _, refused := errors.AsType[*wire.Error](err); refused || err == nil {
 		return err
@@ -141,16 +145,14 @@ func (w *workspace) once(ctx context.Context, request func() error) error {
 	case !errors.Is(err, devbox.ErrLinkLost):
 		return errorf(CodeBoxFailed, "the box failed: %v", err)
 	}
-	// Asking again would start a box that someone has just stopped.
-	if err := w.checkRunning(ctx); err != nil {
-		return err
-	}
 	return err
 }
 
 func (w *workspace) checkRunning(ctx context.Context) error {
 	info, err := w.boxes.Get(ctx, w.box.Info().Ref)
 	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
 	case errors.Is(err, devbox.ErrNotFound):
 		return errRemoved
 	case err != nil:

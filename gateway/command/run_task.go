@@ -61,7 +61,7 @@ func trailingFlag(words []string, flags *pflag.FlagSet) string {
 
 func (c *call) readStdin(ctx context.Context) (string, error) {
 	if c.Terminal != nil {
-		return "", usageError("stdin cannot be read through a terminal; use ssh -T")
+		c.notify("reading stdin, without echo, up to Ctrl-D")
 	}
 	var data []byte
 	done := make(chan error, 1)
