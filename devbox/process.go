@@ -44,10 +44,8 @@ func (p *Process) CloseWrite() error { return p.stream.CloseWrite() }
 // Output takes what a process yields. A nil field ignores its part.
 type Output struct {
 	Stdout, Stderr io.Writer
-	// Exited and Ended are called, in either order, when the process exits and when its output ends.
-	// They differ when a process closes its output early or leaves it to a child.
+	// Exited is called when the process exits. Its output can go on after that, from a child that it left.
 	Exited func(Exit)
-	Ended  func()
 }
 
 // Wait copies output until it has ended and the process has exited. A writer's error ends the wait.
@@ -74,11 +72,8 @@ func (p *Process) Wait(out Output) (Exit, error) {
 			if exit, err = wire.ParseExit(data); err == nil && out.Exited != nil {
 				out.Exited(exit)
 			}
-		case kind == wire.FrameEnd && !ended:
+		case kind == wire.FrameEnd:
 			ended = true
-			if out.Ended != nil {
-				out.Ended()
-			}
 		}
 		if err != nil {
 			return exit, err

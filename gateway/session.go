@@ -6,6 +6,7 @@ import (
 	"io"
 	"slices"
 	"strings"
+	"sync"
 
 	"golang.org/x/crypto/ssh"
 
@@ -36,6 +37,8 @@ type session struct {
 
 	// events queues the requests that come after the start, for the program. It is nil until then.
 	events chan event
+	// replying is held from an event to its reply, which must come before any exit that the event causes.
+	replying sync.Mutex
 }
 
 // event is a request for a program that has started. Events get their replies in order.
@@ -181,7 +184,9 @@ func (s *session) parseEvent(request *ssh.Request) (event, error) {
 func (s *session) serveEvents(apply func(event) error) {
 	s.conn.spawn(func() {
 		for e := range s.events {
+			s.replying.Lock()
 			_ = e.request.Reply(e.granted && apply(e) == nil, nil)
+			s.replying.Unlock()
 		}
 	})
 }
@@ -247,6 +252,8 @@ func (s *session) fail(status int, err error) {
 }
 
 func (s *session) sendExit(exit devbox.Exit) {
+	s.replying.Lock()
+	defer s.replying.Unlock()
 	name, payload := exitRequest(exit)
 	_, _ = s.channel.SendRequest(name, false, payload)
 }

@@ -59,7 +59,6 @@ func (s *session) runInBox(action string, command devbox.Command) {
 	_, err = process.Wait(devbox.Output{
 		Stdout: s.channel, Stderr: s.channel.Stderr(),
 		Exited: func(exit devbox.Exit) { exited = true; s.sendExit(exit) },
-		Ended:  func() { _ = s.channel.CloseWrite() },
 	})
 	switch {
 	case err == nil:

@@ -14,8 +14,7 @@ import (
 )
 
 const (
-	// settle is how long the exit and the end of output wait for each other, so that clients usually see them in
-	// the order that they expect. A process may cause either long before the other.
+	// settle is how long an exit waits for the end of output, which a child that holds the pipes can put off.
 	settle = 100 * time.Millisecond
 	// linger is how long input that came before a hang-up may take to be read.
 	linger = 5 * time.Second
@@ -49,7 +48,8 @@ func (g *guest) runTied(ctx context.Context, x *wire.Exchange, command wire.Comm
 	return nil
 }
 
-// reportEnd sends the exit and the end of output as they come, and reports whether it sent both.
+// reportEnd sends the exit, then the end of output, and reports whether it sent both. The order matters: a client
+// that has had EOF may close its channel, and x/crypto/ssh then closes ours at once, before the status.
 func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan struct{}) bool {
 	await := func(event <-chan struct{}, timeout <-chan time.Time) bool {
 		select {
@@ -60,14 +60,7 @@ func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan s
 		}
 		return false
 	}
-	select {
-	case <-p.exited:
-	case <-drained:
-	case <-ctx.Done():
-		return false
-	}
-	endFirst := !await(p.exited, time.After(settle))
-	if endFirst && (wire.SendEnd(out) != nil || !await(p.exited, nil)) {
+	if !await(p.exited, nil) {
 		return false
 	}
 	if p.terminal {
@@ -76,7 +69,7 @@ func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan s
 		_ = p.stdin.Close()
 		await(drained, time.After(settle))
 	}
-	return wire.SendExit(out, p.exit) == nil && (endFirst || await(drained, nil) && wire.SendEnd(out) == nil)
+	return wire.SendExit(out, p.exit) == nil && await(drained, nil) && wire.SendEnd(out) == nil
 }
 
 func (p *process) pump(out io.Writer, kind wire.FrameKind, from *os.File) {

@@ -7,7 +7,9 @@ import (
 	"os/exec"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -63,6 +65,7 @@ func (h Host) Start(box Box, guest string) error {
 		return nil
 	}
 	// Nothing of the gateway's environment gets in.
+	keepDescriptors()
 	env := []string{wire.TokenVariable + "=" + box.Token, "LANG=C.UTF-8"}
 	var cmd *exec.Cmd
 	if box.Unconfined {
@@ -96,6 +99,16 @@ func (h Host) Start(box Box, guest string) error {
 	}
 	return nil
 }
+
+// keepDescriptors keeps those that this process inherited from passing on to boxes. Go's own never do.
+var keepDescriptors = sync.OnceFunc(func() {
+	entries, _ := os.ReadDir("/proc/self/fd")
+	for _, entry := range entries {
+		if fd, _ := strconv.Atoi(entry.Name()); fd > 2 {
+			syscall.CloseOnExec(fd)
+		}
+	}
+})
 
 // reap collects a box's first process, should it end before the gateway does.
 func reap(cmd *exec.Cmd) { _ = cmd.Wait() }

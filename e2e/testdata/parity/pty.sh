@@ -121,7 +121,7 @@ case_the_end_of_input_is_not_passed_to_a_terminal() {
 case_an_interactive_shell_has_job_control() {
 	ssh -tt box >out < <(
 		echo 'sh -c "echo job-\$((1 + 1)); exec sleep 600"'
-		typed job-2 '\032' Stopped 'kill -9 %1; wait; echo; echo "= $0 $- $(shopt -q login_shell && echo login)"; exit 8\n'
+		typed job-2 '\032' Stopped 'kill -9 %1; while jobs %1 >/dev/null 2>&1; do sleep 0.05; done; echo; echo "= $0 $- $(shopt -q login_shell && echo login)"; exit 8\n'
 	)
 	echo "status $?"
 	lines <out | grep -a '^= '
