@@ -46,15 +46,17 @@ func (s *Screen) Mark() Mark { return Mark{true, s.history.added, s.switches, s.
 // then follow the output of Write. A smaller one gets the left part of the rows around the cursor.
 func (s *Screen) Paint(size Size, from Mark) []byte {
 	size.Rows = min(size.Rows, maxViewRows)
-	out := append(appendMode(nil, synchronized, true), plain+"\x1b[4l\x1b[?7h"...)
-	if !from.set || from.switches != s.switches {
+	out := appendMode(nil, synchronized, true)
+	// The main page changes behind the alternate one only through a resize.
+	withMain := !from.set || from.switches != s.switches || s.behind != nil && from.history != s.history.added
+	if withMain {
 		out = append(out, toMainPage...)
 	}
+	out = append(out, plain+"\x1b[4l\x1b[?7h"...)
 	if s.behind == nil {
 		out = s.appendPage(out, size, s.history.since(from.history), s.rows, s.y)
 	} else {
-		if main := s.behind; !from.set || from.switches != s.switches || from.history != s.history.added {
-			out = append(out, toMainPage...)
+		if main := s.behind; withMain {
 			out = s.appendPage(out, size, s.history.since(from.history), main.rows, main.saved.y)
 			out = appendPosition(out, main.saved.x, min(main.saved.y, size.Rows-1))
 			out = appendMode(out, 1049, true)
@@ -114,11 +116,13 @@ func (s *Screen) appendPage(out []byte, size Size, history []byte, rows []row, c
 }
 
 func (s *Screen) appendCursor(out []byte, size Size) []byte {
-	x, cells := s.x, s.rows[s.y].cells
-	if !s.full || size != s.size || x >= len(cells) {
+	x := s.x
+	if !s.full || size != s.size {
 		return s.pen.appendTo(appendPosition(out, x, min(s.y, size.Rows-1)))
 	}
 	// Only writing the last column leaves a terminal about to wrap.
+	s.rows[s.y].extend(x + 1)
+	cells := s.rows[s.y].cells
 	if cells[x].char == rightHalf {
 		x--
 	}

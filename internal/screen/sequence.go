@@ -222,4 +222,5 @@ func (s *Screen) place(x, y int) {
 	s.moveTo(x, y)
 }
 
-func (s *Screen) showPosition() { s.shown = appendPosition(s.shown, s.x, s.y) }
+// showPosition puts real terminals' cursors where the screen's is. Like any move, that ends the wait to wrap.
+func (s *Screen) showPosition() { s.shown, s.full = appendPosition(s.shown, s.x, s.y), false }
