@@ -140,8 +140,8 @@ func TestCommandOutlastsALostLinkAndRunsOnce(t *testing.T) {
 	t.Parallel()
 	a := startAgentRig(t, onDockerExec, "chat")
 	// The relay carries the link on this target. The command ends only once there is a new one.
-	const dropLink = `echo once >> starts; echo before; old=$(pgrep -f ' rela[y]$') && kill -KILL $old &&
-		until pgrep -f ' rela[y]$' | grep -qvx "$old"; do sleep 0.1; done && echo after`
+	const dropLink = `echo once >> starts; echo before; old=$(pgrep -f ' relay$') && kill -KILL $old &&
+		until pgrep -f ' relay$' | grep -qvx "$old"; do sleep 0.1; done && echo after`
 	wantPhrases(t, a.exec(dropLink), "exited with code 0", "before\nafter\n")
 	a.box.ssh("cat starts").prints("once\n")
 }

@@ -22,10 +22,12 @@ type Config struct {
 }
 
 // Serve speaks to one editor until in or ctx ends, which cancels its prompts. stderr gets notices about the box.
-// The caller then closes in and out, to end a read or a write that is still blocked.
+// It writes nothing once it has returned, so it waits for a write in progress. The caller then closes in.
 func Serve(ctx context.Context, c Config, in io.Reader, out, stderr io.Writer) error {
-	s := &server{config: c, stderr: &lockedWriter{w: stderr}, sessions: map[sdk.SessionId]session{}}
-	lines := newTransport(out)
+	lines, notices := newTransport(out), &lockedWriter{w: stderr}
+	defer lines.out.close()
+	defer notices.close()
+	s := &server{config: c, stderr: notices, sessions: map[sdk.SessionId]session{}}
 	requests, toSDK := io.Pipe()
 	s.conn = sdk.NewAgentSideConnection(s, lines, requests)
 	// The SDK would log what the editor sends.

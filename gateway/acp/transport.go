@@ -93,13 +93,23 @@ func (t *transport) drain(ctx context.Context) {
 	}
 }
 
+// lockedWriter takes writes from any goroutine, until close.
 type lockedWriter struct {
 	mu sync.Mutex
-	w  io.Writer
+	w  io.Writer // nil once closed
 }
 
 func (l *lockedWriter) Write(p []byte) (int, error) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
+	if l.w == nil {
+		return 0, io.ErrClosedPipe
+	}
 	return l.w.Write(p)
+}
+
+func (l *lockedWriter) close() {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.w = nil
 }
