@@ -170,9 +170,10 @@ func (s *Screen) change(final byte, params ansi.Params) {
 			s.print(s.last)
 		}
 	case 'g':
-		if n == 0 {
+		switch n {
+		case 0:
 			s.setTab(false)
-		} else if n == 3 {
+		case 3:
 			s.tabs = make([]bool, maxColumns)
 		}
 	case 'h', 'l':
