@@ -78,6 +78,7 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&settings.AuthorizedKeys, "authorized-keys", "", "let in the keys in `FILE` (default: your own)")
 	flags.StringVar(&settings.Backend, "backend", "", "run the default template's boxes on `NAME`: docker, podman, local, or one from the config")
 	flags.StringVar(&settings.Image, "image", "", "make the default template's boxes from `IMAGE`")
+	flags.StringVar(&settings.Bind, "bind", "", "have the agent work in place on `DIR`, which the default template's boxes can write")
 	return command
 }
 

@@ -101,7 +101,7 @@ func splitAddress(address string) (host string, port uint64, ok bool) {
 var backendKeys = map[string][]string{
 	"docker": {"type", "link", "host", "runtime"},
 	"podman": {"type", "link", "host", "runtime"},
-	"local":  {"type", "link", "isolation"},
+	"local":  {"type", "isolation"},
 }
 
 var builtinBackends = []string{"docker", "podman", "local"}
@@ -153,11 +153,23 @@ func checkWord(text string) error {
 
 func (t *Template) check(at *place) {
 	at.key("image").fail(checkWord(t.Image))
-	at.key("user").fail(checkWord(t.User))
-	for name := range t.Env {
+	t.checkContents(at)
+	checkEnv(t.Env, at.key("env"))
+}
+
+// maxEnv leaves room in what Linux lets a program start with.
+const maxEnv = 100 << 10
+
+func checkEnv(env map[string]string, at *place) {
+	size := 0
+	for name, value := range env {
+		size += len(name) + len(value) + len("=\x00")
 		if strings.Contains(name, "=") || strings.ContainsFunc(name, isBlank) {
-			at.key("env").key(name).failf(`a variable's name has no = or space; write "NAME: value"`)
+			at.key(name).failf(`a variable's name has no = or space; write "NAME: value"`)
 		}
+	}
+	if size > maxEnv {
+		at.failf("the variables are larger than the limit of %v; put long values in files", Size(maxEnv))
 	}
 }
 

@@ -19,6 +19,7 @@ type Config struct {
 	AuthorizedKeys string `yaml:"authorized_keys" is:"path"`
 	// Keepalive is how often a quiet client is probed.
 	Keepalive Duration `yaml:"keepalive" is:"positive"`
+	Grants    Grants   `yaml:"grants"`
 	// Backends always has docker, podman and local.
 	Backends map[string]Backend `yaml:"backends"`
 	// Templates always has default.
@@ -53,6 +54,18 @@ type Template struct {
 	Resources Resources         `yaml:"resources" json:"resources,omitzero"`
 	Network   Network           `yaml:"network" json:"network,omitzero"`
 	Workdir   string            `yaml:"workdir" json:"workdir,omitempty"`
+	// Setup runs in every new container, and BeforeStop before one is stopped.
+	Setup      []string `yaml:"setup" json:"setup,omitempty"`
+	BeforeStop []string `yaml:"before_stop" json:"before_stop,omitempty"`
+	// IdleStop and DeleteAfter count from the box's last use.
+	IdleStop        Lifetime `yaml:"idle_stop" json:"idle_stop,omitempty"`
+	DeleteAfter     Lifetime `yaml:"delete_after" json:"delete_after,omitempty"`
+	SnapshotExclude []string `yaml:"snapshot_exclude" json:"snapshot_exclude,omitempty"`
+	Users           []User   `yaml:"users" json:"users,omitempty"`
+	// Workspace is by destination: a clean path, relative to the workspace.
+	Workspace map[string]Entry `yaml:"workspace" json:"workspace,omitempty"`
+	// Images holds the patterns of the images that a manifest may choose.
+	Images []string `yaml:"images" json:"images,omitempty"`
 }
 
 // Resources bounds a box. Zero means that the config does not say.
@@ -101,5 +114,5 @@ type Agent struct {
 
 // Flags holds the flags of `devgate serve`. Empty means not given.
 type Flags struct {
-	Config, Listen, StateDir, AuthorizedKeys, Backend, Image string
+	Config, Listen, StateDir, AuthorizedKeys, Backend, Image, Bind string
 }

@@ -38,6 +38,7 @@ func Load(flags Flags, getenv func(string) string) (*Config, error) {
 	c.fill(l.getenv)
 	c.checkReferences(file)
 	l.override(c, flags)
+	c.checkGrants(file)
 	if err := l.report.err(); err != nil {
 		return nil, err
 	}
@@ -62,6 +63,9 @@ func (l *loader) readFile(c *Config, file *place) error {
 		file.line = root.Line
 		d := decoder{paths: paths{base: filepath.Dir(path), getenv: l.getenv}, merging: map[*yaml.Node]bool{}}
 		d.decode(root, reflect.ValueOf(c).Elem(), "", file)
+		for i := range c.Grants {
+			c.Grants[i].base = d.paths.base
+		}
 	}
 	return nil
 }
@@ -99,6 +103,13 @@ func (l *loader) override(c *Config, flags Flags) {
 		return checkExists("backend", name, c.Backends)
 	})
 	c.Templates[defaultName] = template
+	set(new(string), "--bind", flags.Bind, "DEVGATE_BIND", func(dir string) error {
+		dir, err := here.absolute(dir)
+		if err != nil {
+			return err
+		}
+		return c.bindDefault(dir)
+	})
 
 	if c.StateDir == "" {
 		var err error

@@ -9,9 +9,9 @@ import (
 // unsupported lists the keys, and the key=value pairs, that devgate reserves but cannot honour.
 // They get their own message, so that nobody hunts for a typo.
 var unsupported = map[reflect.Type]string{
-	reflect.TypeFor[Config]():   "metrics_listen grants limits owners",
+	reflect.TypeFor[Config]():   "metrics_listen limits owners",
 	reflect.TypeFor[Backend]():  "type=ssh address user identity_file known_hosts type=kubernetes kubeconfig namespace storage_class",
-	reflect.TypeFor[Template](): "users idle_stop delete_after warm workspace setup before_stop snapshot_exclude images",
+	reflect.TypeFor[Template](): "idle_stop warm",
 	reflect.TypeFor[Network]():  "mode=proxy allow",
 	reflect.TypeFor[Agent]():    "tools run_as approve memory skills mcp_servers hooks subagents handoffs",
 }
