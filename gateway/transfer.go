@@ -7,6 +7,9 @@ import (
 
 var transferCommand = regexp.MustCompile(`^(rsync --server|scp( -[a-zA-Z]+)* -[a-zA-Z]*[tf]|git[ -](upload-pack|receive-pack|upload-archive)) `)
 
+// Whatever else stands in braces can run a command.
+var bracedVariable = regexp.MustCompile(`^\$\{\w+\}`)
+
 // isTransfer tells whether line is the far end of rsync, scp or git, which reach the box under agent names too.
 // These clients count on a shell to unquote and expand their paths, but not to run a second command.
 func isTransfer(line string) bool {
@@ -19,14 +22,18 @@ func isTransfer(line string) bool {
 		case b == quote:
 			quote = 0
 		case quote == '\'':
+		case strings.HasPrefix(line[i:], "\\\n"): // a shell joins the lines before it reads them
+			return false
 		case b == '\\':
 			i++
+		case strings.HasPrefix(line[i:], "${") && !bracedVariable.MatchString(line[i:]):
+			return false
 		case b == '`', b == '$' && i+1 < len(line) && strings.IndexByte("(['", line[i+1]) >= 0:
 			return false
 		case quote != 0:
 		case b == '\'', b == '"':
 			quote = b
-		case strings.IndexByte(";&|<>()\n#", b) >= 0 && (b != '#' || line[i-1] == ' '):
+		case strings.IndexByte(";&|<>()\n#", b) >= 0 && (b != '#' || line[i-1] == ' ' || line[i-1] == '\t'):
 			return false
 		}
 	}
