@@ -1,6 +1,7 @@
 package devbox
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
@@ -9,17 +10,31 @@ import (
 	"devgate/internal/wire"
 )
 
-// attempt is one try at getting a box ready, shared by all who wait for it. It keeps its progress lines, so
-// that each waiter copies them at its own pace and a stalled client holds up no one.
+// attempt is work on a box, such as one try at getting it ready, shared by all who wait for it. It keeps its
+// progress lines, so that each waiter copies them at its own pace and a stalled client holds up no one.
 type attempt struct {
-	options Options
-	done    chan struct{}
-	err     error // set before done is closed
+	done chan struct{}
+	err  error // set before done is closed
 
 	mu      sync.Mutex
 	lines   []byte
 	skipped int // bytes dropped from the front of lines
 	changed chan struct{}
+}
+
+func newAttempt() *attempt { return &attempt{done: make(chan struct{}), changed: make(chan struct{})} }
+
+// reporting runs work in the background, and copies its progress. Work goes on if ctx ends.
+func (m *Manager) reporting(ctx context.Context, progress io.Writer, work func(progress io.Writer) error) error {
+	a := newAttempt()
+	started := m.background(func() {
+		defer close(a.done)
+		a.err = work(a)
+	})
+	if !started {
+		return errClosed
+	}
+	return a.follow(ctx, cmp.Or(progress, io.Discard))
 }
 
 const keptProgress = 256 << 10
@@ -64,8 +79,8 @@ func (m *Manager) ready(ctx context.Context, e *entry, options Options) error {
 	e.mu.Lock()
 	a, joined := e.attempt, true
 	if a == nil {
-		a, joined = &attempt{options: options, done: make(chan struct{}), changed: make(chan struct{})}, false
-		if !m.background(func() { m.runAttempt(e, a) }) {
+		a, joined = newAttempt(), false
+		if !m.background(func() { m.runAttempt(e, a, options) }) {
 			e.mu.Unlock()
 			return errClosed
 		}
@@ -80,12 +95,12 @@ func (m *Manager) ready(ctx context.Context, e *entry, options Options) error {
 	return err
 }
 
-func (m *Manager) runAttempt(e *entry, a *attempt) {
+func (m *Manager) runAttempt(e *entry, a *attempt, options Options) {
 	a.err = m.inTurn(m.ctx, e.ref, func(ctx context.Context, e *entry) error {
 		record, err := m.load(ctx, e.ref)
 		switch {
-		case errors.Is(err, ErrNotFound) && !a.options.Existing:
-			return m.create(ctx, e, a.options, a)
+		case errors.Is(err, ErrNotFound) && !options.Existing:
+			return m.create(ctx, e, options, a)
 		case err != nil:
 			return err
 		}

@@ -3,9 +3,11 @@ package devbox
 import (
 	"context"
 	"errors"
+	"io/fs"
 	"sync"
 
 	"devgate/internal/config"
+	"devgate/internal/store"
 	"devgate/internal/wire"
 )
 
@@ -16,6 +18,10 @@ var (
 	ErrLinkLost = wire.ErrLinkLost
 	// ErrNotFound means that a thread has no box, or that a template does not exist.
 	ErrNotFound = errors.New("not found")
+	// ErrExists means that a thread has a box already.
+	ErrExists = fs.ErrExist
+	// ErrRefused means that a request asks for what its template or backend does not allow.
+	ErrRefused = errors.New("refused")
 	// ErrBusy means that a box is in use.
 	ErrBusy = errors.New("busy")
 	// ErrRemoved is the cause with which a Box's context ends when the box is removed.
@@ -34,13 +40,15 @@ type Box struct {
 // use is what the copies that As makes have in common.
 type use struct {
 	manager *Manager
-	entry   *entry
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	info    Info
-	account wire.Account
-	config  config.Template
-	closed  sync.Once
+	// A use has an entry, or else a link that is borrowed for the length of a turn.
+	entry    *entry
+	borrowed *wire.Link
+	ctx      context.Context
+	cancel   context.CancelCauseFunc
+	info     Info
+	account  wire.Account
+	config   config.Template
+	closed   sync.Once
 }
 
 // Info describes the box as it was when it was opened.
@@ -63,6 +71,14 @@ func (b *Box) User() string {
 // As returns the same use of the box, acting as another of its users. Closing either closes both.
 func (b *Box) As(user string) *Box { return &Box{use: b.use, user: user} }
 
+// Root returns the box acting as root, and true, if it has many users; else the box itself.
+func (b *Box) Root() (*Box, bool) {
+	if b.account.ManyUsers {
+		return b.As("root"), true
+	}
+	return b, false
+}
+
 // Context ends when the use is closed, or with the cause ErrRemoved.
 func (b *Box) Context() context.Context { return b.ctx }
 
@@ -70,12 +86,24 @@ func (b *Box) Context() context.Context { return b.ctx }
 func (b *Box) Close() {
 	b.closed.Do(func() {
 		b.cancel(nil)
-		b.manager.endUse(b.use)
+		if b.entry != nil {
+			b.manager.endUse(b.use)
+		}
 	})
+}
+
+// borrow returns a Box for work that is done during a turn, on a guest that users cannot reach.
+func (m *Manager) borrow(ctx context.Context, record store.Box, g guest) *Box {
+	u := &use{manager: m, borrowed: g.link, info: m.describe(record), account: g.account, config: record.Template}
+	u.ctx, u.cancel = context.WithCancelCause(ctx)
+	return &Box{use: u}
 }
 
 // link returns the link to the guest, and makes a new one if it was lost.
 func (b *Box) link(ctx context.Context) (*wire.Link, error) {
+	if b.borrowed != nil {
+		return b.borrowed, nil
+	}
 	if link := b.entry.liveLink(b.info.ID); link != nil {
 		return link, nil
 	}

@@ -3,7 +3,9 @@ package devbox
 import (
 	"context"
 	"errors"
+	"io"
 	"sync"
+	"time"
 
 	"devgate/internal/store"
 	"devgate/internal/wire"
@@ -20,7 +22,9 @@ type entry struct {
 
 	mu      sync.Mutex
 	attempt *attempt
-	uses    map[*use]struct{}
+	// abort, during a turn, ends that turn's work.
+	abort context.CancelCauseFunc
+	uses  map[*use]struct{}
 	// link is nil or the link to the guest; record and account belong to it. They change only during a turn.
 	link    *wire.Link
 	record  store.Box
@@ -48,7 +52,7 @@ func (m *Manager) release(e *entry) {
 }
 
 // inTurn runs change while it holds the lock of ref's box. ctx covers the wait for the lock: a change that has
-// begun goes on until it is done or the manager closes.
+// begun goes on until it is done, the box is removed by force, or the manager closes.
 func (m *Manager) inTurn(ctx context.Context, ref Ref, change func(context.Context, *entry) error) error {
 	e := m.acquire(ref)
 	defer m.release(e)
@@ -61,7 +65,12 @@ func (m *Manager) inTurn(ctx context.Context, ref Ref, change func(context.Conte
 	if m.ctx.Err() != nil {
 		return errClosed
 	}
-	return change(m.ctx, e)
+	work, abort := context.WithCancelCause(m.ctx)
+	defer abort(nil)
+	e.mu.Lock()
+	e.abort = abort
+	e.mu.Unlock()
+	return change(work, e)
 }
 
 // withBox is inTurn for a box that must exist.
@@ -93,17 +102,40 @@ func (e *entry) liveLink(id string) *wire.Link {
 	return nil
 }
 
-// detach takes the link away from new users and from its watcher, and returns it, or nil.
-func (e *entry) detach() *wire.Link {
+// detach takes the link away from new users and from its watcher, and returns it for the caller to close.
+func (e *entry) detach() guest {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	link := e.link
+	g := guest{e.link, e.account}
 	e.link = nil
-	return link
+	return g
+}
+
+// detachUnused is detach, unless the box is in use or was used after since.
+func (m *Manager) detachUnused(e *entry, record store.Box, since time.Time) (guest, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.uses) > 0 || m.lastUse(record).After(since) {
+		return guest{}, false
+	}
+	g := guest{e.link, e.account}
+	e.link = nil
+	return g, true
 }
 
 func (e *entry) useCount() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return len(e.uses)
+}
+
+// changeBox is withBox for work that reports its progress.
+func (m *Manager) changeBox(ctx context.Context, ref Ref, progress io.Writer,
+	change func(context.Context, *entry, store.Box, io.Writer) error,
+) error {
+	return m.reporting(ctx, progress, func(progress io.Writer) error {
+		return m.withBox(ctx, ref, func(ctx context.Context, e *entry, record store.Box) error {
+			return change(ctx, e, record, progress)
+		})
+	})
 }

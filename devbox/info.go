@@ -5,6 +5,14 @@ import (
 	"time"
 
 	"devgate/internal/store"
+	"devgate/internal/wire"
+)
+
+type (
+	// Filter chooses among an owner's boxes.
+	Filter = store.BoxFilter
+	// Usage is what a running box takes, by its own account.
+	Usage = wire.Usage
 )
 
 // Info describes a box.
@@ -17,24 +25,35 @@ type Info struct {
 	Backend   string
 	Image     string
 	Isolation Isolation
-	Created   time.Time
-	Used      time.Time
+	Labels    map[string]string
+	// IdleStop and DeleteAfter count from Used; 0 is never.
+	IdleStop, DeleteAfter time.Duration
+	// Disk is the workspace's size when the box last stopped; 0 if that is not known.
+	Disk    int64
+	Created time.Time
+	Used    time.Time
 }
 
 func (m *Manager) describe(record store.Box) Info {
 	info := Info{
 		ID: record.ID, Ref: Ref{record.Owner, record.Thread}, Running: record.Running, Template: record.TemplateName,
-		Backend: record.Backend, Image: record.Template.Image, Created: record.Created, Used: record.Used,
+		Backend: record.Backend, Image: record.Template.Image, Labels: record.Labels, Disk: record.Disk,
+		IdleStop: time.Duration(record.Template.IdleStop), DeleteAfter: record.DeleteAfter(),
+		Created: record.Created, Used: m.lastUse(record),
 	}
 	if backend, err := m.backend(record.Backend); err == nil {
 		info.Isolation = backend.Isolation(record.Template)
 	}
+	return info
+}
+
+func (m *Manager) lastUse(record store.Box) time.Time {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	if used, ok := m.used[record.ID]; ok {
-		info.Used = used
+	if used := m.used[record.ID]; used.After(record.Used) {
+		return used
 	}
-	return info
+	return record.Used
 }
 
 // Get describes a box, or fails with ErrNotFound. It starts nothing, and does not count as a use.
@@ -47,11 +66,32 @@ func (m *Manager) Get(ctx context.Context, ref Ref) (Info, error) {
 }
 
 // List describes an owner's boxes, ordered by thread.
-func (m *Manager) List(ctx context.Context, owner string) ([]Info, error) {
-	records, err := m.config.Store.Boxes(ctx, owner)
+func (m *Manager) List(ctx context.Context, owner string, filter Filter) ([]Info, error) {
+	records, err := m.config.Store.Boxes(ctx, owner, filter)
 	infos := make([]Info, len(records))
 	for i, record := range records {
 		infos[i] = m.describe(record)
 	}
 	return infos, err
+}
+
+// Measure returns what a box takes, or nil unless it is linked and answers soon. It does not count as a use.
+func (m *Manager) Measure(ctx context.Context, box Info) *Usage {
+	e := m.acquire(box.Ref)
+	defer m.release(e)
+	return measure(ctx, e.liveLink(box.ID))
+}
+
+func measure(ctx context.Context, link *wire.Link) *Usage {
+	if link == nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, 5*time.Second)
+	defer cancel()
+	usage, err := wire.OpUsage.Call(ctx, link, "", wire.None{})
+	// The comparisons are false for NaN, which JSON cannot hold.
+	if plausible := usage.CPUs >= 0 && usage.CPUs < 1e6 && usage.Memory >= 0; err != nil || !plausible {
+		return nil
+	}
+	return &usage
 }

@@ -27,10 +27,18 @@ const (
 	greetTimeout   = 15 * time.Second
 )
 
-// guest is a link that is ready for use.
+// guest is a link that is ready for use. Its zero is no link.
 type guest struct {
 	link    *wire.Link
 	account wire.Account
+}
+
+func (g guest) alive() bool { return g.link != nil && g.link.Alive() }
+
+func (g guest) close() {
+	if g.link != nil {
+		g.link.Close()
+	}
 }
 
 func (m *Manager) spec(record store.Box) Spec {
@@ -182,6 +190,18 @@ func (m *Manager) recover(ref Ref, lost *wire.Link) {
 	if err != nil && !errors.Is(err, ErrNotFound) && m.ctx.Err() == nil {
 		m.config.Log.Warn("cannot reach a box", "owner", ref.Owner, "thread", ref.Thread, "error", err)
 	}
+}
+
+// refresh makes sure, during a turn, that a box that runs is linked, and returns its record as it then is.
+func (m *Manager) refresh(ctx context.Context, e *entry, record store.Box) (store.Box, error) {
+	if !record.Running || e.liveLink(record.ID) != nil {
+		return record, nil
+	}
+	e.detach().close()
+	if err := m.resync(ctx, e, record); err != nil {
+		return record, err
+	}
+	return m.load(ctx, e.ref)
 }
 
 func (m *Manager) resync(ctx context.Context, e *entry, record store.Box) error {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"log/slog"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -53,6 +54,7 @@ func NewManager(c Config) *Manager {
 	m := &Manager{config: c, entries: map[Ref]*entry{}, used: map[string]time.Time{}, claimed: map[string]bool{}}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.background(m.maintain)
+	m.background(m.sweep)
 	return m
 }
 
@@ -80,6 +82,12 @@ func (m *Manager) background(task func()) bool {
 type Options struct {
 	// Template names the template of a new box; "default" if empty.
 	Template string
+	// Manifest, TTL and Labels are for a new box too. TTL replaces the template's delete_after.
+	Manifest *config.Manifest
+	TTL      time.Duration
+	Labels   map[string]string
+	// Seed fills a new box's empty workspace, in place of the template's layout.
+	Seed func(context.Context, *Box) error
 	// Existing makes Open fail with ErrNotFound in place of making a box.
 	Existing bool
 	// Progress gets lines about steps that take long, and about harm that came to the box.
@@ -142,6 +150,17 @@ func (m *Manager) touch(id string) {
 
 // flushUse writes the times of use to the store, off the path of logins.
 func (m *Manager) flushUse(ctx context.Context) error {
+	m.mu.Lock()
+	entries := slices.Collect(maps.Values(m.entries))
+	m.mu.Unlock()
+	// After a crash, a box that was in use for weeks on end must not look as if it had been idle.
+	for _, e := range entries {
+		e.mu.Lock()
+		if len(e.uses) > 0 {
+			m.touch(e.record.ID)
+		}
+		e.mu.Unlock()
+	}
 	m.mu.Lock()
 	used := maps.Clone(m.used)
 	m.mu.Unlock()

@@ -129,15 +129,15 @@ func (m *Manager) collect(ctx context.Context) {
 	down := map[string]bool{}
 	for _, r := range loose {
 		if !down[r.Backend] && slices.Contains(still, r) {
-			down[r.Backend] = m.discard(ctx, []store.Resource{r}) != nil
+			down[r.Backend] = m.discard([]store.Resource{r}) != nil
 		}
 	}
 }
 
 // discard removes loose resources in order, and forgets each one that is gone. collect gets the rest.
-func (m *Manager) discard(ctx context.Context, resources []store.Resource) error {
+func (m *Manager) discard(resources []store.Resource) error {
 	for _, r := range resources {
-		if err := m.discardOne(ctx, r); err != nil {
+		if err := m.discardOne(m.ctx, r); err != nil {
 			m.config.Log.Debug("cannot remove a "+r.Kind, "backend", r.Backend, "id", r.ID, "error", err)
 			return err
 		}

@@ -2,7 +2,6 @@ package devbox
 
 import (
 	"context"
-	"time"
 
 	"devgate/internal/printable"
 	"devgate/internal/store"
@@ -64,18 +63,6 @@ func (m *Manager) ReadTerminal(ctx context.Context, ref Ref, name string) (Termi
 	return out.Terminal, printable.Text(out.Text), err
 }
 
-// TerminalsActive reports whether a terminal of the box has a foreground job, or had output within recent.
-// It starts nothing, and does not count as a use.
-func (m *Manager) TerminalsActive(ctx context.Context, ref Ref, recent time.Duration) (bool, error) {
-	terminals, err := m.Terminals(ctx, ref)
-	for _, terminal := range terminals {
-		if terminal.Foreground != "" || terminal.Quiet < recent {
-			return true, nil
-		}
-	}
-	return false, err
-}
-
 // peek returns the link to a box that runs, or nil. Unless the link is up, it takes the box's turn.
 func (m *Manager) peek(ctx context.Context, ref Ref) (*wire.Link, error) {
 	record, err := m.load(ctx, ref)
@@ -89,14 +76,9 @@ func (m *Manager) peek(ctx context.Context, ref Ref) (*wire.Link, error) {
 		return link, nil
 	}
 	err = m.withBox(ctx, ref, func(ctx context.Context, e *entry, record store.Box) error {
-		if record.Running && e.liveLink(record.ID) == nil {
-			e.detach()
-			if err := m.resync(ctx, e, record); err != nil {
-				return err
-			}
-		}
+		_, err := m.refresh(ctx, e, record)
 		link = e.liveLink(record.ID)
-		return nil
+		return err
 	})
 	return link, err
 }

@@ -138,7 +138,7 @@ func (e *execution) do(ctx context.Context, c *call) error {
 		if err := c.printJSON(result); err != nil {
 			return err
 		}
-		return exitStatus(result.ExitCode)
+		return statusError(result.ExitCode)
 	}
 	if result.Truncated {
 		c.notify("the output was truncated at %v (--max-output)", e.maxOutput)
@@ -146,7 +146,7 @@ func (e *execution) do(ctx context.Context, c *call) error {
 	if result.TimedOut {
 		c.notify("the command timed out after %v, and its processes were ended", e.timeout)
 	}
-	return exitStatus(result.ExitCode)
+	return statusError(result.ExitCode)
 }
 
 func notStarted(err error) error { return &failure{statusNotStarted, classify(err).code, err} }

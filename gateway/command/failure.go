@@ -28,10 +28,10 @@ type failure struct {
 func (f *failure) Error() string { return f.err.Error() }
 func (f *failure) Unwrap() error { return f.err }
 
-// exitStatus ends a command that has said all there is to say.
-type exitStatus int
+// statusError ends a command that has said all there is to say.
+type statusError int
 
-func (s exitStatus) Error() string { return fmt.Sprintf("status %d", int(s)) }
+func (s statusError) Error() string { return fmt.Sprintf("status %d", int(s)) }
 
 func usageError(format string, arguments ...any) error {
 	return &failure{status: statusUsage, code: "usage", err: fmt.Errorf(format, arguments...)}
@@ -39,8 +39,13 @@ func usageError(format string, arguments ...any) error {
 
 // boxFailure marks an error of the box manager: unless it is of a known kind, the box or its backend failed.
 func boxFailure(err error) error {
-	if err == nil || errors.Is(err, devbox.ErrNotFound) || errors.Is(err, devbox.ErrBusy) {
+	if _, marked := errors.AsType[*failure](err); err == nil || marked {
 		return err
+	}
+	for _, kind := range []error{devbox.ErrNotFound, devbox.ErrExists, devbox.ErrBusy, devbox.ErrRefused} {
+		if errors.Is(err, kind) {
+			return err
+		}
 	}
 	return &failure{status: statusBox, code: "box_failed", err: err}
 }
@@ -54,6 +59,8 @@ func classify(err error) *failure {
 		return &failure{statusFailed, "not_found", err}
 	case errors.Is(err, fs.ErrExist):
 		return &failure{statusFailed, "exists", err}
+	case errors.Is(err, devbox.ErrRefused):
+		return &failure{statusFailed, "refused", err}
 	case errors.Is(err, devbox.ErrBusy):
 		return &failure{statusBusy, "busy", err}
 	case errors.Is(err, devbox.ErrLinkLost), errors.Is(err, devbox.ErrRemoved):
@@ -64,7 +71,7 @@ func classify(err error) *failure {
 
 // report tells the user of err, and returns the exit status.
 func (c *call) report(err error) int {
-	if status, ok := errors.AsType[exitStatus](err); ok {
+	if status, ok := errors.AsType[statusError](err); ok {
 		return int(status)
 	}
 	f := classify(err)

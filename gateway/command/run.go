@@ -110,13 +110,13 @@ func (c *call) runStatus(last agent.Event) error {
 	c.notify("%v", last.Error)
 	switch {
 	case last.Status == agent.Limit:
-		return exitStatus(statusLimit)
+		return statusError(statusLimit)
 	case last.Error.Code == agent.CodeUsage:
-		return exitStatus(statusUsage)
+		return statusError(statusUsage)
 	case last.Error.Code == agent.CodeBusy:
-		return exitStatus(statusBusy)
+		return statusError(statusBusy)
 	case last.Error.Code == agent.CodeBoxFailed:
-		return exitStatus(statusBox)
+		return statusError(statusBox)
 	}
-	return exitStatus(statusFailed)
+	return statusError(statusFailed)
 }

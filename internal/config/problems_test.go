@@ -46,6 +46,7 @@ func TestEachMistakeGivesOneMessageWithItsLineAndFix(t *testing.T) {
 		"backends: {local: {type: docker}}":       `:1: backends.local.type: the built-in backend local cannot`,
 		"backends: {local: {runtime: runc}}":      `:1: backends.local.runtime: this key does not fit a backend of type local`,
 		"backends: {docker: {host: /s}}":          `:1: backends.docker.host: "/s" is not an engine's address`,
+		"backends: {local: {link: exec}}":         `:1: backends.local.link: this key does not fit a backend of type local`,
 		"templates:\n  a: &a\n    <<: *a":         `:3: templates.a.<<: this section merges itself`,
 		template + "<<: *base":                    `:3: no anchor "&base"`,
 		"listen: a:1\n---\nlisten: b:1":           `:2: a second YAML document`,

@@ -33,7 +33,7 @@ func (g *guest) configure(_ context.Context, _ string, settings wire.Settings) (
 		}
 		keepPath(lookUpEnv(append(os.Environ(), settings.Env...), "PATH"))
 	}
-	owner.Home = g.home
+	owner.Home, owner.ManyUsers = g.home, g.container
 	g.owner = owner
 	return owner.Account, nil
 }

@@ -28,6 +28,7 @@ type guest struct {
 	jobs      jobs
 	terminals terminals
 	arrivals  arrivals
+	disk      diskMeter
 
 	mu       sync.Mutex
 	settings wire.Settings
@@ -76,6 +77,7 @@ func serve(arguments []string) error {
 func (g *guest) handlers() wire.Handlers {
 	handlers := wire.Handlers{}
 	wire.OpConfigure.Handle(handlers, g.configure)
+	wire.OpUsage.Handle(handlers, g.usage)
 	wire.OpStart.HandleStream(handlers, g.runTied)
 	wire.OpStartJob.Handle(handlers, g.startJob)
 	wire.OpReadJob.Handle(handlers, g.readJob)

@@ -10,7 +10,11 @@ import (
 )
 
 // Process is a process that has not ended.
-type Process struct{ PID, Parent, Group, Session int }
+type Process struct {
+	PID, Parent, Group, Session int
+	// CPU is the time that it and the children that it has waited for have run.
+	CPU time.Duration
+}
 
 // Read returns one of the process's files in /proc, or nothing if it cannot be read.
 func (p Process) Read(name string) []byte {
@@ -54,6 +58,11 @@ func Find(pid int) (Process, bool) {
 	p.Parent, _ = strconv.Atoi(string(fields[1]))
 	p.Group, _ = strconv.Atoi(string(fields[2]))
 	p.Session, _ = strconv.Atoi(string(fields[3]))
+	const firstTime, tick = 11, 10 * time.Millisecond
+	for _, field := range fields[firstTime : firstTime+4] {
+		ticks, _ := strconv.Atoi(string(field))
+		p.CPU += time.Duration(ticks) * tick
+	}
 	return p, true
 }
 

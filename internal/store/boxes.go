@@ -1,9 +1,11 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
+	"errors"
 	"time"
 
 	"devgate/internal/config"
@@ -16,28 +18,38 @@ type Box struct {
 	Container, Workspace string // ids of resources
 	Token                string
 	TemplateName         string
-	Template             config.Template
-	Running              bool
-	Notice               string
-	Created, Used        time.Time
+	// Template has Manifest laid over it already.
+	Template config.Template
+	Manifest *config.Manifest
+	Labels   map[string]string
+	// TTL, unless 0, replaces the template's delete_after.
+	TTL time.Duration
+	// Disk is the workspace's size when the box last stopped.
+	Disk          int64
+	Running       bool
+	Notice        string
+	Created, Used time.Time
 }
 
+// DeleteAfter returns how long the box is kept after its last use; 0 for ever.
+func (b Box) DeleteAfter() time.Duration { return cmp.Or(b.TTL, time.Duration(b.Template.DeleteAfter)) }
+
 const boxColumns = `id, owner, thread, backend, container, workspace, token, template_name, template,
-	running, notice, created_at, used_at`
+	manifest, labels, ttl, disk, running, notice, created_at, used_at`
 
 func scanBox(row scanner) (Box, error) {
 	var (
-		b             Box
-		template      []byte
-		created, used int64
+		b                          Box
+		template, manifest, labels []byte
+		ttl, created, used         int64
 	)
 	err := row.Scan(&b.ID, &b.Owner, &b.Thread, &b.Backend, &b.Container, &b.Workspace, &b.Token,
-		&b.TemplateName, &template, &b.Running, &b.Notice, &created, &used)
+		&b.TemplateName, &template, &manifest, &labels, &ttl, &b.Disk, &b.Running, &b.Notice, &created, &used)
 	if err != nil {
 		return b, err
 	}
-	b.Created, b.Used = time.UnixMilli(created), time.UnixMilli(used)
-	err = json.Unmarshal(template, &b.Template)
+	b.TTL, b.Created, b.Used = time.Duration(ttl)*time.Millisecond, time.UnixMilli(created), time.UnixMilli(used)
+	err = errors.Join(json.Unmarshal(template, &b.Template), json.Unmarshal(manifest, &b.Manifest), json.Unmarshal(labels, &b.Labels))
 	return b, err
 }
 
@@ -46,9 +58,31 @@ func (s *Store) Box(ctx context.Context, owner, thread string) (Box, error) {
 	return queryOne(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE owner = ? AND thread = ?`, owner, thread)
 }
 
+// BoxFilter chooses among an owner's boxes.
+type BoxFilter struct {
+	// Labels must all be on a box.
+	Labels map[string]string
+	// After leaves out this thread and those before it.
+	After string
+	// Limit is the most boxes; 0 for all.
+	Limit int
+}
+
 // Boxes returns an owner's boxes, ordered by thread.
-func (s *Store) Boxes(ctx context.Context, owner string) ([]Box, error) {
-	return queryAll(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE owner = ? ORDER BY thread`, owner)
+func (s *Store) Boxes(ctx context.Context, owner string, filter BoxFilter) ([]Box, error) {
+	query, arguments := `SELECT `+boxColumns+` FROM boxes WHERE owner = ? AND thread > ?`, []any{owner, filter.After}
+	for name, value := range filter.Labels {
+		query += ` AND EXISTS (SELECT 1 FROM json_each(labels) WHERE key = ? AND value = ?)`
+		arguments = append(arguments, name, value)
+	}
+	return queryAll(ctx, s, scanBox, query+` ORDER BY thread LIMIT ?`, append(arguments, cmp.Or(filter.Limit, -1))...)
+}
+
+// DueBoxes returns the boxes whose recorded last use is longer ago than one of their lifetimes.
+func (s *Store) DueBoxes(ctx context.Context, now time.Time) ([]Box, error) {
+	return queryAll(ctx, s, scanBox,
+		`SELECT `+boxColumns+` FROM boxes WHERE running AND idle_stop > 0 AND used_at + idle_stop <= ?1 UNION ALL
+		SELECT `+boxColumns+` FROM boxes WHERE delete_after > 0 AND used_at + delete_after <= ?1`, now.UnixMilli())
 }
 
 // BoxesOn returns every box of a backend.
@@ -58,17 +92,22 @@ func (s *Store) BoxesOn(ctx context.Context, backend string) ([]Box, error) {
 
 // PutBox records a new box, or changes the one with its id.
 func (s *Store) PutBox(ctx context.Context, b Box) error {
-	template, err := json.Marshal(b.Template)
-	if err != nil {
-		return err
+	var documents [3][]byte
+	for i, value := range []any{b.Template, b.Manifest, b.Labels} {
+		var err error
+		if documents[i], err = json.Marshal(value); err != nil {
+			return err
+		}
 	}
-	_, err = s.writer.ExecContext(ctx, `INSERT INTO boxes (`+boxColumns+`) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	_, err := s.writer.ExecContext(ctx, `INSERT INTO boxes (`+boxColumns+`, idle_stop, delete_after)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET backend = excluded.backend, container = excluded.container,
 			workspace = excluded.workspace, token = excluded.token, template_name = excluded.template_name,
-			template = excluded.template, running = excluded.running, notice = excluded.notice,
-			used_at = max(used_at, excluded.used_at)`,
-		b.ID, b.Owner, b.Thread, b.Backend, b.Container, b.Workspace, b.Token, b.TemplateName, string(template),
-		b.Running, b.Notice, b.Created.UnixMilli(), b.Used.UnixMilli())
+			template = excluded.template, disk = excluded.disk, running = excluded.running, notice = excluded.notice,
+			idle_stop = excluded.idle_stop, delete_after = excluded.delete_after, used_at = max(used_at, excluded.used_at)`,
+		b.ID, b.Owner, b.Thread, b.Backend, b.Container, b.Workspace, b.Token, b.TemplateName,
+		string(documents[0]), string(documents[1]), string(documents[2]), b.TTL.Milliseconds(), b.Disk, b.Running, b.Notice,
+		b.Created.UnixMilli(), b.Used.UnixMilli(), time.Duration(b.Template.IdleStop).Milliseconds(), b.DeleteAfter().Milliseconds())
 	return err
 }
 

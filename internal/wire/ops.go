@@ -31,6 +31,22 @@ type Account struct {
 	UID, GID int
 	Home     string
 	Shell    string
+	// ManyUsers, in the reply of OpConfigure, means that the guest is root and can act as any user.
+	ManyUsers bool
+}
+
+// OpUsage measures the box, over a fifth of a second.
+const OpUsage Op[None, Usage] = "usage"
+
+// Usage is what a box takes.
+type Usage struct {
+	// CPUs is how many are busy: 1 is one whole core.
+	CPUs float64
+	// Memory is what its processes have resident, and Disk what its workspace takes, in bytes.
+	// Disk is negative while the first count of a large workspace is under way.
+	Memory, Disk int64
+	// Goroutines and Descriptors are the guest's own.
+	Goroutines, Descriptors int
 }
 
 // Operations on files. Relative paths start at the home directory.

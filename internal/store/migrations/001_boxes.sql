@@ -22,9 +22,18 @@ CREATE TABLE boxes (
     token         TEXT NOT NULL,
     template_name TEXT NOT NULL,
     template      TEXT NOT NULL, -- JSON, as it was when the container was made
+    manifest      TEXT NOT NULL, -- JSON, or null
+    labels        TEXT NOT NULL, -- a JSON object, or null
+    ttl           INTEGER NOT NULL, -- its own lifetime in milliseconds, which beats the template's; 0 for none
+    idle_stop     INTEGER NOT NULL, -- the lifetimes in force, in milliseconds; 0 for never
+    delete_after  INTEGER NOT NULL,
+    disk          INTEGER NOT NULL, -- the workspace's bytes when it last stopped
     running       INTEGER NOT NULL,
     notice        TEXT NOT NULL DEFAULT '', -- what its next user must be told
     created_at    INTEGER NOT NULL,
     used_at       INTEGER NOT NULL,
     UNIQUE (owner, thread)
 ) STRICT;
+
+CREATE INDEX boxes_to_stop ON boxes (used_at + idle_stop) WHERE running AND idle_stop > 0;
+CREATE INDEX boxes_to_delete ON boxes (used_at + delete_after) WHERE delete_after > 0;

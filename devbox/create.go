@@ -1,0 +1,152 @@
+package devbox
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"devgate/internal/config"
+	"devgate/internal/store"
+)
+
+// filler fills an empty workspace.
+type filler = func(context.Context, *Box) error
+
+// template returns today's template of this name, with a manifest laid over it, if its backend can serve that.
+func (m *Manager) template(name string, manifest *config.Manifest) (config.Template, error) {
+	template, ok := m.config.Templates[name]
+	if !ok {
+		return template, failure(ErrNotFound, "template %.140q does not exist; the templates are: %s",
+			name, strings.Join(slices.Sorted(maps.Keys(m.config.Templates)), ", "))
+	}
+	template, err := template.With(manifest)
+	if err != nil {
+		return template, failure(ErrRefused, "%v", err)
+	}
+	backend, err := m.backend(template.Backend)
+	if err != nil {
+		return template, err
+	}
+	if err := backend.Check(template); err != nil {
+		return template, failure(ErrRefused, "template %s: %v", name, err)
+	}
+	return template, nil
+}
+
+// create makes a box during its turn.
+func (m *Manager) create(ctx context.Context, e *entry, options Options, progress io.Writer) error {
+	record := store.Box{
+		TemplateName: cmp.Or(options.Template, "default"), Manifest: options.Manifest, TTL: options.TTL, Labels: options.Labels,
+	}
+	var err error
+	if record.Template, err = m.template(record.TemplateName, record.Manifest); err != nil {
+		return err
+	}
+	fill := options.Seed
+	if fill == nil {
+		fill = func(ctx context.Context, box *Box) error { return m.layOut(ctx, box, progress) }
+	}
+	return m.createLike(ctx, e, record, fill, progress)
+}
+
+// createLike makes e's box with the template, lifetime and labels of record.
+func (m *Manager) createLike(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) error {
+	record.ID, record.Owner, record.Thread, record.Backend = store.NewID(), e.ref.Owner, e.ref.Thread, record.Template.Backend
+	record.Created, record.Disk = time.Now(), 0
+	if err := m.provision(ctx, e, record, fill, progress); err != nil {
+		return err
+	}
+	m.config.Log.Info("box made", "owner", record.Owner, "thread", record.Thread, "box", record.ID, "template", record.TemplateName)
+	return nil
+}
+
+// provision gives a box a new container, and with fill a new workspace too, during its turn. The record is
+// written only once they are whole, so a failure or a crash leaves the box as it was, and loose resources.
+func (m *Manager) provision(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) error {
+	backend, err := m.backend(record.Backend)
+	if err != nil {
+		return err
+	}
+	record.Container, record.Token, record.Running, record.Notice = store.NewID(), rand.Text(), true, ""
+	fresh := resourcesOf(record)[:1]
+	if fill != nil {
+		record.Workspace = store.NewID()
+		fresh = resourcesOf(record)
+	}
+	defer m.claim(fresh)()
+	if err := m.config.Store.AddResources(ctx, fresh...); err != nil {
+		return fmt.Errorf("cannot record the box: %w", err)
+	}
+	g, err := m.boot(ctx, backend, record, progress)
+	if err == nil && fill != nil {
+		box := m.borrow(ctx, record, g)
+		err = fill(ctx, box)
+		box.Close()
+	}
+	if err == nil {
+		err = m.runHooks(ctx, record, g, setupHooks(record), progress)
+	}
+	if err = cmp.Or(err, ctx.Err()); err == nil {
+		// Once begun, the write must not be cut short, or its outcome would be unknown.
+		record.Used = time.Now()
+		if err = m.config.Store.PutBox(context.WithoutCancel(ctx), record); err != nil {
+			err = fmt.Errorf("cannot record the box: %w", err)
+		}
+	}
+	if err != nil {
+		g.close()
+		_ = m.discard(fresh)
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	e.detach().close()
+	m.attach(e, record, g)
+	return nil
+}
+
+// replace is provision for a box that exists. It then removes what the box had before.
+func (m *Manager) replace(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) error {
+	old := resourcesOf(record)
+	if fill == nil {
+		old = old[:1]
+	}
+	defer m.claim(old)()
+	if err := m.provision(ctx, e, record, fill, progress); err != nil {
+		return err
+	}
+	_ = m.discard(old)
+	return nil
+}
+
+// Rebuild gives a box's workspace a new container, from today's template. If that fails, the box is left stopped
+// with its old container.
+func (m *Manager) Rebuild(ctx context.Context, ref Ref, progress io.Writer) error {
+	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		template, err := m.template(record.TemplateName, record.Manifest)
+		if err != nil {
+			return err
+		}
+		if template.Backend != record.Backend {
+			return failure(ErrRefused, "template %s is now on the backend %s, and this box is on %s; "+
+				"move its files with `snapshot create` and `box create --snapshot`", record.TemplateName, template.Backend, record.Backend)
+		}
+		if err := m.stop(ctx, e, record, e.detach(), progress); err != nil {
+			return err
+		}
+		record.Template = template
+		return m.replace(ctx, e, record, nil, progress)
+	})
+}
+
+// Restore gives a box a new workspace, which seed fills, and a new container. The box keeps its old ones unless
+// all of that succeeds.
+func (m *Manager) Restore(ctx context.Context, ref Ref, seed func(context.Context, *Box) error, progress io.Writer) error {
+	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		return m.replace(ctx, e, record, seed, progress)
+	})
+}

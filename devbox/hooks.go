@@ -1,0 +1,95 @@
+package devbox
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"devgate/internal/config"
+	"devgate/internal/printable"
+	"devgate/internal/store"
+)
+
+// hooks is one of a template's lists of commands.
+type hooks struct {
+	key      string
+	commands []string
+	// timeout is for each command.
+	timeout time.Duration
+}
+
+func setupHooks(record store.Box) hooks { return hooks{"setup", record.Template.Setup, time.Hour} }
+
+func beforeStopHooks(record store.Box) hooks {
+	return hooks{"before_stop", record.Template.BeforeStop, 5 * time.Minute}
+}
+
+// runHooks runs commands in order, as the box's user in the home directory, until one fails.
+func (m *Manager) runHooks(ctx context.Context, record store.Box, g guest, list hooks, progress io.Writer) error {
+	box := m.borrow(ctx, record, g)
+	defer box.Close()
+	for _, command := range list.commands {
+		title := fmt.Sprintf("%s `%.200s`", list.key, printable.Line(command))
+		if err := runStep(ctx, box, Script(command), title, list.timeout, progress); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// runStep runs a command whose output is shown, under title, only if it is slow or fails. It is a job, so a
+// server that it leaves running neither holds it up nor loses its pipes.
+func runStep(ctx context.Context, box *Box, command Command, title string, timeout time.Duration, progress io.Writer) error {
+	const slow, shownAtOnce = time.Second, 32 << 10
+	id := "step-" + store.NewID()
+	if err := box.StartJob(ctx, id, command); err != nil {
+		return fmt.Errorf("%s: %w", title, err)
+	}
+	defer func() { _ = box.ForgetJob(ctx, id) }()
+	read := JobRead{ID: id, Wait: slow, Max: shownAtOnce}
+	var unfinished string // the start of a line
+	for deadline, first := time.Now().Add(timeout), true; ; first = false {
+		out, err := box.ReadJob(ctx, read)
+		switch {
+		case err != nil:
+			return fmt.Errorf("%s: %w", title, err)
+		case first && out.Exit != nil && out.Exit.Code == 0:
+			return nil
+		case first:
+			_, _ = fmt.Fprintf(progress, "devgate: %s\n", title)
+		}
+		read.From = out.Next
+		text := unfinished + string(out.Head)
+		if out.Omitted > 0 {
+			text += fmt.Sprintf("\n[%d bytes left out]\n%s", out.Omitted, out.Tail)
+		}
+		unfinished = showLines(progress, text, out.Exit != nil || len(text) > shownAtOnce)
+		switch {
+		case out.Exit == nil && time.Now().After(deadline):
+			_ = box.KillJob(ctx, id)
+			return fmt.Errorf("%s was ended after %v; start servers in the background, with &", title, config.Duration(timeout))
+		case out.Exit != nil && out.Exit.Code != 0:
+			return fmt.Errorf("%s failed with status %d; correct it in the template or manifest", title, out.Exit.Code)
+		case out.Exit != nil:
+			return nil
+		}
+	}
+}
+
+// showLines writes the whole lines of text, indented, and returns the rest, unless all is to be shown.
+func showLines(w io.Writer, text string, all bool) (rest string) {
+	var shown strings.Builder
+	for line := range strings.Lines(text) {
+		if !all && !strings.HasSuffix(line, "\n") {
+			rest = line
+			break
+		}
+		// Of a progress bar, only the last state counts.
+		line = strings.TrimRight(line, "\r\n")
+		shown.WriteString("  " + printable.Text(line[strings.LastIndexByte(line, '\r')+1:]) + "\n")
+	}
+	_, _ = io.WriteString(w, shown.String())
+	return rest
+}

@@ -1,0 +1,109 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	"devgate/internal/store"
+)
+
+// Stop ends every process of a box and keeps its files. Any use starts it again.
+func (m *Manager) Stop(ctx context.Context, ref Ref, progress io.Writer) error {
+	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		return m.stop(ctx, e, record, e.detach(), progress)
+	})
+}
+
+// stop stops a box during its turn. g is its link, already detached.
+func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest, progress io.Writer) error {
+	defer g.close()
+	backend, err := m.backend(record.Backend)
+	if err != nil {
+		return err
+	}
+	stopped := record
+	stopped.Running = false
+	m.beforeStop(ctx, record, g, progress)
+	if usage := measure(ctx, g.link); usage != nil && usage.Disk >= 0 {
+		stopped.Disk = usage.Disk
+	}
+	// Recorded first, so that a crash does not make this look like an accident.
+	if err := m.config.Store.PutBox(ctx, stopped); err != nil {
+		return err
+	}
+	if err := backend.Stop(ctx, record.Container); err != nil {
+		return errors.Join(err, m.config.Store.PutBox(m.ctx, record))
+	}
+	m.config.Log.Info("box stopped", "owner", e.ref.Owner, "thread", e.ref.Thread, "box", record.ID)
+	return nil
+}
+
+// beforeStop runs a box's hooks. One that fails must not make a box impossible to stop.
+func (m *Manager) beforeStop(ctx context.Context, record store.Box, g guest, progress io.Writer) {
+	if !g.alive() {
+		return
+	}
+	if err := m.runHooks(ctx, record, g, beforeStopHooks(record), progress); err != nil {
+		m.config.Log.Warn("before_stop failed", "owner", record.Owner, "thread", record.Thread, "error", err)
+		_, _ = fmt.Fprintf(progress, "devgate: %v; the box stops all the same\n", err)
+	}
+}
+
+// Remove deletes a box and its workspace. A box in use gives ErrBusy. With force, its uses and any work on it,
+// such as a setup, are ended, and no hook runs.
+func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.Writer) error {
+	if force {
+		e := m.acquire(ref)
+		defer m.release(e)
+		e.mu.Lock()
+		if e.abort != nil {
+			e.abort(ErrRemoved)
+		}
+		e.mu.Unlock()
+	}
+	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		if !force {
+			if err := e.awaitUnused(); err != nil {
+				return err
+			}
+		}
+		g := e.detach()
+		if !force {
+			m.beforeStop(ctx, record, g, progress)
+		}
+		return m.remove(e, record, g)
+	})
+}
+
+// remove deletes a box during its turn. g is its link, already detached.
+func (m *Manager) remove(e *entry, record store.Box, g guest) error {
+	defer g.close()
+	resources := resourcesOf(record)
+	defer m.claim(resources)()
+	if err := m.config.Store.DeleteBox(m.ctx, record.ID); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	for u := range e.uses {
+		u.cancel(ErrRemoved)
+	}
+	e.mu.Unlock()
+	m.config.Log.Info("box removed", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
+	if err := m.discard(resources); err != nil {
+		return fmt.Errorf("the box is gone, but its files remain until the gateway can delete them: %w", err)
+	}
+	return nil
+}
+
+// awaitUnused gives a use that is just ending, such as a script's previous command, a moment to end.
+func (e *entry) awaitUnused() error {
+	for deadline := time.Now().Add(time.Second); e.useCount() > 0; time.Sleep(10 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			return failure(ErrBusy, "the box of thread %s is in use by a login or a run; end that, or add --force", e.ref.Thread)
+		}
+	}
+	return nil
+}

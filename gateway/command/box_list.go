@@ -1,0 +1,161 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"maps"
+	"math"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/pflag"
+	"golang.org/x/sync/errgroup"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+)
+
+// boxView is a box, and what it takes if that was measured.
+type boxView struct {
+	devbox.Info
+	usage *devbox.Usage
+}
+
+type boxJSON struct {
+	ID        string            `json:"id"`
+	Thread    string            `json:"thread"`
+	State     string            `json:"state"`
+	Template  string            `json:"template"`
+	Backend   string            `json:"backend"`
+	Image     string            `json:"image,omitempty"`
+	Labels    map[string]string `json:"labels"`
+	CreatedAt string            `json:"created_at"`
+	UsedAt    string            `json:"last_used_at"`
+	ExpiresAt string            `json:"expires_at,omitempty"`
+	CPU       *float64          `json:"cpu_percent,omitempty"`
+	Memory    *int64            `json:"memory_bytes,omitempty"`
+	Disk      *int64            `json:"disk_bytes,omitempty"`
+}
+
+func (b boxView) toJSON() boxJSON {
+	out := boxJSON{
+		ID: b.ID, Thread: b.Thread, State: boxState(b.Info), Template: b.Template, Backend: b.Backend, Image: b.Image,
+		Labels: map[string]string{}, CreatedAt: timestamp(b.Created), UsedAt: timestamp(b.Used),
+	}
+	maps.Copy(out.Labels, b.Labels)
+	if b.DeleteAfter > 0 {
+		out.ExpiresAt = timestamp(b.Used.Add(b.DeleteAfter))
+	}
+	switch {
+	case b.usage != nil:
+		out.CPU, out.Memory = new(math.Round(100*b.usage.CPUs)), &b.usage.Memory
+		if b.usage.Disk >= 0 {
+			out.Disk = &b.usage.Disk
+		}
+	case !b.Running && b.Disk > 0:
+		out.Disk = &b.Disk
+	}
+	return out
+}
+
+// figures returns the CPU, memory and disk, with a dash for what is not known.
+func (b boxView) figures() (cpu, memory, disk string) {
+	size := func(bytes *int64) string {
+		if bytes == nil {
+			return "-"
+		}
+		return humanize.IBytes(uint64(*bytes))
+	}
+	known := b.toJSON()
+	if cpu = "-"; known.CPU != nil {
+		cpu = fmt.Sprintf("%.0f%%", *known.CPU)
+	}
+	return cpu, size(known.Memory), size(known.Disk)
+}
+
+func (b boxView) labelText() string {
+	var pairs []string
+	for _, name := range slices.Sorted(maps.Keys(b.Labels)) {
+		pairs = append(pairs, name+"="+b.Labels[name])
+	}
+	return strings.Join(pairs, ",")
+}
+
+func boxState(info devbox.Info) string {
+	if info.Running {
+		return "running"
+	}
+	return "stopped"
+}
+
+func (c *call) measure(ctx context.Context, infos ...devbox.Info) []boxView {
+	views := make([]boxView, len(infos))
+	var group errgroup.Group
+	group.SetLimit(256)
+	for i, info := range infos {
+		if views[i].Info = info; info.Running {
+			group.Go(func() error {
+				views[i].usage = c.Boxes.Measure(ctx, info)
+				return nil
+			})
+		}
+	}
+	_ = group.Wait()
+	return views
+}
+
+func listBoxes(flags *pflag.FlagSet) action {
+	filter := devbox.Filter{Labels: labelFlag(flags, "only those labelled `NAME=VALUE`; may be repeated")}
+	flags.IntVar(&filter.Limit, "limit", 0, "at most `N`")
+	flags.StringVar(&filter.After, "after", "", "only those that come after `THREAD`, the last of the previous page")
+	return func(ctx context.Context, c *call) error {
+		if flags.Changed("limit") && filter.Limit < 1 {
+			return usageError("--limit must be at least 1")
+		}
+		infos, err := c.Boxes.List(ctx, c.ref.Owner, filter)
+		if err != nil {
+			return err
+		}
+		views := c.measure(ctx, infos...)
+		if c.json {
+			boxes := make([]boxJSON, len(views))
+			for i, view := range views {
+				boxes[i] = view.toJSON()
+			}
+			return c.printJSON(boxes)
+		}
+		rows := [][]string{{"THREAD", "STATE", "LAST USED", "CPU", "MEMORY", "DISK", "TEMPLATE", "BACKEND", "LABELS"}}
+		for _, b := range views {
+			cpu, memory, disk := b.figures()
+			rows = append(rows, []string{b.Thread, boxState(b.Info), ago(b.Used), cpu, memory, disk, b.Template, b.Backend, b.labelText()})
+		}
+		return c.printTable(rows)
+	}
+}
+
+func showBox(ctx context.Context, c *call) error {
+	info, err := c.Boxes.Get(ctx, c.ref)
+	if err != nil {
+		return err
+	}
+	b := c.measure(ctx, info)[0]
+	if c.json {
+		return c.printJSON(b.toJSON())
+	}
+	after := func(lifetime time.Duration) string {
+		if lifetime == 0 {
+			return "never"
+		}
+		return config.Duration(lifetime).String() + " after its last use"
+	}
+	cpu, memory, disk := b.figures()
+	return c.printTable(slices.DeleteFunc([][]string{
+		{"Thread", b.Thread}, {"State", boxState(info)}, {"Last used", ago(b.Used)},
+		{"CPU", cpu}, {"Memory", memory}, {"Disk", disk},
+		{"Template", b.Template}, {"Backend", b.Backend}, {"Image", b.Image}, {"Isolation", b.Isolation.Summary},
+		{"Stops", after(b.IdleStop)}, {"Is deleted", after(b.DeleteAfter)},
+		{"Labels", b.labelText()}, {"Created", timestamp(b.Created)}, {"ID", b.ID},
+	}, func(row []string) bool { return row[1] == "" }))
+}
