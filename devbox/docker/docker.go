@@ -101,7 +101,7 @@ func (b *Backend) explain(doing string, err error) error {
 	case errors.Is(err, fs.ErrPermission):
 		return fmt.Errorf("the gateway may not use the %s engine at %s; add its user to the engine's group",
 			b.config.Settings.Type, b.client.DaemonHost())
-	case client.IsErrConnectionFailed(err), errors.Is(err, fs.ErrNotExist):
+	case client.IsErrConnectionFailed(err), errors.Is(err, fs.ErrNotExist), errors.Is(err, context.DeadlineExceeded):
 		return fmt.Errorf("the %s engine at %s does not answer; start it, or give the template another backend",
 			b.config.Settings.Type, b.client.DaemonHost())
 	}

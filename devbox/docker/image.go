@@ -66,24 +66,44 @@ func (b *Backend) pull(ctx context.Context, name string, progress io.Writer) err
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	defer stream.Close()
-	layers := map[string]*layer{}
-	started, reported := time.Now(), time.Now()
-	for decoder := json.NewDecoder(stream); ; stalled.Reset(pullSilence) {
+	started, layers := time.Now(), map[string]*layer{}
+	events, ended := make(chan pullEvent), make(chan error, 1)
+	go func() { ended <- decodePull(stream, events) }()
+	// By the clock, since a user most needs to hear of a pull when the engine says nothing.
+	report := time.NewTicker(reportEvery)
+	defer report.Stop()
+	for {
+		select {
+		case event := <-events:
+			stalled.Reset(pullSilence)
+			note(layers, event)
+		case <-report.C:
+			if len(layers) > 0 {
+				fmt.Fprintf(progress, "devgate: pulling %s: %s\n", name, summarize(layers))
+			}
+		case err := <-ended:
+			if err != nil {
+				return cmp.Or(context.Cause(ctx), err)
+			}
+			fmt.Fprintf(progress, "devgate: pulled %s in %v\n", name, time.Since(started).Round(100*time.Millisecond))
+			return nil
+		}
+	}
+}
+
+// decodePull passes on the events of a pull until it ends.
+func decodePull(stream io.Reader, events chan<- pullEvent) error {
+	for decoder := json.NewDecoder(stream); ; {
 		var event pullEvent
 		switch err := decoder.Decode(&event); {
 		case errors.Is(err, io.EOF):
-			fmt.Fprintf(progress, "devgate: pulled %s in %v\n", name, time.Since(started).Round(100*time.Millisecond))
 			return nil
 		case err != nil:
-			return cmp.Or(context.Cause(ctx), err)
+			return err
 		case event.Error != "":
 			return errors.New(event.Error)
 		}
-		note(layers, event)
-		if time.Since(reported) >= reportEvery && len(layers) > 0 {
-			reported = time.Now()
-			fmt.Fprintf(progress, "devgate: pulling %s: %s\n", name, summarize(layers))
-		}
+		events <- event
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"io"
 	"path"
 	"slices"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -20,7 +21,9 @@ import (
 // A backend's boxes share one network, and for each architecture a read-only volume with the guest.
 
 func (b *Backend) sharedName(what string) string {
-	return "devgate-" + b.config.GatewayID + "-" + b.config.Name + "-" + what
+	// An engine takes neither of these in a name.
+	backend := strings.NewReplacer("/", "_2f", ":", "_3a").Replace(b.config.Name)
+	return "devgate-" + b.config.GatewayID + "-" + backend + "-" + what
 }
 
 func (b *Backend) networkName() string            { return b.sharedName("net") }
