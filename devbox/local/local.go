@@ -106,6 +106,11 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, _ io.Writer) err
 
 // Start implements devbox.Backend.
 func (b *Backend) Start(_ context.Context, spec devbox.Spec) error {
+	// Its dotfiles were written in a sandbox, and would now run outside one.
+	state := b.host.Inspect(spec.Container, spec.Workspace)
+	if err := b.sandbox(); err != nil && b.config.Isolation != "none" && state.Sandboxed && !state.Running {
+		return fmt.Errorf("this box had a sandbox, and does not start without one: %w", err)
+	}
 	program, err := b.guest()
 	if err != nil {
 		return err
@@ -125,6 +130,9 @@ func (b *Backend) Dial(context.Context, string) (io.ReadWriteCloser, error) {
 // Inspect implements devbox.Backend.
 func (b *Backend) Inspect(_ context.Context, spec devbox.Spec) (devbox.Status, error) {
 	state := b.host.Inspect(spec.Container, spec.Workspace)
+	if state.Running && !state.Sandboxed && (!b.config.Loopback || !b.Isolation(spec.Template).None) {
+		return devbox.Status{}, errors.New("this box runs without isolation, which the gateway no longer allows; `box stop` ends it and keeps its files")
+	}
 	return devbox.Status{
 		Exists: state.Exists, Running: state.Running, WorkspaceExists: state.WorkspaceExists, Socket: true, Complaint: state.Log,
 	}, nil

@@ -12,6 +12,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"syscall"
 
 	"devgate/internal/printable"
 )
@@ -38,6 +39,8 @@ type Box struct {
 // State is what is left of a box.
 type State struct {
 	Exists, Running, WorkspaceExists bool
+	// Sandboxed means that the box's last start was in bubblewrap.
+	Sandboxed bool
 	// Log is what a box that does not run last wrote.
 	Log string
 }
@@ -45,6 +48,9 @@ type State struct {
 func (h Host) containerDir(id string) string { return filepath.Join(h.Dir, "containers", id) }
 func (h Host) workspaceDir(id string) string { return filepath.Join(h.Dir, "workspaces", id) }
 func (h Host) logFile(id string) string      { return filepath.Join(h.containerDir(id), "log") }
+
+// sandboxMark is a file that only a sandbox has.
+func (h Host) sandboxMark(id string) string { return filepath.Join(h.containerDir(id), "passwd") }
 
 // GuestDir is the folder for builds of the guest.
 func (h Host) GuestDir() string { return filepath.Join(h.Dir, "guests") }
@@ -66,10 +72,36 @@ func makeBoxDir(dir string, box Box) error {
 		return err
 	}
 	if os.Getuid() == 0 && !box.Unconfined {
-		return os.Lchown(dir, unprivilegedID, unprivilegedID)
+		return handOver(dir)
 	}
 	return nil
 }
+
+// handOver gives a folder that is root's to the user of sandboxes. It has files only if its box has run unconfined,
+// when it could do all that root can anyway. The folder itself comes last, so that work cut short is taken up again.
+func handOver(dir string) error {
+	info, err := os.Lstat(dir)
+	if err != nil || !isRoots(info) {
+		return err
+	}
+	err = filepath.WalkDir(dir, func(path string, entry fs.DirEntry, err error) error {
+		if err != nil || path == dir {
+			return err
+		}
+		// A file with another name may be one of the host's.
+		info, err := entry.Info()
+		if err != nil || !info.IsDir() && info.Sys().(*syscall.Stat_t).Nlink > 1 {
+			return err
+		}
+		return os.Lchown(path, unprivilegedID, unprivilegedID)
+	})
+	if err != nil {
+		return err
+	}
+	return os.Lchown(dir, unprivilegedID, unprivilegedID)
+}
+
+func isRoots(info fs.FileInfo) bool { return info.Sys().(*syscall.Stat_t).Uid == 0 }
 
 // Inspect reports on a box.
 func (h Host) Inspect(container, workspace string) State {
@@ -78,6 +110,7 @@ func (h Host) Inspect(container, workspace string) State {
 		return !errors.Is(err, fs.ErrNotExist)
 	}
 	state := State{Exists: exists(h.containerDir(container)), WorkspaceExists: exists(h.workspaceDir(workspace))}
+	state.Sandboxed = exists(h.sandboxMark(container))
 	if _, state.Running = running()[container]; !state.Running {
 		if log, err := os.Open(h.logFile(container)); err == nil {
 			defer log.Close()

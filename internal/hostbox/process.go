@@ -64,11 +64,17 @@ func (h Host) Start(box Box, guest string) error {
 	if _, ok := running()[box.Container]; ok {
 		return nil
 	}
+	if _, err := os.Stat(h.containerDir(box.Container)); err != nil {
+		return fmt.Errorf("cannot start the box: %w", err)
+	}
 	// Nothing of the gateway's environment gets in.
 	keepDescriptors()
 	env := []string{wire.TokenVariable + "=" + box.Token, "LANG=C.UTF-8"}
 	var cmd *exec.Cmd
 	if box.Unconfined {
+		if err := os.RemoveAll(h.sandboxMark(box.Container)); err != nil {
+			return fmt.Errorf("cannot start the box: %w", err)
+		}
 		cmd = exec.Command(guest, "serve", "-home", h.workspaceDir(box.Workspace), "-socket", filepath.Join(box.LinkDir, wire.SocketName))
 	} else {
 		arguments, err := h.prepareSandbox(box, guest)
