@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -68,6 +69,8 @@ type gateway struct {
 	port int
 	args []string
 	env  []string
+	// launcher, if set, is the command that stands for devgate: another build, or one behind a wrapper.
+	launcher []string
 
 	cmd     *exec.Cmd
 	exited  chan struct{} // closed when cmd has ended; nil before the first start
@@ -92,7 +95,7 @@ func newGateway(t testing.TB, on target, configs ...string) *gateway {
 	g.env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + g.path("home"), "GORACE=atexit_sleep_ms=0",
 		// Left unset, this would send the gateway looking for the machine's own engine.
-		"DOCKER_HOST=unix://" + g.path("no-engine.sock"),
+		"DOCKER_HOST=unix://" + g.path("no-engine.sock"), "CONTAINER_HOST=unix://" + g.path("no-engine.sock"),
 	}
 	if on != onLocal {
 		g.env = append(g.env, "DOCKER_HOST="+testrig.DockerHost(t))
@@ -148,10 +151,18 @@ func mergeYAML(base, top map[string]any) {
 	}
 }
 
+func (g *gateway) commandLine(args []string) []string {
+	if g.launcher == nil {
+		return append([]string{program(g.t)}, args...)
+	}
+	return slices.Concat(g.launcher, args)
+}
+
 // run runs devgate to its end in the gateway's folder and environment: for other commands, and for a start that must fail.
 func (g *gateway) run(args ...string) result {
 	g.t.Helper()
-	cmd := command(g.t, program(g.t), args...)
+	line := g.commandLine(args)
+	cmd := command(g.t, line[0], line[1:]...)
 	cmd.Dir, cmd.Env = g.dir, g.env
 	return finish(g.t, cmd)
 }
@@ -166,7 +177,8 @@ func (g *gateway) start() {
 	log, err := os.OpenFile(g.path("log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o600)
 	must(g.t, err)
 	defer log.Close()
-	cmd, exited := exec.Command(program(g.t), g.args...), make(chan struct{})
+	args, line := g.args, g.commandLine(g.args)
+	cmd, exited := exec.Command(line[0], line[1:]...), make(chan struct{})
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr = g.dir, g.env, log, log
 	must(g.t, cmd.Start())
 	g.cmd, g.exited = cmd, exited
@@ -184,7 +196,7 @@ func (g *gateway) start() {
 	})
 	config := readFile(g.t, g.path("config.yaml"))
 	g.restore = func() {
-		g.args, g.env = cmd.Args[1:], cmd.Env
+		g.args, g.env = args, cmd.Env
 		writeFile(g.t, g.path("config.yaml"), config)
 	}
 }
