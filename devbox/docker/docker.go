@@ -176,6 +176,10 @@ func (b *Backend) owns(labels map[string]string) bool {
 // List implements devbox.Backend.
 func (b *Backend) List(ctx context.Context) (devbox.Inventory, error) {
 	inventory := devbox.Inventory{Containers: map[string]bool{}}
+	// The SDK's listings read its API version without waiting until that is negotiated, as this call does.
+	if _, err := b.client.ServerVersion(ctx); err != nil {
+		return inventory, b.explain("ask the engine for its version", err)
+	}
 	containers, err := b.client.ContainerList(ctx, container.ListOptions{All: true, Filters: b.ours()})
 	if err != nil {
 		return inventory, b.explain("list containers", err)
