@@ -105,14 +105,14 @@ func testGatewaysSeeOnlyTheirOwn(t *testing.T, r *rig) {
 
 func testWorkspaceOutlivesContainer(t *testing.T, r *rig) {
 	ctx := patient(t)
-	sh(t, r.open(t, "main"), "echo kept > file")
-	record, err := r.store.Box(ctx, "alice", "main")
+	sh(t, r.open(t), "echo kept > file")
+	record, err := r.store.Box(ctx, mainBox.Owner, mainBox.Thread)
 	must(t, err)
 	reopen := func(notice string) *devbox.Box {
 		t.Helper()
 		r.restart(t)
 		var progress strings.Builder
-		box, err := r.manager.Open(ctx, ref("main"), devbox.Options{Progress: &progress})
+		box, err := r.manager.Open(ctx, mainBox, devbox.Options{Progress: &progress})
 		must(t, err)
 		t.Cleanup(box.Close)
 		if !strings.Contains(progress.String(), notice) {
@@ -127,6 +127,6 @@ func testWorkspaceOutlivesContainer(t *testing.T, r *rig) {
 	must(t, r.backend.RemoveWorkspace(ctx, record.Workspace))
 	equal(t, "a new workspace", sh(t, reopen("workspace was deleted"), "ls -A"), "")
 
-	must(t, r.manager.Remove(ctx, ref("main"), true, nil))
+	must(t, r.manager.Remove(ctx, mainBox, true, nil))
 	r.wantState(t, "Remove", devbox.Spec{Container: record.Container, Workspace: record.Workspace}, false, false, false)
 }

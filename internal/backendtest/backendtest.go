@@ -57,7 +57,7 @@ func Run(t *testing.T, subject Subject) {
 }
 
 func testInOneBox(t *testing.T, r *rig) {
-	box := r.open(t, "main")
+	box := r.open(t)
 	for name, test := range map[string]func(*testing.T, *devbox.Box){
 		"ProcessHasStreamsAndStatus":       testProcessStreams,
 		"ProcessTakesSignals":              testProcessSignals,
@@ -134,11 +134,11 @@ func (r *rig) restart(t *testing.T) {
 	r.start(t)
 }
 
-func ref(thread string) devbox.Ref { return devbox.Ref{Owner: "alice", Thread: thread} }
+var mainBox = devbox.Ref{Owner: "alice", Thread: "main"}
 
-func (r *rig) open(t *testing.T, thread string) *devbox.Box {
+func (r *rig) open(t *testing.T) *devbox.Box {
 	t.Helper()
-	box, err := r.manager.Open(patient(t), ref(thread), devbox.Options{})
+	box, err := r.manager.Open(patient(t), mainBox, devbox.Options{})
 	must(t, err)
 	t.Cleanup(box.Close)
 	return box

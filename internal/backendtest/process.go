@@ -182,7 +182,7 @@ func testJobInput(t *testing.T, box *devbox.Box) {
 }
 
 func testBoxOutlivesManager(t *testing.T, r *rig) {
-	ctx, box := patient(t), r.open(t, "main")
+	ctx, box := patient(t), r.open(t)
 	command := devbox.Script("mkfifo go; echo before; echo started >> starts; read line < go; echo after; exit 4")
 	must(t, box.StartJob(ctx, "running", command))
 	must(t, box.StartJob(ctx, "ended", devbox.Script("echo done; exit 5")))
@@ -191,7 +191,7 @@ func testBoxOutlivesManager(t *testing.T, r *rig) {
 	id := box.Info().ID
 
 	r.restart(t)
-	box = r.open(t, "main")
+	box = r.open(t)
 	equal(t, "the box's id", box.Info().ID, id)
 	must(t, box.StartJob(ctx, "running", command))
 	equal(t, "starts", sh(t, box, "echo > go; cat starts"), "started\n")
@@ -202,7 +202,7 @@ func testBoxOutlivesManager(t *testing.T, r *rig) {
 }
 
 func testStop(t *testing.T, r *rig) {
-	ctx, box := patient(t), r.open(t, "main")
+	ctx, box := patient(t), r.open(t)
 	// A process id means nothing after a restart, but a lock is free only once all who share it have ended.
 	must(t, box.StartJob(ctx, "job", devbox.Script("exec 9> lock; flock 9; "+family("family")+"cd; trap 'echo saved > work' TERM HUP; touch ready; wait")))
 	awaitFamily(t, box, "family")
@@ -212,11 +212,11 @@ func testStop(t *testing.T, r *rig) {
 	tied := start(t, box, devbox.Script("trap '' TERM HUP; touch tied; exec sleep 600"))
 	awaitFile(t, box, "tied")
 
-	must(t, r.manager.Stop(ctx, ref("main"), io.Discard))
+	must(t, r.manager.Stop(ctx, mainBox, io.Discard))
 	if exit, err := tied.Wait(devbox.Output{}); err == nil && exit.Signal != "KILL" {
 		t.Errorf("a process that ignores SIGTERM ended with %+v", exit)
 	}
-	info, err := r.manager.Get(ctx, ref("main"))
+	info, err := r.manager.Get(ctx, mainBox)
 	must(t, err)
 	equal(t, "running after Stop", info.Running, false)
 
@@ -230,7 +230,7 @@ func testGuestOutlastsSignals(t *testing.T, r *rig) {
 		t.Log("without isolation, these signals would go to the machine's own processes")
 		return
 	}
-	ctx, box := patient(t), r.open(t, "main")
+	ctx, box := patient(t), r.open(t)
 	if first := sh(t, box, "cat /proc/1/cmdline"); !strings.Contains(first, wire.GuestName+"\x00serve") {
 		t.Fatalf("the box's process 1 is %q, not the guest", first)
 	}

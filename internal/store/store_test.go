@@ -96,7 +96,7 @@ func TestEveryOlderSchemaIsBroughtUpToDateWithItsBoxes(t *testing.T) {
 		dir := t.TempDir()
 		raw(t, dir, scripts[0]+`INSERT INTO meta VALUES ('gateway_id', 'first');
 			INSERT INTO resources VALUES ('c', 'container', 'local'), ('w', 'workspace', 'local');
-			INSERT INTO boxes VALUES ('b', 'alice', 'main', 'local', 'c', 'w', 't', 'default', '{"user":"dev"}', 1, '', 1, 2);
+			INSERT INTO boxes VALUES ('b', 'alice', 'main', 'local', 'c', 'w', 't', 'default', '{"user":"dev"}', 'null', 'null', 0, 0, 0, 0, 1, '', 1, 2);
 			`+strings.Join(scripts[1:old], "\n")+fmt.Sprint("\nPRAGMA user_version = ", old))
 		s := openStore(t, dir)
 		if version, schema := schemaOf(t, s.reader); version != len(scripts) || schema != want {
@@ -173,7 +173,7 @@ func TestOwnerAndThreadHaveOneBox(t *testing.T) {
 	if twin.Owner = "alice"; s.PutBox(t.Context(), twin) == nil {
 		t.Error("a thread got a second box")
 	}
-	if boxes, err := s.Boxes(t.Context(), "alice"); err != nil || len(boxes) != 2 || boxes[0].Thread != "Main" {
+	if boxes, err := s.Boxes(t.Context(), "alice", BoxFilter{}); err != nil || len(boxes) != 2 || boxes[0].Thread != "Main" {
 		t.Errorf("got %+v, %v", boxes, err)
 	}
 }
