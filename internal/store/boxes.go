@@ -125,6 +125,5 @@ func (s *Store) RecordUse(ctx context.Context, used map[string]time.Time) error 
 
 // DeleteBox forgets a box and what belongs to it. Its resources become loose.
 func (s *Store) DeleteBox(ctx context.Context, id string) error {
-	_, err := s.writer.ExecContext(ctx, `DELETE FROM boxes WHERE id = ?`, id)
-	return err
+	return s.free(ctx, `DELETE FROM boxes WHERE id = ?`, id)
 }

@@ -22,6 +22,7 @@ func scanResource(row scanner) (Resource, error) {
 
 // AddResources records the intent to make resources.
 func (s *Store) AddResources(ctx context.Context, resources ...Resource) error {
+	s.keepReserve()
 	return s.transact(ctx, func(tx *sql.Tx) error {
 		for _, r := range resources {
 			if _, err := tx.ExecContext(ctx, `INSERT INTO resources VALUES (?, ?, ?)`, r.ID, r.Kind, r.Backend); err != nil {
@@ -34,8 +35,7 @@ func (s *Store) AddResources(ctx context.Context, resources ...Resource) error {
 
 // DeleteResource forgets a resource that its backend has removed.
 func (s *Store) DeleteResource(ctx context.Context, id string) error {
-	_, err := s.writer.ExecContext(ctx, `DELETE FROM resources WHERE id = ?`, id)
-	return err
+	return s.free(ctx, `DELETE FROM resources WHERE id = ?`, id)
 }
 
 // Resources returns all that is recorded for a backend.

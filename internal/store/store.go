@@ -27,6 +27,8 @@ type Store struct {
 	reader *sql.DB
 	lock   *os.File
 	id     string
+	// reserve is the path of a file that holds room on the disk.
+	reserve string
 }
 
 // Open locks dir, which it makes if needed, and brings its database up to date.
@@ -38,12 +40,13 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &Store{lock: lock}
+	s := &Store{lock: lock, reserve: filepath.Join(dir, "reserve")}
 	path := filepath.Join(dir, "devgate.db")
 	if err := s.open(ctx, path); err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
 	}
+	s.keepReserve()
 	return s, nil
 }
 

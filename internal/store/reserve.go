@@ -1,0 +1,26 @@
+package store
+
+import (
+	"context"
+	"os"
+)
+
+// Deleting a row takes room on disk too, so a full disk would keep users from removing the very boxes that fill
+// it. The reserve is a file that makes way for that.
+const reserveSize = 1 << 20
+
+// keepReserve makes the reserve if there is room for it.
+func (s *Store) keepReserve() {
+	if info, err := os.Stat(s.reserve); err != nil || info.Size() < reserveSize {
+		_ = os.WriteFile(s.reserve, make([]byte, reserveSize), 0o600)
+	}
+}
+
+// free runs a statement that leads to room being freed.
+func (s *Store) free(ctx context.Context, statement string, arguments ...any) error {
+	_, err := s.writer.ExecContext(ctx, statement, arguments...)
+	if err != nil && ctx.Err() == nil && os.Remove(s.reserve) == nil {
+		_, err = s.writer.ExecContext(ctx, statement, arguments...)
+	}
+	return err
+}
