@@ -97,11 +97,12 @@ func splitAddress(address string) (host string, port uint64, ok bool) {
 	return host, port, host == "" || hostName.MatchString(host) || err == nil && zoneName.MatchString(ip.Zone())
 }
 
-// backendKeys lists the keys that fit each type. A backend named after each type is built in.
+// backendKeys lists the keys that fit each type.
 var backendKeys = map[string][]string{
 	"docker": {"type", "link", "host", "runtime"},
 	"podman": {"type", "link", "host", "runtime"},
 	"local":  {"type", "isolation"},
+	"ssh":    {"type", "address", "user", "identity_file", "known_hosts", "isolation"},
 }
 
 var builtinBackends = []string{"docker", "podman", "local"}
@@ -114,13 +115,13 @@ func (b Backend) checkNamed(name string, at *place) {
 	if slices.Contains(builtinBackends, name) {
 		if kind == "" {
 			kind = name
-		} else if (kind == "local") != (name == "local") {
+		} else if (kind == "local") != (name == "local") || kind == "ssh" {
 			at.key("type").failf("the built-in backend %s cannot be of type %s; give this one another name", name, kind)
 			return
 		}
 	}
 	if kind == "" {
-		at.failf("the type is missing; add type: docker, podman or local")
+		at.failf("the type is missing; add type: docker, podman, local or ssh")
 		return
 	}
 	for key, here := range at.keys {
@@ -132,6 +133,25 @@ func (b Backend) checkNamed(name string, at *place) {
 		at.key("host").fail(checkEngineHost(b.Host))
 	}
 	at.key("runtime").fail(checkWord(b.Runtime))
+	if kind == "ssh" {
+		b.checkSSH(at)
+	}
+}
+
+func (b Backend) checkSSH(at *place) {
+	var missing []string
+	for key, value := range map[string]string{"address": b.Address, "user": b.User, "identity_file": b.IdentityFile, "known_hosts": b.KnownHosts} {
+		if value == "" && !at.key(key).failed {
+			missing = append(missing, key)
+		}
+	}
+	if b.Address != "" && checkPublicAddress(net.JoinHostPort(b.Address, "22")) != nil {
+		at.key("address").fail(checkPublicAddress(b.Address))
+	}
+	at.key("user").fail(checkWord(b.User))
+	if slices.Sort(missing); len(missing) > 0 {
+		at.failf("a backend of type ssh needs more keys; add %s", strings.Join(missing, ", "))
+	}
 }
 
 func checkEngineHost(host string) error {
@@ -154,6 +174,7 @@ func checkWord(text string) error {
 func (t *Template) check(at *place) {
 	at.key("image").fail(checkWord(t.Image))
 	t.checkContents(at)
+	checkExcludes(t.SnapshotExclude, at.key("snapshot_exclude"))
 	checkEnv(t.Env, at.key("env"))
 }
 

@@ -28,19 +28,27 @@ type Config struct {
 	Models map[string]Model `yaml:"models"`
 	// Agents always has default.
 	Agents map[string]Agent `yaml:"agents"`
+
+	Limits    Limits    `yaml:"limits"`
+	Snapshots Snapshots `yaml:"snapshots"`
 }
 
 // Backend is a place where boxes run.
 type Backend struct {
-	// Type is docker, podman or local.
-	Type string `yaml:"type" oneof:"docker podman local"`
+	// Type is docker, podman, local or ssh.
+	Type string `yaml:"type" oneof:"docker podman local ssh"`
 	// Host is empty for the engine's usual place.
 	Host    string `yaml:"host"`
 	Runtime string `yaml:"runtime"`
 	// Link is auto, socket or exec.
 	Link string `yaml:"link" oneof:"auto socket exec"`
-	// Isolation is bubblewrap, none, or empty for the best that the machine can do.
+	// Isolation is bubblewrap, none, or empty: for local the best that the machine can do, and for ssh bubblewrap.
 	Isolation string `yaml:"isolation" oneof:"bubblewrap none"`
+	// Address is a host, with or without a port.
+	Address      string `yaml:"address"`
+	User         string `yaml:"user"`
+	IdentityFile string `yaml:"identity_file" is:"path"`
+	KnownHosts   string `yaml:"known_hosts" is:"path"`
 }
 
 // Template says what a new box is. A box stores its template as JSON, so the JSON names never change.

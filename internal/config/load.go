@@ -36,6 +36,7 @@ func Load(flags Flags, getenv func(string) string) (*Config, error) {
 		}
 	}
 	c.fill(l.getenv)
+	c.fillSnapshots(l.getenv, file)
 	c.checkReferences(file)
 	l.override(c, flags)
 	c.checkGrants(file)

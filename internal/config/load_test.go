@@ -56,6 +56,8 @@ func TestNoConfigAndAnEmptyFileGiveTheDefaults(t *testing.T) {
 		Templates: map[string]Template{"default": {}},
 		Models:    map[string]Model{},
 		Agents:    map[string]Agent{"default": {Model: "default", MaxTurns: 100}},
+		Limits:    Limits{SnapshotTTL: new(Duration(168 * time.Hour))},
+		Snapshots: Snapshots{MaxSize: 100 << 30, MaxEntries: 3_000_000},
 	}
 	got, err := Load(Flags{}, env{"XDG_STATE_HOME": "relative"}.get)
 	equal(t, err, nil)

@@ -9,8 +9,9 @@ import (
 // unsupported lists the keys, and the key=value pairs, that devgate reserves but cannot honour.
 // They get their own message, so that nobody hunts for a typo.
 var unsupported = map[reflect.Type]string{
-	reflect.TypeFor[Config]():   "metrics_listen limits owners",
-	reflect.TypeFor[Backend]():  "type=ssh address user identity_file known_hosts type=kubernetes kubeconfig namespace storage_class",
+	reflect.TypeFor[Config]():   "metrics_listen owners",
+	reflect.TypeFor[Limits]():   "boxes running_boxes runs tokens_per_day",
+	reflect.TypeFor[Backend]():  "type=kubernetes kubeconfig namespace storage_class",
 	reflect.TypeFor[Template](): "idle_stop warm",
 	reflect.TypeFor[Network]():  "mode=proxy allow",
 	reflect.TypeFor[Agent]():    "tools run_as approve memory skills mcp_servers hooks subagents handoffs",

@@ -1,0 +1,155 @@
+// Package snapshot saves workspaces and brings them back, and copies one box's into another.
+// Guests pack and unpack. The gateway checks, compresses and keeps their archives, and extracts nothing.
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"regexp"
+	"sync"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/archive"
+	"devgate/internal/config"
+	"devgate/internal/shelf"
+	"devgate/internal/store"
+)
+
+// Config is what a Service needs.
+type Config struct {
+	Store *store.Store
+	Boxes *devbox.Manager
+	// Dir is a folder in the state directory, for archives and for what an import has to put aside.
+	Dir      string
+	Settings config.Snapshots
+	// TTL is how long a snapshot that expires is kept; 0 is for good.
+	TTL time.Duration
+	Log *slog.Logger
+}
+
+// The names of shelves, as the store has them.
+const (
+	inState = "state"
+	inS3    = "s3"
+)
+
+// Service keeps each owner's snapshots. It is safe for concurrent use.
+type Service struct {
+	config Config
+	limits archive.Limits
+	// New archives go on the shelf named current. Those in the state directory stay usable once there is a bucket.
+	shelves map[string]shelf.Shelf
+	current string
+	// writing has the ids of the loose archives that someone is working on.
+	writing sync.Map
+
+	stop    context.CancelFunc
+	sweeper sync.WaitGroup
+}
+
+// New returns a service, and starts to delete what has expired and what a crash has left.
+func New(c Config) (*Service, error) {
+	s := &Service{
+		config: c, limits: archive.Limits{Entries: c.Settings.MaxEntries, Bytes: int64(c.Settings.MaxSize)},
+		shelves: map[string]shelf.Shelf{inState: shelf.Folder(c.Dir)}, current: inState,
+	}
+	if c.Settings.S3 != nil {
+		bucket, err := shelf.NewBucket(*c.Settings.S3, s.limits.Bytes)
+		if err != nil {
+			return nil, err
+		}
+		s.shelves[inS3], s.current = bucket, inS3
+	}
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the folder for snapshots: %w", err)
+	}
+	// An import's scratch file has a name for a moment.
+	scratch, _ := fs.Glob(os.DirFS(c.Dir), "scratch*")
+	for _, name := range scratch {
+		_ = os.Remove(filepath.Join(c.Dir, name))
+	}
+	var ctx context.Context
+	ctx, s.stop = context.WithCancel(context.Background())
+	s.sweeper.Go(func() { s.maintain(ctx) })
+	return s, nil
+}
+
+// Close waits for the service's own work.
+func (s *Service) Close() {
+	s.stop()
+	s.sweeper.Wait()
+}
+
+// Info describes a snapshot.
+type Info struct {
+	Name string
+	// Thread is the one that it was made of, or imported on.
+	Thread string
+	// Entries counts files, folders and links. Size is that of the compressed archive.
+	Entries, Size int64
+	Created       time.Time
+	// Expires is zero for never.
+	Expires time.Time
+
+	archive store.Archive
+}
+
+func describe(r store.Snapshot) Info {
+	return Info{Name: r.Name, Thread: r.Thread, Entries: r.Entries, Size: r.Size, Created: r.Created, Expires: r.Expires, archive: r.Archive}
+}
+
+// Error is a failure of a snapshot, its files or its shelf. Any other error is the box's or its backend's.
+// It matches fs.ErrNotExist for a name that no snapshot has, and fs.ErrExist for one that is taken.
+type Error struct {
+	kind    error
+	message string
+}
+
+func (e *Error) Error() string { return e.message }
+func (e *Error) Unwrap() error { return e.kind }
+
+func failure(kind error, format string, arguments ...any) error {
+	return &Error{kind, fmt.Sprintf(format, arguments...)}
+}
+
+var namePattern = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._:@+-]{0,127}$`)
+
+// CheckName returns an error that states the rule, unless name can be a snapshot's.
+func CheckName(name string) error {
+	if namePattern.MatchString(name) {
+		return nil
+	}
+	return failure(nil, "%.140q is not a snapshot name; a name is 1 to 128 letters, digits or . _ : @ + -, and starts with a letter or digit", name)
+}
+
+// Get describes a snapshot.
+func (s *Service) Get(ctx context.Context, owner, name string) (Info, error) {
+	record, err := s.config.Store.Snapshot(ctx, owner, name)
+	if errors.Is(err, store.ErrNotFound) {
+		err = failure(fs.ErrNotExist, "you have no snapshot %.140q; `snapshot ls` lists yours", name)
+	}
+	return describe(record), err
+}
+
+// List describes an owner's snapshots, ordered by name.
+func (s *Service) List(ctx context.Context, owner string) ([]Info, error) {
+	records, err := s.config.Store.Snapshots(ctx, owner)
+	infos := make([]Info, len(records))
+	for i, record := range records {
+		infos[i] = describe(record)
+	}
+	return infos, err
+}
+
+func (s *Service) shelf(a store.Archive) (shelf.Shelf, error) {
+	if found, ok := s.shelves[a.Shelf]; ok {
+		return found, nil
+	}
+	return nil, failure(nil, "the snapshot is in a bucket, and snapshots.s3 is no longer in the gateway's config; its operator must put it back")
+}

@@ -1,0 +1,7 @@
+//go:build !linux
+
+package shelf
+
+import "os"
+
+func startFlush(*os.File, int64) {}
