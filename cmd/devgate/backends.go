@@ -14,6 +14,7 @@ import (
 	"devgate/devbox"
 	"devgate/devbox/docker"
 	"devgate/devbox/local"
+	"devgate/devbox/remote"
 	"devgate/internal/config"
 	"devgate/internal/guestbin"
 )
@@ -26,12 +27,15 @@ func (s *setup) openBackends(gatewayID string) {
 	home, _ := os.UserHomeDir()
 	configFile, _ := filepath.Abs(cmp.Or(s.flags.Config, os.Getenv("DEVGATE_CONFIG"), "/"))
 	for name, settings := range s.Backends {
-		if settings.Type == "local" {
+		switch settings.Type {
+		case "local":
 			s.backends[name] = local.New(local.Config{
 				Dir: filepath.Join(s.path("local"), name), Isolation: settings.Isolation, Loopback: s.address.IP.IsLoopback(),
 				Hide: []string{s.StateDir, s.AuthorizedKeys, configFile, home}, Guests: guestbin.Own,
 			})
-		} else {
+		case "ssh":
+			s.backends[name] = remote.New(remote.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})
+		default:
 			s.backends[name] = docker.New(docker.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})
 		}
 	}
@@ -61,10 +65,10 @@ func (s *setup) settleTemplates(ctx context.Context) error {
 		if _, isEngine := s.backends[template.Backend].(*docker.Backend); isEngine {
 			// A box keeps its image, should a later default differ.
 			template.Image = cmp.Or(template.Image, docker.DefaultImage)
-			if err != nil { // an engine may come up later
-				s.note("template %s cannot make boxes yet: %v", name, err)
-				err = nil
-			}
+		}
+		if err != nil && s.Backends[template.Backend].Type != "local" { // an engine or a machine may come up later
+			s.note("template %s cannot make boxes yet: %v", name, err)
+			err = nil
 		}
 		if err = cmp.Or(err, s.backends[template.Backend].Check(template)); err != nil {
 			problems = append(problems, fmt.Errorf("template %s, on backend %s: %w", name, template.Backend, err))

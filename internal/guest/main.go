@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"devgate/internal/hostbox"
 	"devgate/sftpfs"
 )
 
@@ -28,8 +29,14 @@ func run(arguments []string) error {
 		return serve(rest)
 	case "relay":
 		return relay()
+	case "host":
+		return hostbox.Serve()
 	case "login":
 		return login(rest)
+	case "layout":
+		return layOut(rest)
+	case "pack", "unpack":
+		return runArchive(name, rest)
 	case "sftp":
 		return sftpfs.Serve(os.Stdin, os.Stdout)
 	default:

@@ -4,7 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
+	"io"
 	"sync"
 
 	"github.com/fxamacker/cbor/v2"
@@ -76,12 +76,12 @@ type server struct {
 }
 
 // Serve greets the gateway on conn and serves it until the link is lost. It closes conn.
-func Serve(conn net.Conn, token string, handlers Handlers) error {
+func Serve(conn io.ReadWriteCloser, token string, handlers Handlers) error {
 	defer conn.Close()
 	if err := Send(conn, hello{Version: version, Token: token}); err != nil {
 		return err
 	}
-	session, err := yamux.Server(conn, sessionConfig(maxStreams), nil)
+	session, err := yamux.Server(asConn(conn), sessionConfig(maxStreams), nil)
 	if err != nil {
 		return err
 	}

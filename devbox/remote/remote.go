@@ -1,0 +1,197 @@
+// Package remote is the backend of type ssh: boxes are processes on another machine, which needs only sshd.
+//
+// The gateway copies the guest program there and runs it in one session, where it does what the local backend does.
+// That session carries every request and every box's link, since sshd allows a connection only ten sessions.
+package remote
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"sync"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/guestbin"
+	"devgate/internal/hostbox"
+	"devgate/internal/printable"
+	"devgate/internal/wire"
+)
+
+// removeTimeout bounds the deletion of a box's files, of which there can be millions.
+const removeTimeout = 30 * time.Minute
+
+// Config is what the backend needs.
+type Config struct {
+	// Name is the backend's name in the gateway's config.
+	Name      string
+	Settings  config.Backend
+	GatewayID string
+	Guests    guestbin.Source
+}
+
+// Backend implements devbox.Backend.
+type Backend struct {
+	config Config
+	// ctx ends with Close.
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+
+	mu sync.Mutex
+	// latest is nil before the first use.
+	latest *attempt
+}
+
+// New returns the backend. It connects at its first use, so a gateway can start while the machine is down.
+func New(c Config) *Backend {
+	b := &Backend{config: c}
+	b.ctx, b.cancel = context.WithCancelCause(context.Background())
+	return b
+}
+
+func (b *Backend) unconfined() bool { return b.config.Settings.Isolation == "none" }
+
+// Ready implements devbox.Backend.
+func (b *Backend) Ready(ctx context.Context) error {
+	if b.unconfined() {
+		_, err := b.link(ctx)
+		return err
+	}
+	_, err := call(ctx, b, hostbox.OpCheckBubblewrap, wire.None{})
+	return err
+}
+
+// Check implements devbox.Backend.
+func (b *Backend) Check(template config.Template) error {
+	for path, entry := range template.Workspace {
+		if entry.Bind != "" {
+			return fmt.Errorf("a box on another machine cannot have the gateway's folder as %q; replace bind with local, which copies it", path)
+		}
+	}
+	if err := hostbox.Check(template); err != nil || !b.unconfined() {
+		return err
+	}
+	return hostbox.CheckUnconfined(template, errors.New("the config says `isolation: none`"))
+}
+
+// Isolation implements devbox.Backend.
+func (b *Backend) Isolation(template config.Template) devbox.Isolation {
+	if b.unconfined() {
+		return devbox.Isolation{None: true, Summary: fmt.Sprintf("none: commands run as %s on %s, with all that user's files", b.config.Settings.User, b.address())}
+	}
+	return devbox.Isolation{Summary: "on " + b.address() + ", " + hostbox.Summary(template)}
+}
+
+func (b *Backend) box(spec devbox.Spec) hostbox.Box {
+	return hostbox.Box{
+		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token,
+		User: spec.Template.User, Offline: spec.Template.Network.Mode == "none", Unconfined: b.unconfined(),
+	}
+}
+
+// Create implements devbox.Backend.
+func (b *Backend) Create(ctx context.Context, spec devbox.Spec, _ io.Writer) error {
+	if err := errors.Join(b.Check(spec.Template), b.Ready(ctx)); err != nil {
+		return err
+	}
+	_, err := call(ctx, b, hostbox.OpCreate, b.box(spec))
+	return err
+}
+
+// Start implements devbox.Backend.
+func (b *Backend) Start(ctx context.Context, spec devbox.Spec) error {
+	_, err := call(ctx, b, hostbox.OpStart, b.box(spec))
+	return err
+}
+
+// Dial implements devbox.Backend.
+func (b *Backend) Dial(ctx context.Context, container string) (io.ReadWriteCloser, error) {
+	link, err := b.link(ctx)
+	if err != nil {
+		return nil, err
+	}
+	_, stream, err := hostbox.OpLink.Open(ctx, link, "", container)
+	if err != nil {
+		return nil, b.explain(err)
+	}
+	return stream, nil
+}
+
+// Inspect implements devbox.Backend.
+func (b *Backend) Inspect(ctx context.Context, spec devbox.Spec) (devbox.Status, error) {
+	state, err := call(ctx, b, hostbox.OpInspect, b.box(spec))
+	if err != nil {
+		return devbox.Status{}, err
+	}
+	if state.Running && !state.Sandboxed && !b.unconfined() {
+		return devbox.Status{}, errors.New("this box runs without isolation, which the config no longer allows; `box stop` ends it and keeps its files")
+	}
+	return devbox.Status{
+		Exists: state.Exists, Running: state.Running, WorkspaceExists: state.WorkspaceExists, Complaint: printable.Line(state.Log),
+	}, nil
+}
+
+// Stop implements devbox.Backend.
+func (b *Backend) Stop(ctx context.Context, container string) error {
+	_, err := call(ctx, b, hostbox.OpStop, container)
+	return err
+}
+
+// RemoveContainer implements devbox.Backend.
+func (b *Backend) RemoveContainer(ctx context.Context, container string) error {
+	return b.remove(ctx, hostbox.OpRemoveContainer, container)
+}
+
+// RemoveWorkspace implements devbox.Backend.
+func (b *Backend) RemoveWorkspace(ctx context.Context, workspace string) error {
+	return b.remove(ctx, hostbox.OpRemoveWorkspace, workspace)
+}
+
+func (b *Backend) remove(ctx context.Context, op wire.Op[string, wire.None], id string) error {
+	ctx, cancel := context.WithTimeout(ctx, removeTimeout)
+	defer cancel()
+	_, err := call(ctx, b, op, id)
+	return err
+}
+
+// List implements devbox.Backend.
+func (b *Backend) List(ctx context.Context) (devbox.Inventory, error) {
+	listing, err := call(ctx, b, hostbox.OpList, wire.None{})
+	return devbox.Inventory(listing), err
+}
+
+// Close implements devbox.Backend.
+func (b *Backend) Close() error {
+	b.cancel(errors.New("the gateway is shutting down"))
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	if b.latest != nil {
+		if <-b.latest.done; b.latest.link != nil {
+			b.latest.link.Close()
+		}
+	}
+	return nil
+}
+
+// call performs an operation on the machine. All can be repeated, so one that finds the connection cut gets a new one.
+func call[Q, R any](ctx context.Context, b *Backend, op wire.Op[Q, R], arguments Q) (result R, err error) {
+	for range 2 {
+		var link *wire.Link
+		if link, err = b.link(ctx); err != nil {
+			return result, err
+		}
+		if result, err = op.Call(ctx, link, "", arguments); !errors.Is(err, wire.ErrLinkLost) {
+			break
+		}
+	}
+	return result, b.explain(err)
+}
+
+func (b *Backend) explain(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("on %s: %w", b.address(), err)
+}
