@@ -57,6 +57,8 @@ type Spec struct {
 	// LinkDir holds the socket on which the gateway waits for the guest. A backend whose boxes share the
 	// gateway's kernel mounts it read-only.
 	LinkDir string
+	// Binds is set for Create and Start. A backend that cannot mount them refuses the template in Check.
+	Binds []Bind
 }
 
 // Status is the state of a container and its workspace.

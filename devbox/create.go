@@ -50,6 +50,9 @@ func (m *Manager) create(ctx context.Context, e *entry, options Options, progres
 	}
 	fill := options.Seed
 	if fill == nil {
+		if err := m.checkSources(e.ref.Owner, record.Template); err != nil {
+			return err
+		}
 		fill = func(ctx context.Context, box *Box) error { return m.layOut(ctx, box, progress) }
 	}
 	return m.createLike(ctx, e, record, fill, progress)

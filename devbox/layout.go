@@ -1,9 +1,198 @@
 package devbox
 
 import (
+	"archive/tar"
+	"bufio"
+	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"io"
+	"maps"
+	"net/url"
+	"path"
+	"slices"
+	"strings"
+	"time"
+
+	"devgate/internal/config"
+	"devgate/internal/printable"
 )
 
-// layOut fills a new box's workspace from its template.
-func (m *Manager) layOut(context.Context, *Box, io.Writer) error { return nil }
+// layoutTimeout bounds each copy and each clone.
+const layoutTimeout = time.Hour
+
+// layOut fills a new box's workspace from its template. The box's user makes everything; owners and modes come
+// last, so that none of them stands in the way of an entry below.
+func (m *Manager) layOut(ctx context.Context, box *Box, progress io.Writer) error {
+	entries := box.Template().Workspace
+	for _, name := range layoutOrder(entries) {
+		if err := m.addEntry(ctx, box, name, entries[name], progress); err != nil {
+			return inEntry(name, err)
+		}
+	}
+	root, manyUsers := box.Root()
+	names := slices.Sorted(maps.Keys(entries))
+	for _, name := range names {
+		owner := entries[name].Owner
+		if owner == "" || !manyUsers && owner == box.User() {
+			continue
+		}
+		if !manyUsers {
+			return inEntry(name, fmt.Errorf("this box has only the user %s; remove owner", box.User()))
+		}
+		if err := layoutStep(ctx, root, nil, append([]string{"chown", name, owner}, bindTargets(box.Template())...)...); err != nil {
+			return inEntry(name, err)
+		}
+	}
+	for _, name := range slices.Backward(names) {
+		if mode := entries[name].Mode; mode != "" {
+			if err := layoutStep(ctx, root, nil, "chmod", name, mode); err != nil {
+				return inEntry(name, err)
+			}
+		}
+	}
+	return nil
+}
+
+// layoutOrder puts each entry after those that hold it, and clones as late as that allows: one may be of a bundle
+// that another entry brings.
+func layoutOrder(entries map[string]config.Entry) []string {
+	var early, late []string
+	for _, name := range slices.Sorted(maps.Keys(entries)) {
+		cloned := false
+		for dir := name; dir != "."; dir = path.Dir(dir) {
+			cloned = cloned || entries[dir].Git != ""
+		}
+		if cloned {
+			late = append(late, name)
+		} else {
+			early = append(early, name)
+		}
+	}
+	return append(early, late...)
+}
+
+func (m *Manager) addEntry(ctx context.Context, box *Box, name string, entry config.Entry, progress io.Writer) error {
+	switch {
+	case entry.Git != "":
+		command := Command{Builtin: []string{"layout", "clone", name, entry.Git, entry.Ref, entry.Subpath}}
+		return runStep(ctx, box, command, "cloning "+withoutCredentials(entry.Git), layoutTimeout, progress)
+	case entry.Local != "":
+		source, err := m.config.Folders.Find(box.Info().Owner, entry.Local)
+		if err != nil {
+			return failure(ErrRefused, "%v", err)
+		}
+		return layoutStep(ctx, box, func(w io.Writer) error {
+			archive := tar.NewWriter(&copyReport{to: w, name: name, progress: progress, shown: time.Now()})
+			if err := source.Pack(archive, name); err != nil {
+				return failure(ErrRefused, "%v", err)
+			}
+			return archive.Close()
+		}, "add")
+	case entry.Content != nil:
+		return addOne(ctx, box, &tar.Header{Name: name, Mode: 0o644, Size: int64(len(*entry.Content))}, *entry.Content)
+	case entry.Dir:
+		return addOne(ctx, box, &tar.Header{Name: name + "/", Typeflag: tar.TypeDir, Mode: 0o755}, "")
+	}
+	return nil // the backend has mounted a bind
+}
+
+func addOne(ctx context.Context, box *Box, header *tar.Header, content string) error {
+	header.ModTime, header.Format = time.Now(), tar.FormatPAX
+	return layoutStep(ctx, box, func(w io.Writer) error {
+		archive := tar.NewWriter(w)
+		if err := archive.WriteHeader(header); err != nil {
+			return err
+		}
+		_, err := io.WriteString(archive, content)
+		return cmp.Or(err, archive.Close())
+	}, "add")
+}
+
+// layoutStep runs one of the guest's steps, with what input writes, if that is not nil, as its stdin.
+func layoutStep(ctx context.Context, box *Box, input func(io.Writer) error, arguments ...string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, layoutTimeout, fmt.Errorf("it was ended after %v", config.Duration(layoutTimeout)))
+	defer cancel()
+	process, err := box.Start(ctx, Command{Builtin: append([]string{"layout"}, arguments...)})
+	if err != nil {
+		return err
+	}
+	hangUp := func() { _ = process.Close() }
+	defer context.AfterFunc(ctx, hangUp)()
+	stdin, sent := &watchedWriter{to: process}, make(chan error, 1)
+	go func() {
+		var err error
+		if input != nil {
+			buffer := bufio.NewWriterSize(stdin, 64<<10)
+			err = cmp.Or(input(buffer), buffer.Flush())
+		}
+		_ = process.CloseWrite()
+		sent <- err
+	}()
+	complaint := &firstBytes{}
+	exit, err := process.Wait(Output{Stderr: complaint})
+	hangUp()
+	inputErr := <-sent
+	switch {
+	case ctx.Err() != nil:
+		return context.Cause(ctx)
+	case inputErr != nil && !stdin.failed: // else the guest knows the cause
+		return inputErr
+	case err != nil:
+		return err
+	case exit.Code != 0:
+		text := strings.TrimPrefix(strings.TrimSpace(printable.Line(string(*complaint))), "devgate-guest: ")
+		return errors.New(cmp.Or(text, fmt.Sprintf("it ended with status %d", exit.Code)))
+	}
+	return inputErr
+}
+
+// watchedWriter notes whether a write has failed.
+type watchedWriter struct {
+	to     io.Writer
+	failed bool
+}
+
+func (w *watchedWriter) Write(p []byte) (int, error) {
+	n, err := w.to.Write(p)
+	w.failed = w.failed || err != nil
+	return n, err
+}
+
+// firstBytes keeps the start of what a box says.
+type firstBytes []byte
+
+func (f *firstBytes) Write(p []byte) (int, error) {
+	const kept = 4096
+	*f = append(*f, p[:min(len(p), kept-len(*f))]...)
+	return len(p), nil
+}
+
+// copyReport tells now and then how far a copy is.
+type copyReport struct {
+	to, progress io.Writer
+	name         string
+	sent         int64
+	shown        time.Time
+}
+
+func (r *copyReport) Write(p []byte) (int, error) {
+	if time.Since(r.shown) >= 2*time.Second {
+		r.shown = time.Now()
+		_, _ = fmt.Fprintf(r.progress, "devgate: copying %s: %.1f MiB so far\n", printable.Line(r.name), float64(r.sent)/(1<<20))
+	}
+	r.sent += int64(len(p))
+	return r.to.Write(p)
+}
+
+// withoutCredentials returns a repository's address as it may be shown.
+func withoutCredentials(address string) string {
+	if parsed, err := url.Parse(address); err == nil && parsed.Host != "" {
+		parsed.User, parsed.RawQuery = nil, ""
+		address = parsed.String()
+	} else {
+		address = address[strings.LastIndexByte(address, '@')+1:]
+	}
+	return printable.Line(address)
+}

@@ -6,11 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"devgate/internal/store"
@@ -79,13 +77,12 @@ func connect(ctx context.Context, backend Backend, spec Spec, start bool) (guest
 	if err != nil {
 		return guest{}, err
 	}
-	settings := wire.Settings{User: spec.Template.User}
-	for _, name := range slices.Sorted(maps.Keys(spec.Template.Env)) {
-		settings.Env = append(settings.Env, name+"="+spec.Template.Env[name])
-	}
-	account, err := wire.OpConfigure.Call(ctx, link, "", settings)
+	account, err := wire.OpConfigure.Call(ctx, link, "", spec.settings())
 	if err != nil {
 		link.Close()
+		if len(spec.Binds) > 0 && !errors.Is(err, ErrLinkLost) {
+			_ = backend.Stop(ctx, spec.Container) // it may have a folder that it should not
+		}
 		return guest{}, fmt.Errorf("cannot set up the box: %w", err)
 	}
 	return guest{link, account}, nil
@@ -209,7 +206,14 @@ func (m *Manager) resync(ctx context.Context, e *entry, record store.Box) error 
 	if err != nil {
 		return err
 	}
-	spec := m.spec(record)
+	spec, refusal := m.startSpec(record)
+	if refusal != nil {
+		// A box must not keep a folder whose grant is gone.
+		m.config.Log.Warn("stopping a box whose bind is refused", "box", record.ID, "error", refusal)
+		if err := backend.Stop(ctx, record.Container); err != nil {
+			return err
+		}
+	}
 	status, err := backend.Inspect(ctx, spec)
 	if err != nil {
 		return err

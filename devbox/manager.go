@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"devgate/internal/config"
+	"devgate/internal/granted"
 	"devgate/internal/store"
 )
 
@@ -25,7 +26,9 @@ type Config struct {
 	Backends map[string]Backend
 	// Templates has each template's Backend filled in.
 	Templates map[string]config.Template
-	Log       *slog.Logger
+	// Folders is what boxes may copy and bind of the gateway's files.
+	Folders granted.Folders
+	Log     *slog.Logger
 }
 
 // Manager makes, starts, stops and removes boxes. It is safe for concurrent use.

@@ -10,7 +10,10 @@ import (
 
 // boot makes what is missing of a box's resources, and starts and links its guest.
 func (m *Manager) boot(ctx context.Context, backend Backend, record store.Box, progress io.Writer) (guest, error) {
-	spec := m.spec(record)
+	spec, err := m.startSpec(record)
+	if err != nil {
+		return guest{}, err
+	}
 	if err := makeLinkDir(spec.LinkDir); err != nil {
 		return guest{}, err
 	}

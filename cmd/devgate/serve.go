@@ -16,8 +16,10 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
+	"devgate/devbox/snapshot"
 	"devgate/gateway"
 	"devgate/internal/config"
+	"devgate/internal/granted"
 	"devgate/internal/store"
 	"devgate/keys"
 )
@@ -36,6 +38,10 @@ type setup struct {
 }
 
 func (s *setup) path(name string) string { return filepath.Join(s.StateDir, name) }
+
+func (s *setup) folders() granted.Folders {
+	return granted.Folders{Grants: s.Grants, Private: []string{s.StateDir, s.AuthorizedKeys}}
+}
 
 func serve(ctx context.Context, flags config.Flags) error {
 	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
@@ -73,19 +79,27 @@ func serve(ctx context.Context, flags config.Flags) error {
 	}
 	boxes := devbox.NewManager(devbox.Config{
 		Store: state, Dir: s.path("links"), Backends: s.backends, Templates: s.Templates, Log: s.log,
+		Folders: s.folders(),
 	})
 	defer func() {
 		if err := boxes.Close(); err != nil {
 			s.log.Error("cannot record when boxes were used", "error", err)
 		}
 	}()
+	snapshots, err := snapshot.New(snapshot.Config{
+		Store: state, Boxes: boxes, Dir: s.path("snapshots"), Settings: s.Snapshots, TTL: time.Duration(*s.Limits.SnapshotTTL), Log: s.log,
+	})
+	if err != nil {
+		return err
+	}
+	defer snapshots.Close()
 	runner, err := agent.New(ctx, agent.Config{Store: state, Boxes: boxes, Models: s.Models, Agents: s.Agents, Log: s.log})
 	if err != nil {
 		return err
 	}
 	defer runner.Close()
 	server := gateway.New(gateway.Config{
-		HostKey: s.hostKey, Keys: s.keys, Boxes: boxes, Runner: runner, PublicAddress: s.PublicAddress,
+		HostKey: s.hostKey, Keys: s.keys, Boxes: boxes, Runner: runner, Snapshots: snapshots, PublicAddress: s.PublicAddress,
 		Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), Log: s.log,
 	})
 	defer server.Close()

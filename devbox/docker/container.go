@@ -22,15 +22,22 @@ func (b *Backend) Start(ctx context.Context, spec devbox.Spec) error {
 	case found.State.Running:
 		return nil
 	}
+	if err := b.prepareBinds(ctx, spec, found); err != nil {
+		return err
+	}
 	// Since its last start, the gateway may have been upgraded and the network pruned.
-	if err := b.ensureShared(ctx, found.Image, found.Config.Labels[archLabel], spec.Template.Network.Mode != "none"); err != nil {
+	if err := b.ensureShared(ctx, found.Image, found.Config.Labels[archLabel]); err != nil {
+		return err
+	}
+	network, err := b.ensureNetwork(ctx, spec)
+	if err != nil {
 		return err
 	}
 	err = b.client.ContainerStart(ctx, found.ID, container.StartOptions{})
 	if errdefs.IsNotFound(err) && spec.Template.Network.Mode != "none" {
 		// The container remembers the old network by its id.
-		_ = b.client.NetworkDisconnect(ctx, b.networkName(), found.ID, true)
-		if err = b.client.NetworkConnect(ctx, b.networkName(), found.ID, nil); err == nil {
+		_ = b.client.NetworkDisconnect(ctx, network, found.ID, true)
+		if err = b.client.NetworkConnect(ctx, network, found.ID, nil); err == nil {
 			err = b.client.ContainerStart(ctx, found.ID, container.StartOptions{})
 		}
 	}
@@ -73,7 +80,10 @@ func (b *Backend) Stop(ctx context.Context, id string) error {
 // RemoveContainer implements devbox.Backend. It also removes the volumes that the image declares, which have no name.
 func (b *Backend) RemoveContainer(ctx context.Context, id string) error {
 	err := b.client.ContainerRemove(ctx, name(id), container.RemoveOptions{Force: true, RemoveVolumes: true})
-	return b.explain("remove the container", ignoreMissing(err))
+	if err = ignoreMissing(err); err == nil {
+		err = ignoreMissing(b.client.NetworkRemove(ctx, name(id))) // on Podman it has its own
+	}
+	return b.explain("remove the container", err)
 }
 
 // RemoveWorkspace implements devbox.Backend.

@@ -34,6 +34,9 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writ
 	if !errdefs.IsNotFound(err) {
 		return b.explain("look for the container", err)
 	}
+	if err := b.checkPodman(ctx, spec.Template.Resources); err != nil {
+		return err
+	}
 	image := cmp.Or(spec.Template.Image, DefaultImage)
 	arch, err := b.ensureImage(ctx, image, progress)
 	if err != nil {
@@ -44,17 +47,21 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writ
 	if err != nil {
 		return b.explain("make the workspace", err)
 	}
-	if err := b.ensureShared(ctx, image, arch, spec.Template.Network.Mode != "none"); err != nil {
+	if err := b.ensureShared(ctx, image, arch); err != nil {
+		return err
+	}
+	network, err := b.ensureNetwork(ctx, spec)
+	if err != nil {
 		return err
 	}
 	socket := b.triesSocket()
-	err = b.createContainer(ctx, spec, image, arch, socket)
+	err = b.createContainer(ctx, spec, image, arch, network, socket)
 	if err != nil && socket && b.config.Settings.Link != "socket" && strings.Contains(err.Error(), spec.LinkDir) {
 		// The engine does not see our folders, as when the gateway runs in a container itself.
 		b.shared.Lock()
 		b.noSocket = true
 		b.shared.Unlock()
-		err = b.createContainer(ctx, spec, image, arch, false)
+		err = b.createContainer(ctx, spec, image, arch, network, false)
 	}
 	if err != nil {
 		return b.explain("make the container", err)
@@ -66,10 +73,10 @@ func (b *Backend) triesSocket() bool {
 	b.shared.Lock()
 	defer b.shared.Unlock()
 	link := b.config.Settings.Link
-	return link == "socket" || link != "exec" && !b.noSocket && strings.HasPrefix(b.client.DaemonHost(), "unix://")
+	return link == "socket" || link != "exec" && !b.noSocket && !b.isGVisor() && strings.HasPrefix(b.client.DaemonHost(), "unix://")
 }
 
-func (b *Backend) createContainer(ctx context.Context, spec devbox.Spec, image, arch string, socket bool) error {
+func (b *Backend) createContainer(ctx context.Context, spec devbox.Spec, image, arch, network string, socket bool) error {
 	labels := b.labels(spec.Container)
 	labels[archLabel] = arch
 	settings := &container.Config{
@@ -86,21 +93,24 @@ func (b *Backend) createContainer(ctx context.Context, spec devbox.Spec, image, 
 			{Type: mount.TypeVolume, Source: b.guestVolume(arch), Target: guestDirInBox, ReadOnly: true, VolumeOptions: &mount.VolumeOptions{NoCopy: true}},
 		},
 		CapDrop: []string{"ALL"}, CapAdd: capabilities, SecurityOpt: []string{"no-new-privileges"},
-		NetworkMode: container.NetworkMode(b.networkName()),
+		NetworkMode: container.NetworkMode(network),
 		// The engine's log has no bound, and root in the box can write to it.
 		LogConfig: container.LogConfig{Type: "none"},
 		Init:      new(false),
 		Runtime:   b.config.Settings.Runtime,
 		Resources: resources(spec.Template.Resources),
 	}
-	if spec.Template.Network.Mode == "none" {
-		host.NetworkMode = "none"
-	}
 	if socket {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.LinkDir, Target: linkDirInBox, ReadOnly: true})
 		settings.Cmd = append(settings.Cmd, "-socket", linkDirInBox+"/"+wire.SocketName)
 	}
+	if err := b.addBinds(spec, settings, host, socket); err != nil {
+		return err
+	}
 	_, err := b.client.ContainerCreate(ctx, settings, host, nil, nil, name(spec.Container))
+	if err != nil && len(spec.Binds) > 0 && strings.Contains(err.Error(), spec.LinkDir) {
+		return errUnseen
+	}
 	return err
 }
 

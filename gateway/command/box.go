@@ -42,17 +42,29 @@ func changedBox(ctx context.Context, c *call) error {
 
 func createBox(flags *pflag.FlagSet) action {
 	template := flags.String("template", "", "make it from the template `NAME`")
+	snapshot := flags.String("snapshot", "", "fill its workspace from the snapshot `NAME`, in place of the template's layout")
+	readManifest := manifestFlag(flags)
 	ttl := ttlFlag(flags)
 	labels := labelFlag(flags, "label it with `NAME=VALUE`; may be repeated")
 	return func(ctx context.Context, c *call) error {
+		manifest, err := readManifest(c)
+		if err != nil {
+			return err
+		}
 		info, err := c.Boxes.Get(ctx, c.ref)
 		if errors.Is(err, devbox.ErrNotFound) {
-			return openBox(ctx, c, devbox.Options{Template: *template, TTL: time.Duration(*ttl), Labels: labels})
+			options := devbox.Options{Template: *template, Manifest: manifest, TTL: time.Duration(*ttl), Labels: labels}
+			if flags.Changed("snapshot") {
+				return createFromSnapshot(ctx, c, *snapshot, options)
+			}
+			return openBox(ctx, c, options)
 		}
 		if err != nil {
 			return err
 		}
-		if *template != "" && *template != info.Template {
+		if flags.Changed("snapshot") {
+			c.notifyNotSeeded()
+		} else if manifest != nil || *template != "" && *template != info.Template {
 			c.notify("thread %s has a box already, from the template %s; it is unchanged", info.Thread, info.Template)
 		}
 		return changedBox(ctx, c)

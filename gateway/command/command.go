@@ -12,13 +12,15 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
+	"devgate/devbox/snapshot"
 	"devgate/keys"
 )
 
 // Services is what commands act on.
 type Services struct {
-	Boxes  *devbox.Manager
-	Runner *agent.Runner
+	Boxes     *devbox.Manager
+	Runner    *agent.Runner
+	Snapshots *snapshot.Service
 	// Address is the host and port at which clients reach the gateway, and HostKey its public key in the form
 	// of authorized_keys. Without an Address, the one that the client connected to is used.
 	Address, HostKey string
@@ -94,8 +96,9 @@ func commands() []spec {
 	all := []spec{runCommand()}
 	all = append(all, execCommand())
 	all = append(all, boxCommands()...)
+	all = append(all, snapshotCommands()...)
 	all = append(all, termCommands()...)
-	return append(all, whoamiCommand(), sshConfigCommand(), helpCommand())
+	return append(all, templatesCommand(), whoamiCommand(), sshConfigCommand(), helpCommand())
 }
 
 // Run does the command in line, and returns its exit status.

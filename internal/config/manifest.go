@@ -1,7 +1,155 @@
 package config
 
-// Manifest is what a user lays over a template for one box. The box stores it as JSON.
-type Manifest struct{}
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"reflect"
+	"regexp"
+	"slices"
+	"strings"
 
-// With returns the template with a manifest, which may be nil, laid over it.
-func (t Template) With(*Manifest) (Template, error) { return t, nil }
+	"go.yaml.in/yaml/v3"
+
+	"devgate/internal/textfile"
+)
+
+const (
+	maxManifest Size = 1 << 20
+	// maxExpanded bounds a manifest with its aliases written out, where each value counts valueCost more.
+	maxExpanded Size = 4 << 20
+	valueCost        = 32
+)
+
+// Manifest is what a user lays over a template for one box. The box stores it as JSON, so the JSON names never change.
+type Manifest struct {
+	Image     string            `yaml:"image" json:"image,omitempty"`
+	Env       map[string]string `yaml:"env" json:"env,omitempty"`
+	Workdir   string            `yaml:"workdir" json:"workdir,omitempty"`
+	Workspace map[string]Entry  `yaml:"workspace" json:"workspace,omitempty"`
+	Setup     []string          `yaml:"setup" json:"setup,omitempty"`
+}
+
+// ReadManifest reads a manifest in YAML or JSON. Its relative paths start where those of the grants do.
+// Its error has one line for each problem.
+func ReadManifest(input io.Reader, grants Grants) (*Manifest, error) {
+	data, err := io.ReadAll(io.LimitReader(input, int64(maxManifest)+1))
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the manifest: %w", err)
+	}
+	if Size(len(data)) > maxManifest {
+		return nil, fmt.Errorf("the manifest is larger than the limit of %v; bring large files with git or sftp", maxManifest)
+	}
+	file := &place{report: &report{}, source: "manifest"}
+	root := parse(jsonAsYAML(textfile.Decode(data)), file)
+	switch {
+	case root == nil:
+		return nil, cmp.Or(file.report.err(), errors.New("the manifest is empty; send YAML or JSON on stdin"))
+	case expandedSize(root, map[*yaml.Node]Size{}) > maxExpanded:
+		return nil, fmt.Errorf("the manifest's values and aliases expand to more than the limit of %v; use fewer", maxExpanded)
+	}
+	// Nothing of the gateway's environment may show in a message.
+	d := decoder{paths: paths{base: "/", getenv: func(string) string { return "/" }}, merging: map[*yaml.Node]bool{}}
+	if len(grants) > 0 {
+		d.paths.base = cmp.Or(grants[0].base, grants[0].Path)
+	}
+	manifest := &Manifest{}
+	file.line = root.Line
+	d.decode(root, reflect.ValueOf(manifest).Elem(), "", file)
+	if err := file.report.err(); err != nil {
+		return nil, err
+	}
+	return manifest, nil
+}
+
+var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\.|\t|[\x{7f}-\x{9f}\x{2028}\x{2029}]`)
+
+// jsonAsYAML rewrites what JSON allows and the YAML parser does not, or reads otherwise. Lines keep their numbers.
+func jsonAsYAML(text string) string {
+	if !json.Valid([]byte(text)) {
+		return text
+	}
+	return jsonEscape.ReplaceAllStringFunc(text, func(found string) string {
+		var meant string
+		switch {
+		case found == "\t": // only ever between values
+			return " "
+		case found == `\u`, json.Unmarshal([]byte(`"`+found+`"`), &meant) != nil:
+			return found
+		}
+		return fmt.Sprintf(`\U%08x`, []rune(meant)[0])
+	})
+}
+
+// expandedSize stops counting just past the limit.
+func expandedSize(node *yaml.Node, known map[*yaml.Node]Size) Size {
+	node = resolve(node)
+	if size, ok := known[node]; ok {
+		return size
+	}
+	known[node] = maxExpanded + 1 // for a value that holds itself
+	size := Size(len(node.Value) + valueCost)
+	for _, child := range node.Content {
+		size = min(size+expandedSize(child, known), maxExpanded+1)
+	}
+	known[node] = size
+	return size
+}
+
+func (m *Manifest) check(at *place) {
+	at.key("image").fail(checkWord(m.Image))
+	checkEnv(m.Env, at.key("env"))
+	settleWorkspace(m.Workspace, at.key("workspace"))
+}
+
+// With returns the template with a manifest, which may be nil, laid over it: its variables and entries replace
+// those of the same name, and its setup runs after the template's. Grants are the box manager's to check.
+func (t Template) With(m *Manifest) (Template, error) {
+	if m == nil {
+		return t, nil
+	}
+	at := &place{report: &report{}, source: "manifest"}
+	if m.Image != "" && m.Image != t.Image && !matches(t.Images, m.Image) {
+		allowed := "the template lets no manifest choose one; remove image"
+		if len(t.Images) > 0 {
+			allowed = "the template allows: " + strings.Join(t.Images, ", ")
+		}
+		at.key("image").failf("%s is not allowed; %s", quote(m.Image), allowed)
+	}
+	t.Image, t.Workdir = cmp.Or(m.Image, t.Image), cmp.Or(m.Workdir, t.Workdir)
+	t.Env, t.Workspace, t.Setup = overlay(t.Env, m.Env), overlay(t.Workspace, m.Workspace), slices.Concat(t.Setup, m.Setup)
+	checkEnv(t.Env, at.key("env"))
+	for name := range t.Workspace {
+		at.key("workspace").key(name).fail(checkNesting(t.Workspace, name))
+	}
+	for name, entry := range m.Workspace {
+		if entry.Owner != "" && !t.names(entry.Owner) {
+			at.key("workspace").key(name).key("owner").failf("%s is not among the template's user, users and groups; name one of those", quote(entry.Owner))
+		}
+	}
+	return t, at.report.err()
+}
+
+// names tells whether the template has this user, and if owner is USER:GROUP, this group.
+func (t Template) names(owner string) bool {
+	users := []string{cmp.Or(t.User, "root")}
+	var groups []string
+	for _, user := range t.Users {
+		users, groups = append(users, user.Name), append(groups, user.Groups...)
+	}
+	user, group, hasGroup := strings.Cut(owner, ":")
+	return slices.Contains(users, user) && (!hasGroup || slices.Contains(append(groups, users...), group))
+}
+
+func overlay[T any](below, above map[string]T) map[string]T {
+	if len(above) == 0 {
+		return below
+	}
+	merged := map[string]T{}
+	maps.Copy(merged, below)
+	maps.Copy(merged, above)
+	return merged
+}

@@ -124,6 +124,8 @@ func (g *guest) account(name string) (*account, error) {
 			return a, nil
 		}
 		return owner, nil
+	case g.container && g.becomeUID != 0:
+		return nil, fmt.Errorf("this box has a writable bind, so it has only the user %s, who owns that folder", owner.Name)
 	case !g.container:
 		return nil, fmt.Errorf("this box has only the user %s; other users need a container backend", owner.Name)
 	}

@@ -11,8 +11,8 @@ import (
 	"slices"
 	"strconv"
 	"strings"
-	"syscall"
 
+	"devgate/internal/ownership"
 	"devgate/internal/wire"
 )
 
@@ -21,21 +21,44 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 func (g *guest) configure(_ context.Context, _ string, settings wire.Settings) (wire.Account, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.settings = settings
 	if g.owner != nil {
-		return g.owner.Account, nil
-	}
-	owner := ownAccount()
-	if g.container {
-		var err error
-		if owner, err = g.prepareOwner(cmp.Or(settings.User, "root")); err != nil {
+		if err := checkSameBinds(g.settings.Binds, settings.Binds); err != nil {
 			return wire.Account{}, err
 		}
-		keepPath(lookUpEnv(append(os.Environ(), settings.Env...), "PATH"))
+		g.settings = settings
+		return g.owner.Account, nil
 	}
-	owner.Home, owner.ManyUsers = g.home, g.container
-	g.owner = owner
+	owner, err := ownAccount(), g.checkBinds(settings.Binds)
+	if err == nil && g.container {
+		owner, err = g.prepareContainer(settings)
+	}
+	if err == nil {
+		err = g.checkWritable(settings.Binds)
+	}
+	if err != nil {
+		return wire.Account{}, err
+	}
+	owner.Home, owner.ManyUsers = g.home, g.hasManyUsers()
+	g.settings, g.owner = settings, owner
 	return owner.Account, nil
+}
+
+func (g *guest) hasManyUsers() bool { return g.container && g.becomeUID == 0 }
+
+// prepareContainer does all that takes root, and then gives that up if the box is to have none.
+func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
+	owner, err := g.prepareOwner(g.ownerName(settings.User))
+	if err != nil {
+		return nil, err
+	}
+	if err := ownership.HandOver(g.home, owner.UID, owner.GID, bindPaths(settings.Binds)); err != nil {
+		return nil, err
+	}
+	keepPath(lookUpEnv(append(os.Environ(), settings.Env...), "PATH"))
+	if g.becomeUID != 0 {
+		return owner, giveUpRoot(g.becomeUID, g.becomeGID)
+	}
+	return owner, addUsers(settings.Users)
 }
 
 // ownAccount returns the user that the guest runs as.
@@ -50,12 +73,14 @@ func ownAccount() *account {
 	return &account{Account: wire.Account{Name: name, UID: uid, GID: os.Getgid(), Shell: bestShell()}}
 }
 
-// prepareOwner makes the box's user a real one, whose passwd entry agrees with its logins, and gives it the
-// workspace.
+// prepareOwner makes the box's user a real one, whose passwd entry agrees with its logins.
 func (g *guest) prepareOwner(name string) (*account, error) {
-	err := addUser("root", "/root")
+	err := addUser("root", "/root", 0)
 	if err == nil {
-		err = addUser(name, g.home)
+		err = addUser(name, g.home, 1000)
+	}
+	if err == nil && g.becomeUID != 0 {
+		err = renumber(name, g.becomeUID, g.becomeGID)
 	}
 	if err == nil {
 		err = moveHome(name, g.home)
@@ -68,26 +93,21 @@ func (g *guest) prepareOwner(name string) (*account, error) {
 		}
 		owner = &account{Account: wire.Account{Name: name, Shell: bestShell()}}
 	}
-	var home syscall.Stat_t
-	if syscall.Stat(g.home, &home) == nil && int(home.Uid) != owner.UID {
-		if err := os.Chown(g.home, owner.UID, owner.GID); err != nil {
-			return nil, err
-		}
+	if g.becomeUID != 0 && owner.UID != g.becomeUID {
+		return nil, fmt.Errorf("cannot make %s the owner of the writable bind: %w", name, cmp.Or(err, errors.New("its passwd entry is damaged")))
 	}
 	return owner, nil
 }
 
-// addUser adds a user and a group of its name, unless the user exists.
-func addUser(name, home string) error {
+// addUser adds a user and a group of its name, unless the user exists. It takes a free id from firstID on.
+func addUser(name, home string, firstID int) error {
 	users, groups := readTable(passwdFile), readTable(groupFile)
 	if users.find(passwdWidth, nameColumn, name) != nil {
 		return nil
 	}
 	id := "0"
-	for n := 1000; name != "root"; n++ {
-		if id = strconv.Itoa(n); users.find(passwdWidth, idColumn, id) == nil && groups.find(groupWidth, idColumn, id) == nil {
-			break
-		}
+	if name != "root" {
+		id = freeID(firstID)
 	}
 	gid := id
 	if group := groups.find(groupWidth, nameColumn, name); group != nil {

@@ -4,7 +4,6 @@ package guest
 
 import (
 	"flag"
-	"fmt"
 	"os"
 	"os/signal"
 	"runtime"
@@ -23,12 +22,14 @@ import (
 type guest struct {
 	// container means that the guest is root in a container of its own, and so looks after its users.
 	container bool
-	home      string
-	reaper    reaper
-	jobs      jobs
-	terminals terminals
-	arrivals  arrivals
-	disk      diskMeter
+	// becomeUID and becomeGID, unless 0, are who the guest gives up root for: in a container, once that is set up.
+	becomeUID, becomeGID int
+	home                 string
+	reaper               reaper
+	jobs                 jobs
+	terminals            terminals
+	arrivals             arrivals
+	disk                 diskMeter
 
 	mu       sync.Mutex
 	settings wire.Settings
@@ -42,7 +43,8 @@ func serve(arguments []string) error {
 	flags.BoolVar(&g.container, "container", false, "keep the passwd file, and take links from `relay`")
 	flags.StringVar(&g.home, "home", "/workspace", "the home directory")
 	socket := flags.String("socket", "", "the gateway's socket")
-	become := flags.Int("become", 0, "give up root for this user and group id")
+	flags.IntVar(&g.becomeUID, "become", 0, "give up root for this user id")
+	flags.IntVar(&g.becomeGID, "group", 0, "and this group id, if that is another number")
 	flags.String("box", "", "marks this process for its backend")
 	if err := flags.Parse(arguments); err != nil {
 		return err
@@ -51,7 +53,15 @@ func serve(arguments []string) error {
 	if err := os.Unsetenv(wire.TokenVariable); err != nil {
 		return err
 	}
-	if err := harden(*become); err != nil {
+	if g.becomeGID == 0 {
+		g.becomeGID = g.becomeUID
+	}
+	if g.becomeUID != 0 && !g.container {
+		if err := giveUpRoot(g.becomeUID, g.becomeGID); err != nil {
+			return err
+		}
+	}
+	if err := harden(); err != nil {
 		return err
 	}
 	// Caught, not ignored: commands would inherit that.
@@ -94,14 +104,7 @@ func (g *guest) handlers() wire.Handlers {
 	return handlers
 }
 
-func harden(become int) error {
-	if become != 0 {
-		for _, err := range []error{syscall.Setgroups(nil), syscall.Setgid(become), syscall.Setuid(become)} {
-			if err != nil {
-				return fmt.Errorf("giving up root: %w", err)
-			}
-		}
-	}
+func harden() error {
 	// Keeps the token and the link from processes of the same user.
 	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
 		return err

@@ -96,21 +96,23 @@ func (h Host) prepareSandbox(box Box, guest string) ([]string, error) {
 	}
 	arguments = append(arguments,
 		"--bind", tmp, "/tmp", "--dir", "/var", "--symlink", "/tmp", "/var/tmp",
-		"--bind", h.workspaceDir(box.Workspace), "/workspace",
+		"--bind", h.workspaceDir(box.Workspace), "/workspace")
+	binds, err := h.prepareBinds(box)
+	if err != nil {
+		return nil, err
+	}
+	arguments = append(append(arguments, binds...),
 		"--dir", "/.devgate", "--ro-bind", guest, guestInBox, "--ro-bind", box.LinkDir, linkDirInBox,
 		"--remount-ro", "/", "--chdir", "/",
 		guestInBox, "serve", "-socket", linkDirInBox+"/"+wire.SocketName)
-	if os.Getuid() == 0 {
-		arguments = append(arguments, "-become", strconv.Itoa(unprivilegedID))
+	if uid, gid := box.ids(); os.Getuid() == 0 {
+		arguments = append(arguments, "-become", strconv.Itoa(uid), "-group", strconv.Itoa(gid))
 	}
 	return arguments, nil
 }
 
 func ownEtc(box Box) map[string]string {
-	uid, gid := os.Getuid(), os.Getgid()
-	if uid == 0 {
-		uid, gid = unprivilegedID, unprivilegedID
-	}
+	uid, gid := box.ids()
 	shell := "/bin/bash"
 	if _, err := os.Stat(shell); err != nil {
 		shell = "/bin/sh"

@@ -16,6 +16,13 @@ func Check(template config.Template) error {
 		return errors.New("this backend cannot enforce resources; remove them, or use the docker backend")
 	case template.User == "root":
 		return errors.New("this backend's boxes have one user, who is not root; remove user, or use the docker backend")
+	case len(template.Users) > 0:
+		return errors.New("this backend's boxes have one user; remove users, or use the docker backend")
+	}
+	for name, entry := range template.Workspace {
+		if entry.Owner != "" && entry.Owner != template.User {
+			return fmt.Errorf("this backend's boxes have one user; remove the owner of %.200q, or use the docker backend", name)
+		}
 	}
 	return nil
 }
@@ -27,6 +34,11 @@ func CheckUnconfined(template config.Template, reason error) error {
 		return fmt.Errorf("a box without isolation cannot be kept off the network; use the mode open (%w)", reason)
 	case template.User != "":
 		return fmt.Errorf("a box without isolation cannot have a user of its own; remove user (%w)", reason)
+	}
+	for name, entry := range template.Workspace {
+		if entry.Bind != "" {
+			return fmt.Errorf("a box without isolation cannot mount the bind %.200q; use a copy (local:) in its place (%w)", name, reason)
+		}
 	}
 	return nil
 }

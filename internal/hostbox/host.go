@@ -14,6 +14,7 @@ import (
 	"strings"
 	"syscall"
 
+	"devgate/internal/ownership"
 	"devgate/internal/printable"
 )
 
@@ -33,7 +34,8 @@ type Box struct {
 	// Unconfined runs it without bubblewrap.
 	Unconfined bool
 	// Hide lists paths that the box must not see.
-	Hide []string
+	Hide  []string
+	Binds []Bind
 }
 
 // State is what is left of a box.
@@ -72,7 +74,11 @@ func makeBoxDir(dir string, box Box) error {
 		return err
 	}
 	if os.Getuid() == 0 && !box.Unconfined {
-		return handOver(dir)
+		if err := handOver(dir); err != nil {
+			return err
+		}
+		uid, gid := box.ids()
+		return ownership.HandOver(dir, uid, gid, nil)
 	}
 	return nil
 }

@@ -23,6 +23,23 @@ const (
 type Settings struct {
 	User string // empty for the user that the guest runs as
 	Env  []string
+	// Users need a guest that is root.
+	Users []User
+	Binds []Bind
+}
+
+// User is a user to add to a box.
+type User struct {
+	Name   string
+	Groups []string
+}
+
+// Bind is a folder of the gateway's that the backend has mounted.
+type Bind struct {
+	Path  string // relative to the home directory
+	Write bool
+	// Device and Inode, unless 0, are those of the folder that the gateway checked.
+	Device, Inode uint64
 }
 
 // Account is a user in a box.

@@ -1,0 +1,71 @@
+//go:build linux
+
+package guest
+
+import (
+	"errors"
+	"fmt"
+	"path/filepath"
+	"slices"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"devgate/internal/wire"
+)
+
+// checkBinds confirms that what was mounted is what the gateway had checked. Nothing has run in the box yet, and
+// nothing can until this has passed.
+func (g *guest) checkBinds(binds []wire.Bind) error {
+	for _, bind := range binds {
+		var stat unix.Stat_t
+		if err := unix.Lstat(filepath.Join(g.home, bind.Path), &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
+			return fmt.Errorf("its backend did not mount the bind %q; use the docker or the local backend", bind.Path)
+		}
+		if bind.Inode != 0 && (stat.Ino != bind.Inode || stat.Dev != bind.Device) {
+			return fmt.Errorf("the bind %q is not the folder that was checked; if it was just moved, try again; "+
+				"on a desktop engine or gVisor, bind the writable grant itself, not a folder in it", bind.Path)
+		}
+	}
+	return nil
+}
+
+// checkWritable runs with the rights of the box's user.
+func (g *guest) checkWritable(binds []wire.Bind) error {
+	for _, bind := range binds {
+		if !bind.Write {
+			continue
+		}
+		if err := unix.Access(filepath.Join(g.home, bind.Path), unix.W_OK); err != nil {
+			return fmt.Errorf("its user cannot write to the bind %q (%w); check the folder's mode, and with a rootless engine, "+
+				"which changes user ids, use the local backend", bind.Path, err)
+		}
+	}
+	return nil
+}
+
+// checkSameBinds refuses a link to a box that runs with other rights than the grants now give.
+func checkSameBinds(mounted, wanted []wire.Bind) error {
+	if !slices.EqualFunc(mounted, wanted, func(a, b wire.Bind) bool { return a.Path == b.Path && a.Write == b.Write }) {
+		return errors.New("the grants of its binds have changed since it started, so it is stopped; try again")
+	}
+	return nil
+}
+
+func bindPaths(binds []wire.Bind) []string {
+	paths := make([]string, len(binds))
+	for i, bind := range binds {
+		paths[i] = bind.Path
+	}
+	return paths
+}
+
+// giveUpRoot changes every thread for good.
+func giveUpRoot(uid, gid int) error {
+	// The change resets the last, which keeps the token and the link from processes of the same user.
+	err := errors.Join(syscall.Setgroups(nil), syscall.Setgid(gid), syscall.Setuid(uid), unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0))
+	if err != nil {
+		return fmt.Errorf("giving up root: %w", err)
+	}
+	return nil
+}
