@@ -138,7 +138,7 @@ func (m *Manager) Rebuild(ctx context.Context, ref Ref, progress io.Writer) erro
 			return failure(ErrRefused, "template %s is now on the backend %s, and this box is on %s; "+
 				"move its files with `snapshot create` and `box create --snapshot`", record.TemplateName, template.Backend, record.Backend)
 		}
-		if err := m.stop(ctx, e, record, e.detach(), progress); err != nil {
+		if err := m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), progress); err != nil {
 			return err
 		}
 		record.Template = template

@@ -76,7 +76,7 @@ func (m *Manager) inTurn(ctx context.Context, ref Ref, change func(context.Conte
 // withBox is inTurn for a box that must exist.
 func (m *Manager) withBox(ctx context.Context, ref Ref, change func(context.Context, *entry, store.Box) error) error {
 	return m.inTurn(ctx, ref, func(ctx context.Context, e *entry) error {
-		record, err := m.load(ctx, ref)
+		record, err := m.load(m.ctx, ref) // not ctx, which a second forced removal may end
 		if err != nil {
 			return err
 		}

@@ -13,8 +13,17 @@ import (
 // Stop ends every process of a box and keeps its files. Any use starts it again.
 func (m *Manager) Stop(ctx context.Context, ref Ref, progress io.Writer) error {
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-		return m.stop(ctx, e, record, e.detach(), progress)
+		return m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), progress)
 	})
+}
+
+// detachForHooks is detach for a box whose before_stop is to run, which needs a link also right after a restart.
+func (m *Manager) detachForHooks(ctx context.Context, e *entry, record store.Box) guest {
+	if len(record.Template.BeforeStop) > 0 {
+		_, err := m.refresh(ctx, e, record)
+		m.report("cannot run before_stop in the box "+record.ID, err)
+	}
+	return e.detach()
 }
 
 // stop stops a box during its turn. g is its link, already detached.
@@ -65,15 +74,14 @@ func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.W
 		e.mu.Unlock()
 	}
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-		if !force {
-			if err := e.awaitUnused(); err != nil {
-				return err
-			}
+		if force {
+			return m.remove(e, record, e.detach())
 		}
-		g := e.detach()
-		if !force {
-			m.beforeStop(ctx, record, g, progress)
+		if err := e.awaitUnused(); err != nil {
+			return err
 		}
+		g := m.detachForHooks(ctx, e, record)
+		m.beforeStop(ctx, record, g, progress)
 		return m.remove(e, record, g)
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"devgate/internal/store"
 	"devgate/internal/testrig"
 )
 
@@ -36,27 +37,48 @@ func startBenchBox(b *testing.B) *client {
 func BenchmarkAgainstSSHD(b *testing.B) {
 	servers := [2]*client{startBenchBox(b), startSSHD(b, "root")}
 	for _, row := range benchRows {
-		b.Run(row.name, func(b *testing.B) {
-			for _, server := range servers {
-				row.do(server) // to fill caches
+		b.Run(row.name, func(b *testing.B) { compare(b, row, servers, "devgate", "sshd") })
+	}
+}
+
+func BenchmarkLoginAmongStoppedBoxes(b *testing.B) {
+	crowded := newGateway(b, onLocal)
+	crowded.withStore(func(state *store.Store) {
+		for i := range 10000 {
+			box := store.Box{
+				ID: store.NewID(), Owner: "crowd", Thread: strconv.Itoa(i), Backend: "local", Container: store.NewID(), Workspace: store.NewID(),
+				TTL: 24 * time.Hour, Created: time.Now(), Used: time.Now(),
 			}
-			var times [2][]time.Duration
-			for round := 0; b.Loop(); round++ {
-				// Neither is always first.
-				for _, i := range []int{round % 2, 1 - round%2} {
-					start := time.Now()
-					row.do(servers[i])
-					times[i] = append(times[i], time.Since(start))
-				}
-			}
-			b.ReportMetric(0, "ns/op")
-			for name, rank := range map[string]int{"p50": 50, "p95": 95} {
-				devgate, sshd := percentileMS(times[0], rank), percentileMS(times[1], rank)
-				b.ReportMetric(devgate, name+"-devgate-ms")
-				b.ReportMetric(sshd, name+"-sshd-ms")
-				b.ReportMetric(devgate/sshd, name+"-ratio")
-			}
-		})
+			must(b, state.AddResources(b.Context(),
+				store.Resource{ID: box.Container, Kind: store.Container, Backend: "local"},
+				store.Resource{ID: box.Workspace, Kind: store.Workspace, Backend: "local"}))
+			must(b, state.PutBox(b.Context(), box))
+		}
+	})
+	crowded.start()
+	compare(b, benchRows[0], [2]*client{crowded.as(alice, "bench"), startGateway(b, onLocal).as(alice, "bench")}, "crowded", "empty")
+}
+
+// compare times a row on two servers in turns, and reports the first as a ratio to the second.
+func compare(b *testing.B, row benchRow, servers [2]*client, first, second string) {
+	for _, server := range servers {
+		row.do(server) // to fill caches
+	}
+	var times [2][]time.Duration
+	for round := 0; b.Loop(); round++ {
+		// Neither is always first.
+		for _, i := range []int{round % 2, 1 - round%2} {
+			start := time.Now()
+			row.do(servers[i])
+			times[i] = append(times[i], time.Since(start))
+		}
+	}
+	b.ReportMetric(0, "ns/op")
+	for name, rank := range map[string]int{"p50": 50, "p95": 95} {
+		measured, baseline := percentileMS(times[0], rank), percentileMS(times[1], rank)
+		b.ReportMetric(measured, name+"-"+first+"-ms")
+		b.ReportMetric(baseline, name+"-"+second+"-ms")
+		b.ReportMetric(measured/baseline, name+"-ratio")
 	}
 }
 

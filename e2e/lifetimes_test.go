@@ -131,7 +131,10 @@ func TestAHarmedContainerComesBackWithItsWorkspace(t *testing.T) {
 	comesBack("test -e /usr/local/bin/installed", "stopped unexpectedly")
 
 	// A hog costs only itself. To lose the box, the guest must be made the kernel's first choice.
-	box.ssh("tail /dev/zero; echo $?").prints("137\n")
+	box.ssh("exec tail /dev/zero").fails(255)
+	if after := box.ssh("true"); after.status != 0 || after.stderr != "" {
+		t.Errorf("the box did not outlast a hog: %v", after)
+	}
 	pid := strings.TrimSpace(docker(t, "inspect", "--format", "{{.State.Pid}}", container()).ok())
 	must(t, os.WriteFile("/proc/"+pid+"/oom_score_adj", []byte("1000"), 0))
 	box.ssh("echo 0 >/proc/self/oom_score_adj; for _ in {1..3000}; do sleep 600 & done").fails(255, "the box stopped")

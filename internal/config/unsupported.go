@@ -12,7 +12,7 @@ var unsupported = map[reflect.Type]string{
 	reflect.TypeFor[Config]():   "metrics_listen owners",
 	reflect.TypeFor[Limits]():   "boxes running_boxes runs tokens_per_day",
 	reflect.TypeFor[Backend]():  "type=kubernetes kubeconfig namespace storage_class",
-	reflect.TypeFor[Template](): "idle_stop warm",
+	reflect.TypeFor[Template](): "warm",
 	reflect.TypeFor[Network]():  "mode=proxy allow",
 	reflect.TypeFor[Agent]():    "tools run_as approve memory skills mcp_servers hooks subagents handoffs",
 }

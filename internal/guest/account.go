@@ -3,6 +3,7 @@
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -28,6 +29,8 @@ const (
 type account struct {
 	wire.Account
 	groups []uint32
+	// workspace is where relative names start, if that is not Home.
+	workspace string
 }
 
 // table is a file of colon-separated rows, such as /etc/passwd.
@@ -133,6 +136,7 @@ func (g *guest) account(name string) (*account, error) {
 	if !ok {
 		return nil, wire.NotFound(fmt.Sprintf("this box has no user %.60q; its /etc/passwd lists them", name))
 	}
+	a.workspace = g.home
 	return a, nil
 }
 
@@ -141,7 +145,7 @@ func (a *account) path(name string) string {
 	if filepath.IsAbs(name) {
 		return name
 	}
-	return a.Home + "/" + name
+	return cmp.Or(a.workspace, a.Home) + "/" + name
 }
 
 // differs tells whether acting as the user takes a change of credentials.
