@@ -18,6 +18,7 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
+	"devgate/devbox/snapshot"
 	"devgate/gateway/command"
 	"devgate/keys"
 )
@@ -28,10 +29,11 @@ const serverVersion = "OpenSSH_9.9 devgate"
 
 // Config is what a Server needs.
 type Config struct {
-	HostKey ssh.Signer
-	Keys    *keys.Authorized
-	Boxes   *devbox.Manager
-	Runner  *agent.Runner
+	HostKey   ssh.Signer
+	Keys      *keys.Authorized
+	Boxes     *devbox.Manager
+	Runner    *agent.Runner
+	Snapshots *snapshot.Service
 	// PublicAddress is the host and port that `ssh-config` prints; by default, the one the client reached.
 	PublicAddress string
 	// Keepalive is how often a quiet client is probed. One that misses three probes is dropped.
@@ -59,7 +61,7 @@ var errShuttingDown = errors.New("the gateway is shutting down")
 // New returns a server that is ready to Serve.
 func New(config Config) *Server {
 	s := &Server{config: config, services: &command.Services{
-		Boxes: config.Boxes, Runner: config.Runner, Address: config.PublicAddress,
+		Boxes: config.Boxes, Runner: config.Runner, Snapshots: config.Snapshots, Address: config.PublicAddress,
 		HostKey: strings.TrimSpace(string(ssh.MarshalAuthorizedKey(config.HostKey.PublicKey()))),
 	}}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())

@@ -267,7 +267,7 @@ func (u *unpacker) finish() error {
 			some(u.firstAdopted, u.adopted)))
 	}
 	if u.covered > 0 {
-		u.Notify(fmt.Sprintf("%s was left out, because this box has a bind there", some(u.firstCovered, u.covered)))
+		u.Notify("left out, because this box has binds there: " + some(u.firstCovered, u.covered))
 	}
 	if err := unix.Syncfs(u.top); err != nil {
 		return unwritable(Top, err)
