@@ -16,6 +16,10 @@ listen: 127.0.0.1:2222
 # How often a quiet client is probed.
 keepalive: 30s
 
+# The only folders of this machine that a box may copy or bind.
+#grants:
+#  - {path: ./data, write: false, owners: ["*"]}
+
 # Where boxes run. docker, podman and local exist without an entry.
 #backends:
 #  gvisor:
@@ -37,6 +41,20 @@ templates:
     #resources: {cpus: 2, memory: 4GiB, pids: 4096}
     # open or none.
     #network: {mode: none}
+    # Laid out once, in a new box; docs/templates.md has the rules.
+    #workspace:
+    #  task.md: {content: "Review the repo.", mode: "0644"}
+    #  out: {dir: true, owner: analyst}
+    #  samples: {local: ./data/samples}
+    #  repo: {git: "https://example.com/team/app.git", ref: main}
+    #  shared: {bind: ./data}
+    #workdir: repo
+    #users: [{name: analyst, groups: [data]}]
+    # Run in each new container, and before one stops.
+    #setup: ["make -C repo deps"]
+    #before_stop: ["git -C repo push"]
+    # The images that a manifest may choose.
+    #images: ["python:*"]
 
 # Without a default here, it comes from OPENAI_API_KEY, OPENAI_BASE_URL and DEVGATE_MODEL.
 #models:

@@ -37,8 +37,16 @@ func (m *Manager) startSpec(record store.Box) (Spec, error) {
 	return spec, nil
 }
 
-// checkSources refuses a template that copies what its owner may not be given, before anything is made.
-func (m *Manager) checkSources(owner string, template config.Template) error {
+// CheckBinds refuses a template whose binds an owner may not have, or not with that template.
+func (m *Manager) CheckBinds(owner string, template config.Template) error {
+	if _, err := m.binds(owner, template); err != nil {
+		return failure(ErrRefused, "%v", err)
+	}
+	return nil
+}
+
+// checkCopies refuses a template that copies what its owner may not be given, before anything is made.
+func (m *Manager) checkCopies(owner string, template config.Template) error {
 	for _, name := range slices.Sorted(maps.Keys(template.Workspace)) {
 		if local := template.Workspace[name].Local; local != "" {
 			if _, err := m.config.Folders.Find(owner, local); err != nil {

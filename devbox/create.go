@@ -48,9 +48,12 @@ func (m *Manager) create(ctx context.Context, e *entry, options Options, progres
 	if record.Template, err = m.template(record.TemplateName, record.Manifest); err != nil {
 		return err
 	}
+	if err := m.CheckBinds(e.ref.Owner, record.Template); err != nil {
+		return err
+	}
 	fill := options.Seed
 	if fill == nil {
-		if err := m.checkSources(e.ref.Owner, record.Template); err != nil {
+		if err := m.checkCopies(e.ref.Owner, record.Template); err != nil {
 			return err
 		}
 		fill = func(ctx context.Context, box *Box) error { return m.layOut(ctx, box, progress) }
@@ -137,6 +140,9 @@ func (m *Manager) Rebuild(ctx context.Context, ref Ref, progress io.Writer) erro
 		if template.Backend != record.Backend {
 			return failure(ErrRefused, "template %s is now on the backend %s, and this box is on %s; "+
 				"move its files with `snapshot create` and `box create --snapshot`", record.TemplateName, template.Backend, record.Backend)
+		}
+		if err := m.CheckBinds(record.Owner, template); err != nil {
+			return err
 		}
 		if err := m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), progress); err != nil {
 			return err

@@ -9,6 +9,7 @@ import (
 	"os"
 	"os/signal"
 	"path/filepath"
+	"strings"
 	"syscall"
 	"time"
 
@@ -41,6 +42,19 @@ func (s *setup) path(name string) string { return filepath.Join(s.StateDir, name
 
 func (s *setup) folders() granted.Folders {
 	return granted.Folders{Grants: s.Grants, Private: []string{s.StateDir, s.AuthorizedKeys}}
+}
+
+// checkBindFlag refuses at the start a --bind that every login would fail on.
+func (s *setup) checkBindFlag(boxes *devbox.Manager) error {
+	if s.flags.Bind == "" && strings.TrimSpace(os.Getenv("DEVGATE_BIND")) == "" {
+		return nil
+	}
+	template := s.Templates["default"]
+	template.Workspace = map[string]config.Entry{template.Workdir: template.Workspace[template.Workdir]}
+	if err := boxes.CheckBinds("", template); err != nil {
+		return fmt.Errorf("--bind: %w", err)
+	}
+	return nil
 }
 
 func serve(ctx context.Context, flags config.Flags) error {
@@ -86,6 +100,9 @@ func serve(ctx context.Context, flags config.Flags) error {
 			s.log.Error("cannot record when boxes were used", "error", err)
 		}
 	}()
+	if err := s.checkBindFlag(boxes); err != nil {
+		return err
+	}
 	snapshots, err := snapshot.New(snapshot.Config{
 		Store: state, Boxes: boxes, Dir: s.path("snapshots"), Settings: s.Snapshots, TTL: time.Duration(*s.Limits.SnapshotTTL), Log: s.log,
 	})

@@ -55,6 +55,9 @@ func (b *Backend) addBinds(spec devbox.Spec, settings *container.Config, host *c
 	if !strings.HasPrefix(b.client.DaemonHost(), "unix://") {
 		return errUnseen
 	}
+	if b.isGVisor() && becomeFlags(spec) != nil {
+		return errors.New("gVisor cannot keep a box from being root, which a writable bind needs; make its grant read-only, or use another runtime")
+	}
 	// An engine that sees other files could have another folder of a bind's name, but none of this random one.
 	if !socket {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.LinkDir, Target: probeInBox, ReadOnly: true})
@@ -79,12 +82,36 @@ func (b *Backend) prepareBinds(ctx context.Context, spec devbox.Spec, found cont
 	if !same {
 		return errors.New("the grant, the owner or the place of a folder that this box binds has changed; `box rebuild` mounts it anew and keeps the box's files")
 	}
+	if len(spec.Binds) == 0 {
+		return nil
+	}
+	// Through the box's own container, a misplaced bind could cover the very link that misplaced it.
+	if err := b.removeViewer(ctx, spec.Container); err != nil {
+		return err
+	}
+	viewer, err := b.client.ContainerCreate(ctx,
+		&container.Config{Image: found.Image, Entrypoint: []string{guestInBox}, Labels: b.labels("")},
+		&container.HostConfig{NetworkMode: "none", Mounts: []mount.Mount{
+			{Type: mount.TypeVolume, Source: name(spec.Workspace), Target: devbox.Workspace, VolumeOptions: &mount.VolumeOptions{NoCopy: true}},
+		}}, nil, nil, viewerName(spec.Container))
+	if err != nil {
+		return b.explain("look at the workspace", err)
+	}
+	defer func() { _ = b.removeViewer(context.WithoutCancel(ctx), spec.Container) }()
 	for _, bind := range spec.Binds {
-		if err := b.clearMountPoint(ctx, found.ID, bind.Target); err != nil {
+		if err := b.clearMountPoint(ctx, viewer.ID, bind.Target); err != nil {
 			return fmt.Errorf("cannot mount the bind %q: %w", bind.Target, err)
 		}
 	}
 	return nil
+}
+
+// viewerName names a container that never runs, and has only a box's workspace.
+func viewerName(id string) string { return name(id) + "-viewer" }
+
+func (b *Backend) removeViewer(ctx context.Context, id string) error {
+	err := b.client.ContainerRemove(ctx, viewerName(id), container.RemoveOptions{Force: true, RemoveVolumes: true})
+	return b.explain("remove the container", ignoreMissing(err))
 }
 
 // clearMountPoint replaces a link on the way to target with a folder. The engine would follow it, and could

@@ -46,6 +46,9 @@ func (b *Backend) Start(ctx context.Context, spec devbox.Spec) error {
 
 // Inspect implements devbox.Backend.
 func (b *Backend) Inspect(ctx context.Context, spec devbox.Spec) (devbox.Status, error) {
+	if err := b.answers(ctx); err != nil {
+		return devbox.Status{}, err
+	}
 	found, err := b.client.ContainerInspect(ctx, name(spec.Container))
 	if errdefs.IsNotFound(err) {
 		_, err := b.client.VolumeInspect(ctx, name(spec.Workspace))
@@ -74,11 +77,20 @@ func ignoreMissing(err error) error {
 
 // Stop implements devbox.Backend.
 func (b *Backend) Stop(ctx context.Context, id string) error {
+	if err := b.answers(ctx); err != nil {
+		return err
+	}
 	return b.explain("stop the container", ignoreMissing(b.client.ContainerStop(ctx, name(id), container.StopOptions{})))
 }
 
 // RemoveContainer implements devbox.Backend. It also removes the volumes that the image declares, which have no name.
 func (b *Backend) RemoveContainer(ctx context.Context, id string) error {
+	if err := b.removeViewer(ctx, id); err != nil { // a crash may have left it
+		return err
+	}
+	if err := b.answers(ctx); err != nil {
+		return err
+	}
 	err := b.client.ContainerRemove(ctx, name(id), container.RemoveOptions{Force: true, RemoveVolumes: true})
 	if err = ignoreMissing(err); err == nil {
 		err = ignoreMissing(b.client.NetworkRemove(ctx, name(id))) // on Podman it has its own
