@@ -30,6 +30,9 @@ var capabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL",
 
 // Create implements devbox.Backend.
 func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writer) error {
+	if err := b.answers(ctx); err != nil {
+		return err
+	}
 	_, err := b.client.ContainerInspect(ctx, name(spec.Container))
 	if !errdefs.IsNotFound(err) {
 		return b.explain("look for the container", err)

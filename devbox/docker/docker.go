@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/docker/docker/api/types/container"
 	"github.com/docker/docker/api/types/filters"
@@ -112,6 +113,14 @@ func engineText(err error) string {
 	return strings.TrimPrefix(err.Error(), "Error response from daemon: ")
 }
 
+// answers fails soon if the engine hangs. The calls that follow it have no deadline, since some may take long.
+func (b *Backend) answers(ctx context.Context) error {
+	ctx, cancel := context.WithTimeout(ctx, 30*time.Second)
+	defer cancel()
+	_, err := b.client.Ping(ctx)
+	return b.explain("reach the engine", err)
+}
+
 // Ready implements devbox.Backend.
 func (b *Backend) Ready(ctx context.Context) error {
 	version, err := b.client.ServerVersion(ctx)
@@ -127,6 +136,9 @@ func (b *Backend) Ready(ctx context.Context) error {
 
 // Check implements devbox.Backend.
 func (b *Backend) Check(template config.Template) error {
+	if err := b.checkGVisor(template); err != nil {
+		return err
+	}
 	const fewestPIDs, leastMemory = 64, 32 << 20
 	switch limits := template.Resources; {
 	case limits.Disk != 0:

@@ -14,11 +14,12 @@ import (
 	"github.com/docker/docker/api/types/network"
 	"github.com/docker/docker/api/types/volume"
 
+	"devgate/devbox"
 	"devgate/internal/guestbin"
 	"devgate/internal/wire"
 )
 
-// A backend's boxes share one network, and for each architecture a read-only volume with the guest.
+// A backend's boxes share one network (except on Podman), and for each architecture a read-only volume with the guest.
 
 func (b *Backend) sharedName(what string) string {
 	// An engine takes neither of these in a name.
@@ -29,15 +30,10 @@ func (b *Backend) sharedName(what string) string {
 func (b *Backend) networkName() string            { return b.sharedName("net") }
 func (b *Backend) guestVolume(arch string) string { return b.sharedName("guest-" + arch) }
 
-// ensureShared makes what is missing. image is any that the engine has.
-func (b *Backend) ensureShared(ctx context.Context, image, arch string, online bool) error {
+// ensureShared makes the guest's volume, if need be. image is any that the engine has.
+func (b *Backend) ensureShared(ctx context.Context, image, arch string) error {
 	b.shared.Lock()
 	defer b.shared.Unlock()
-	if online {
-		if err := b.ensureNetwork(ctx); err != nil {
-			return b.explain("make the boxes' network", err)
-		}
-	}
 	if b.installed[arch] {
 		if _, err := b.client.VolumeInspect(ctx, b.guestVolume(arch)); err == nil {
 			return nil
@@ -52,7 +48,23 @@ func (b *Backend) ensureShared(ctx context.Context, image, arch string, online b
 	return b.explain("give the engine the guest", err)
 }
 
-func (b *Backend) ensureNetwork(ctx context.Context) error {
+// ensureNetwork returns the name of a box's network, which it makes if need be.
+func (b *Backend) ensureNetwork(ctx context.Context, spec devbox.Spec) (string, error) {
+	if spec.Template.Network.Mode == "none" {
+		return "none", nil
+	}
+	switch podman, err := b.isPodman(ctx); {
+	case err != nil:
+		return "", b.explain("ask the engine for its version", err)
+	case podman:
+		return name(spec.Container), b.explain("make the box's network", b.ensureOwnNetwork(ctx, name(spec.Container)))
+	}
+	return b.networkName(), b.explain("make the boxes' network", b.ensureSharedNetwork(ctx))
+}
+
+func (b *Backend) ensureSharedNetwork(ctx context.Context) error {
+	b.shared.Lock()
+	defer b.shared.Unlock()
 	_, err := b.client.NetworkInspect(ctx, b.networkName(), network.InspectOptions{})
 	if errdefs.IsNotFound(err) {
 		// One network for all, since an engine has addresses for only about thirty.

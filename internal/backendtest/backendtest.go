@@ -26,6 +26,8 @@ type Subject struct {
 	Template config.Template
 	// Users means that a box's own user is root, and that it can have others.
 	Users bool
+	// Mortal means that the box's kernel lets its process 1 be stopped and killed from inside, as gVisor does.
+	Mortal bool
 	// Stream means that Dial works.
 	Stream bool
 }

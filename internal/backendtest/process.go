@@ -236,7 +236,11 @@ func testGuestOutlastsSignals(t *testing.T, r *rig) {
 	}
 	must(t, box.StartJob(ctx, "bystander", devbox.Script("echo alive; touch ready; exec sleep 600")))
 	awaitFile(t, box, "ready")
-	sh(t, box, "kill 1; for signal in HUP INT QUIT ABRT USR1 USR2 PIPE ALRM TSTP STOP KILL; do kill -$signal 1; done")
+	signals := "HUP INT QUIT ABRT USR1 USR2 PIPE ALRM TSTP"
+	if !r.Mortal {
+		signals += " STOP KILL"
+	}
+	sh(t, box, "kill 1; for signal in "+signals+"; do kill -$signal 1; done")
 	// The far end of an exec stream is one of the box's processes, so the link may go with them.
 	if err := box.StartJob(ctx, "killer", devbox.Script("kill -9 -1")); err != nil {
 		is(t, "kill -9 -1", err, devbox.ErrLinkLost)

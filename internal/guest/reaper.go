@@ -31,8 +31,8 @@ type reaper struct {
 type child struct {
 	reaper *reaper
 	pid    int
-	// mark, unless empty, is on every process that descends from this one.
-	mark   string
+	// mark, unless 0, is a limit of every process that descends from this one.
+	mark   uint64
 	exited chan struct{}
 	exit   wire.Exit // set before exited is closed
 }
@@ -70,19 +70,37 @@ func (r *reaper) reapOne() bool {
 	return pid > 0 || errors.Is(err, syscall.EINTR)
 }
 
+// markLimit returns a limit that is passed on to children and otherwise ignored: that on file locks or, since
+// gVisor lets nobody set that one, on resident memory.
+var markLimit = sync.OnceValue(func() int {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_LOCKS, &limit) == nil && unix.Setrlimit(unix.RLIMIT_LOCKS, &limit) == nil {
+		return unix.RLIMIT_LOCKS
+	}
+	return unix.RLIMIT_RSS
+})
+
+func hasMark(p proctree.Process, mark uint64) bool {
+	// The file shows other users' limits too, but gVisor lacks it.
+	if limits := p.Read("limits"); len(limits) > 0 {
+		return bytes.Contains(limits, []byte(" "+strconv.FormatUint(mark, 10)+" "))
+	}
+	var limit unix.Rlimit
+	return unix.Prlimit(p.PID, markLimit(), nil, &limit) == nil && limit.Cur == mark
+}
+
 // fork starts a child. With marked, killFamily also finds descendants that leave its session and lose their parent.
 func (r *reaper) fork(path string, argv []string, attributes *syscall.ProcAttr, marked bool) (*child, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	c := &child{reaper: r, exited: make(chan struct{})}
-	// The mark is the limit on file locks, which Linux passes on to children and otherwise ignores.
-	// Unlike a variable, it survives `env -i`.
+	// Unlike a variable, a limit survives `env -i`.
 	var limit unix.Rlimit
-	if marked && unix.Getrlimit(unix.RLIMIT_LOCKS, &limit) == nil {
+	if marked && unix.Getrlimit(markLimit(), &limit) == nil {
 		mark := 1<<40 + rand.Uint64N(1<<40) //nolint:gosec // it only has to differ from the others
-		if unix.Setrlimit(unix.RLIMIT_LOCKS, &unix.Rlimit{Cur: mark, Max: limit.Max}) == nil {
-			defer func() { _ = unix.Setrlimit(unix.RLIMIT_LOCKS, &limit) }()
-			c.mark = strconv.FormatUint(mark, 10)
+		if unix.Setrlimit(markLimit(), &unix.Rlimit{Cur: mark, Max: limit.Max}) == nil {
+			defer func() { _ = unix.Setrlimit(markLimit(), &limit) }()
+			c.mark = mark
 		}
 	}
 	var err error
@@ -128,10 +146,10 @@ func (c *child) signal(name string) error {
 func (c *child) killFamily() error {
 	// Once the child is gone, its id may come to mean another session.
 	ownSession := !c.hasExited()
-	self, mark := os.Getpid(), []byte(" "+c.mark+" ")
+	self := os.Getpid()
 	gone := proctree.Kill(func(p proctree.Process) bool {
 		// The guest has the mark too, while it forks.
-		return p.PID != self && (ownSession && p.Session == c.pid || c.mark != "" && bytes.Contains(p.Read("limits"), mark))
+		return p.PID != self && (ownSession && p.Session == c.pid || c.mark != 0 && hasMark(p, c.mark))
 	})
 	if !gone {
 		return errors.New("some of its processes did not end")

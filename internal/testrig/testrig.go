@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 )
@@ -61,6 +62,25 @@ func DockerHost(t testing.TB) string {
 		Skip(t, "DOCKER_HOST is not set; use `make test`, or `scripts/engine run go test ...`")
 	}
 	return host
+}
+
+// PodmanHost is DockerHost for Podman, which has only DebianImage.
+func PodmanHost(t testing.TB) string {
+	t.Helper()
+	host := os.Getenv("CONTAINER_HOST")
+	if host == "" {
+		Skip(t, "CONTAINER_HOST is not set; use `make test`, or install podman and use `scripts/engine run go test ...`")
+	}
+	return host
+}
+
+// NeedRuntime calls Skip unless the engine at DockerHost has this runtime.
+func NeedRuntime(t testing.TB, name string) {
+	t.Helper()
+	out, _ := exec.Command("docker", "--host", DockerHost(t), "info", "--format", "{{range $name, $_ := .Runtimes}} {{$name}} {{end}}").Output()
+	if !strings.Contains(string(out), " "+name+" ") {
+		Skip(t, "the engine lacks the runtime "+name+"; `make test` installs runsc, and an engine started after that has it")
+	}
 }
 
 // Eventually waits until done returns true, and ends the test if that takes longer than Patience.

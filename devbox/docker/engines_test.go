@@ -1,0 +1,98 @@
+package docker_test
+
+import (
+	"archive/tar"
+	"bytes"
+	"io"
+	"strings"
+	"testing"
+
+	"github.com/docker/docker/api/types/build"
+	"github.com/docker/docker/client"
+
+	"devgate/devbox"
+	"devgate/devbox/docker"
+	"devgate/internal/backendtest"
+	"devgate/internal/config"
+	"devgate/internal/testrig"
+)
+
+func backendWith(settings config.Backend) func(backendtest.Gateway) devbox.Backend {
+	return func(g backendtest.Gateway) devbox.Backend {
+		return docker.New(docker.Config{Name: "lab/engine:1", Settings: settings, GatewayID: g.ID, Guests: g.Guests})
+	}
+}
+
+func TestContractOnPodman(t *testing.T) {
+	t.Parallel()
+	for link, network := range map[string]string{"socket": "open", "exec": "none"} {
+		t.Run(link, func(t *testing.T) {
+			t.Parallel()
+			backendtest.Run(t, backendtest.Subject{
+				New:      backendWith(config.Backend{Type: "podman", Host: testrig.PodmanHost(t), Link: link}),
+				Template: config.Template{Image: testrig.DebianImage, Network: config.Network{Mode: network}}, Users: true, Stream: true,
+			})
+		})
+	}
+}
+
+func TestContractUnderGVisor(t *testing.T) {
+	t.Parallel()
+	testrig.NeedRuntime(t, "runsc")
+	image := imageForGVisor(t)
+	for link, runtime := range map[string]string{"socket": "runsc-uds", "auto": "runsc"} {
+		t.Run(link, func(t *testing.T) {
+			t.Parallel()
+			testrig.NeedRuntime(t, runtime)
+			backendtest.Run(t, backendtest.Subject{
+				New:      backendWith(config.Backend{Type: "docker", Host: testrig.DockerHost(t), Runtime: runtime, Link: link}),
+				Template: config.Template{Image: image, Network: config.Network{Mode: "none"}}, Mortal: true, Stream: true,
+			})
+		})
+	}
+}
+
+// imageForGVisor is Debian with busybox's ls and stat. Debian 12's runsc refuses the statx calls of Debian 12's own.
+func imageForGVisor(t *testing.T) string {
+	const name = "devgate-test/debian-gvisor"
+	recipe := "FROM " + testrig.DebianImage + "\n"
+	for _, program := range []string{"ls", "stat"} {
+		recipe += "COPY --from=" + testrig.BusyboxImage + " /bin/busybox /usr/local/bin/" + program + "\n"
+	}
+	var files bytes.Buffer
+	archive := tar.NewWriter(&files)
+	_ = archive.WriteHeader(&tar.Header{Name: "Dockerfile", Size: int64(len(recipe))})
+	_, _ = io.WriteString(archive, recipe)
+	_ = archive.Close()
+	engine, err := client.NewClientWithOpts(client.WithHost(testrig.DockerHost(t)), client.WithAPIVersionNegotiation())
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer engine.Close()
+	built, err := engine.ImageBuild(t.Context(), &files, build.ImageBuildOptions{Tags: []string{name}, Remove: true})
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer built.Body.Close()
+	if log, _ := io.ReadAll(built.Body); !bytes.Contains(log, []byte("Successfully tagged")) {
+		t.Fatalf("building %s: %s", name, log)
+	}
+	return name
+}
+
+func TestGVisorRefusesWhatItCannotEnforce(t *testing.T) {
+	backend := docker.New(docker.Config{Settings: config.Backend{Type: "docker", Host: "unix://" + t.TempDir() + "/none", Runtime: "runsc"}})
+	defer backend.Close()
+	for want, template := range map[string]config.Template{
+		"resources.pids": {Resources: config.Resources{PIDs: 4096}},
+		"remove user":    {User: "dev"},
+		"and users":      {Users: []config.User{{Name: "analyst"}}},
+	} {
+		if err := backend.Check(template); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%+v: got %v, want %q", template, err, want)
+		}
+	}
+	if err := backend.Check(config.Template{User: "root", Resources: config.Resources{CPUs: 1, Memory: 1 << 30}}); err != nil {
+		t.Error(err)
+	}
+}
