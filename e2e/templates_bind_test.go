@@ -28,7 +28,7 @@ func giveAway(t *testing.T, dir string) (uid, gid int) {
 func TestABindIsReadOnlyAndLastsOnlyAsLongAsItsGrant(t *testing.T) {
 	t.Parallel()
 	forEachTarget(t, func(t *testing.T, on target) {
-		g := newGateway(t, on, "{grants: [{path: data, owners: [alice]}], templates: {default: {workspace: {in/shared: {bind: data}}}}}")
+		g := newGateway(t, on, "{grants: [{path: data, owners: [alice]}], templates: {default: {user: dev, workspace: {in/shared: {bind: data}}}}}")
 		g.putFiles(map[string]string{"data/a": "a\n"})
 		must(t, os.Chmod(g.path("data"), 0o777))
 		g.start()
@@ -41,7 +41,7 @@ func TestABindIsReadOnlyAndLastsOnlyAsLongAsItsGrant(t *testing.T) {
 		// The next start must mount the folder in its place, not where the link leads.
 		box.ssh("mv in moved && ln -s /tmp in").ok()
 		agent.ssh("box stop").ok()
-		box.ssh("test ! -L in && test ! -e /tmp/shared && cat in/shared/b moved/work").prints("b\nwork\n")
+		box.ssh("test ! -L in && test -O in && test ! -e /tmp/shared && cat in/shared/b moved/work").prints("b\nwork\n")
 
 		g.stop()
 		g.configure("{grants: [], templates: {default: {workspace: null}}}")
@@ -66,7 +66,7 @@ func TestServeBindRunsTheBoxAsTheFoldersOwnerWithoutRoot(t *testing.T) {
 		g.args = append(g.args, "--bind", "project")
 		g.start()
 		box, agent := g.as(alice, "main"), g.as(alice, "agent+main")
-		box.ssh("echo new > project/main.go && touch project/made own && id -un && id -u && id -G").prints(fmt.Sprintf("dev\n%d\n%d\n", uid, gid))
+		box.ssh("echo new > project/main.go && touch project/made own && id -un && id -u && id -g && ! id -G | grep -qw 0").prints(fmt.Sprintf("dev\n%d\n%d\n", uid, gid))
 		info, err := os.Stat(g.path("project/made"))
 		must(t, err)
 		if stat := info.Sys().(*syscall.Stat_t); int(stat.Uid) != uid || int(stat.Gid) != gid || readFile(t, g.path("project/main.go")) != "new\n" {
@@ -75,6 +75,15 @@ func TestServeBindRunsTheBoxAsTheFoldersOwnerWithoutRoot(t *testing.T) {
 		agent.ssh("exec --user root true").fails(125, "only the user dev")
 		box.ssh("cat /proc/1/task/*/status | grep -E '^(Uid|CapPrm)' | tr -s '\t' ' ' | sort -u").prints(
 			fmt.Sprintf("CapPrm: 0000000000000000\nUid: %d %[1]d %[1]d %[1]d\n", uid))
+
+		if on != onDockerExec {
+			// A stopped box is read without its binds, and so by another user.
+			agent.ssh("box stop").ok()
+			agent.ssh("box fork main copy").ok()
+			for _, thread := range []string{"copy", "main"} {
+				g.as(alice, thread).ssh("test -O own && cat project/main.go").prints("new\n")
+			}
+		}
 
 		// A box that runs loses the right to write with its grant.
 		g.stop()

@@ -227,7 +227,11 @@ func TestAFailedSetupShowsItsOutputAndLeavesNothing(t *testing.T) {
 func gatewayLabelOf(t *testing.T, agent *client) string {
 	t.Helper()
 	mount := agent.ssh("exec grep -o 'devgate-[^/]*-docker-guest' /proc/self/mountinfo").ok()
-	return strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(mount), "devgate-"), "-docker-guest")
+	id := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(mount), "devgate-"), "-docker-guest")
+	if docker(t, "ps", "-q", "--filter", "label=devgate.gateway="+id).ok() == "" {
+		t.Fatalf("no container has the label %q", id)
+	}
+	return id
 }
 
 func TestALoginDuringSetupWaitsAndSeesItsProgress(t *testing.T) {

@@ -5,12 +5,17 @@ package guest
 import (
 	"errors"
 	"fmt"
+	"io/fs"
+	"os"
+	"path"
 	"path/filepath"
 	"slices"
+	"strings"
 	"syscall"
 
 	"golang.org/x/sys/unix"
 
+	"devgate/internal/ownership"
 	"devgate/internal/wire"
 )
 
@@ -50,6 +55,34 @@ func checkSameBinds(mounted, wanted []wire.Bind) error {
 		return errors.New("the grants of its binds have changed since it started, so it is stopped; try again")
 	}
 	return nil
+}
+
+// claimBindParents gives the box's user the folders that an engine has made on the way to a bind: those of root's
+// that hold nothing else.
+func (g *guest) claimBindParents(owner *account, binds []wire.Bind) {
+	workspace, err := os.OpenRoot(g.home)
+	if err != nil {
+		return
+	}
+	defer workspace.Close()
+	leadsToBind := func(name string) bool {
+		return slices.ContainsFunc(binds, func(bind wire.Bind) bool { return strings.HasPrefix(bind.Path+"/", name+"/") })
+	}
+	for _, bind := range binds {
+		for dir := path.Dir(bind.Path); dir != "."; dir = path.Dir(dir) {
+			info, err := workspace.Lstat(dir)
+			if err != nil || !info.IsDir() {
+				break
+			}
+			if uid, _ := ownership.Of(info); uid != 0 || owner.UID == 0 {
+				break
+			}
+			entries, err := fs.ReadDir(workspace.FS(), dir)
+			if err == nil && !slices.ContainsFunc(entries, func(e fs.DirEntry) bool { return !leadsToBind(dir + "/" + e.Name()) }) {
+				_ = workspace.Lchown(dir, owner.UID, owner.GID)
+			}
+		}
+	}
 }
 
 func bindPaths(binds []wire.Bind) []string {

@@ -54,6 +54,7 @@ func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
 	if err := ownership.HandOver(g.home, owner.UID, owner.GID, bindPaths(settings.Binds)); err != nil {
 		return nil, err
 	}
+	g.claimBindParents(owner, settings.Binds)
 	keepPath(lookUpEnv(append(os.Environ(), settings.Env...), "PATH"))
 	if g.becomeUID != 0 {
 		return owner, giveUpRoot(g.becomeUID, g.becomeGID)
