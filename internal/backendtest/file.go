@@ -100,14 +100,14 @@ func testOtherUser(t *testing.T, box *devbox.Box, hasUsers bool) {
 	sh(t, box, `echo carol:x:1234:1234::/tmp/carol:/bin/sh >> /etc/passwd; echo crew:x:77:carol >> /etc/group
 		mkdir /tmp/carol; cd /tmp/carol; chown 1234 .; echo secret > private; chmod 600 private; echo fixed > roots; ln -s private link`)
 	equal(t, "carol", sh(t, other, "id -u; id -G; echo $HOME; grep CapEff /proc/self/status"), "1234\n1234 77\n/tmp/carol\nCapEff:\t0000000000000000\n")
-	_, _, err := other.OpenFile(ctx, "link")
+	_, _, err := other.OpenFile(ctx, "/tmp/carol/link")
 	is(t, "reading root's file", err, fs.ErrPermission)
-	is(t, "replacing root's file in her own folder", other.WriteFile(ctx, "roots", nil), fs.ErrPermission)
+	is(t, "replacing root's file in her own folder", other.WriteFile(ctx, "/tmp/carol/roots", nil), fs.ErrPermission)
 	is(t, "writing in root's folder", other.WriteFile(ctx, "/etc/new", nil), fs.ErrPermission)
 	_, _, err = other.OpenFile(ctx, "/proc/1/environ")
 	is(t, "reading the guest's token", err, fs.ErrPermission)
 
-	must(t, other.WriteFile(ctx, "own/file", []byte("hers")))
+	must(t, other.WriteFile(ctx, "/tmp/carol/own/file", []byte("hers")))
 	must(t, box.WriteFile(ctx, "/tmp/carol/own/file", []byte("root's edit")))
 	equal(t, "owners", sh(t, box, "cd /tmp/carol; stat -c %u:%g own own/file"), "1234:1234\n1234:1234\n")
 	equal(t, "root's own rights afterwards", readFile(t, box, "/tmp/carol/private"), "secret\n")
