@@ -14,6 +14,7 @@ import (
 	"devgate/internal/config"
 	"devgate/internal/guestbin"
 	"devgate/internal/hostbox"
+	"devgate/internal/hostcheck"
 )
 
 // Config is what the backend needs.
@@ -70,11 +71,11 @@ func (b *Backend) Ready(context.Context) error {
 
 // Check implements devbox.Backend.
 func (b *Backend) Check(template config.Template) error {
-	if err := hostbox.Check(template); err != nil {
+	if err := hostcheck.Check(template); err != nil {
 		return err
 	}
 	if err := b.sandbox(); err != nil && b.config.Isolation != "bubblewrap" {
-		return hostbox.CheckUnconfined(template, err)
+		return hostcheck.CheckUnconfined(template, err)
 	}
 	return nil
 }
@@ -84,7 +85,7 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 	if err := b.sandbox(); err != nil && b.config.Isolation != "bubblewrap" {
 		return devbox.Isolation{None: true, Summary: fmt.Sprintf("none: commands run as the gateway's user, with all its files (%v)", err)}
 	}
-	return devbox.Isolation{Summary: hostbox.Summary(template)}
+	return devbox.Isolation{Summary: hostcheck.Summary(template)}
 }
 
 func (b *Backend) box(spec devbox.Spec) hostbox.Box {

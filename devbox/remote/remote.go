@@ -16,6 +16,7 @@ import (
 	"devgate/internal/config"
 	"devgate/internal/guestbin"
 	"devgate/internal/hostbox"
+	"devgate/internal/hostcheck"
 	"devgate/internal/printable"
 	"devgate/internal/wire"
 )
@@ -70,10 +71,10 @@ func (b *Backend) Check(template config.Template) error {
 			return fmt.Errorf("a box on another machine cannot have the gateway's folder as %q; replace bind with local, which copies it", path)
 		}
 	}
-	if err := hostbox.Check(template); err != nil || !b.unconfined() {
+	if err := hostcheck.Check(template); err != nil || !b.unconfined() {
 		return err
 	}
-	return hostbox.CheckUnconfined(template, errors.New("the config says `isolation: none`"))
+	return hostcheck.CheckUnconfined(template, errors.New("the config says `isolation: none`"))
 }
 
 // Isolation implements devbox.Backend.
@@ -81,7 +82,7 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 	if b.unconfined() {
 		return devbox.Isolation{None: true, Summary: fmt.Sprintf("none: commands run as %s on %s, with all that user's files", b.config.Settings.User, b.address())}
 	}
-	return devbox.Isolation{Summary: "on " + b.address() + ", " + hostbox.Summary(template)}
+	return devbox.Isolation{Summary: "on " + b.address() + ", " + hostcheck.Summary(template)}
 }
 
 func (b *Backend) box(spec devbox.Spec) hostbox.Box {

@@ -1,4 +1,6 @@
-package hostbox
+// Package hostcheck says which templates the boxes of package hostbox can serve. It stands apart because hostbox is
+// part of the guest, whose every start would pay for the config's parser.
+package hostcheck
 
 import (
 	"errors"
