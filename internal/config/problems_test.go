@@ -30,7 +30,7 @@ func TestEachMistakeGivesOneMessageWithItsLineAndFix(t *testing.T) {
 		"limits: {boxes: 1}":                      `:1: limits.boxes: this key is not supported by this version`,
 		"templates: [a]":                          `:1: templates: found a list where "name: value" lines belong`,
 		"templates: {a b: {}}":                    `:1: templates."a b": a name is 1 to 128`,
-		template + "warm: 1":               `:3: templates.default.warm: this key is not supported by this version`,
+		template + "warm: 1":                      `:3: templates.default.warm: this key is not supported by this version`,
 		template + "network: {mode: proxy}":       `:3: templates.default.network.mode: "proxy" is not supported by this version; the choices are: open, none`,
 		template + "network: {mode: opne}":        `:3: templates.default.network.mode: "opne" is not a choice; did you mean "open"?`,
 		template + "network: none":                `:3: templates.default.network: found a single value where "key: value" lines belong; the keys are: mode`,
