@@ -28,6 +28,12 @@ keepalive: 30s
 #    runtime: runsc
 #  local:
 #    isolation: bubblewrap
+#  big:
+#    type: ssh
+#    address: build.example.com:22
+#    user: dev
+#    identity_file: id
+#    known_hosts: known_hosts
 
 # What a new box is. A box keeps the template that it was made from.
 templates:
