@@ -180,16 +180,22 @@ func TestBindsAreNeitherSavedNorOverwritten(t *testing.T) {
 	for _, on := range []target{onDocker, onLocal} {
 		t.Run(string(on), func(t *testing.T) {
 			t.Parallel()
-			g := newGateway(t, on, offlineBoxes, `{grants: [{path: data, owners: ["*"]}], templates: {default: {workspace: {mnt/data: {bind: data}}}}}`)
+			g := newGateway(t, on, offlineBoxes, `{grants: [{path: data, write: true, owners: ["*"]}], templates: {default: {workspace: {mnt/data: {bind: data}}}}}`)
 			g.stock("", "chmod 755 . && mkdir -m 755 data && echo shared >data/f && chmod 644 data/f").ok()
+			giveAway(t, g.path("data"))
 			g.start()
 			agent, box := g.as(alice, "agent"), g.as(alice, "default")
 			box.ssh("touch mnt/own").ok()
 			agent.run("", "sh", "-c", "ssh box snapshot create s && ssh box snapshot export s | tar --zstd -t").prints("./\nmnt/\nmnt/own\n")
 			agent.run("", "sh", "-c", "mkdir -p mnt/data; echo other >mnt/data/f; echo new >mnt/new; tar c mnt | ssh box snapshot import over").ok()
 			agent.ssh("snapshot restore over").fails(0, "has binds there", "mnt/data")
-			agent.ssh("box fork default copy").ok()
-			g.as(alice, "copy").ssh("cat mnt/data/f mnt/new").prints("shared\nnew\n")
+			agent.ssh("box stop").ok()
+			if r := agent.ssh("box fork default copy"); r.ok()+r.stderr != "" {
+				t.Errorf("want no notice from %v", r)
+			}
+			for _, thread := range []string{"default", "copy"} {
+				g.as(alice, thread).ssh("echo more >>mnt/new && cat mnt/data/f mnt/new").prints("shared\nnew\nmore\n")
+			}
 		})
 	}
 }
