@@ -59,6 +59,9 @@ templates:
     # Run in each new container, and before one stops.
     #setup: ["make -C repo deps"]
     #before_stop: ["git -C repo push"]
+    # Stop a box, and delete it, after this long without use. Both are never by default.
+    #idle_stop: 30m
+    #delete_after: 90d
     # The images that a manifest may choose.
     #images: ["python:*"]
 

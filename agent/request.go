@@ -27,6 +27,8 @@ type Request struct {
 	New bool
 	// Agent and Model are names from the config, and so is Template, which counts only for a new box.
 	Agent, Model, Template string
+	// TTL is the lifetime of a new box.
+	TTL time.Duration
 	// Dir is where the agent works, in place of the template's workdir. If the box has no such folder, that is an
 	// error, unless DirIsHint.
 	Dir       string

@@ -48,7 +48,8 @@ func (r *Run) Follow(ctx context.Context, show func(Event) error) (Event, error)
 // begin opens the box, and records the run and its task.
 func (r *Run) begin() error {
 	request := r.request
-	box, err := r.runner.config.Boxes.Open(r.ctx, request.Ref, devbox.Options{Template: request.Template, Progress: request.Progress})
+	box, err := r.runner.config.Boxes.Open(r.ctx, request.Ref,
+		devbox.Options{Template: request.Template, TTL: request.TTL, Progress: request.Progress})
 	if errors.Is(err, devbox.ErrNotFound) {
 		return errorf(CodeNotFound, "%v", err)
 	}

@@ -57,6 +57,8 @@ type Spec struct {
 	// LinkDir holds the socket on which the gateway waits for the guest. A backend whose boxes share the
 	// gateway's kernel mounts it read-only.
 	LinkDir string
+	// Reader marks a temporary container, which must leave the workspace as it finds it.
+	Reader bool
 	// Binds is set for Create and Start. A backend that cannot mount them refuses the template in Check.
 	Binds []Bind
 }

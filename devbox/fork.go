@@ -91,7 +91,9 @@ func (m *Manager) readStopped(ctx context.Context, record store.Box, read func(c
 		return fmt.Errorf("cannot record a container to read the box with: %w", err)
 	}
 	defer func() { _ = m.discard(temporary) }()
-	g, err := m.boot(ctx, backend, reader, io.Discard)
+	spec := m.spec(reader)
+	spec.Reader = true
+	g, err := bootSpec(ctx, backend, spec, io.Discard)
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"devgate/internal/store"
+	"devgate/internal/wire"
 )
 
 // Stop ends every process of a box and keeps its files. Any use starts it again.
@@ -80,7 +81,10 @@ func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.W
 		if err := e.awaitUnused(); err != nil {
 			return err
 		}
-		g := m.detachForHooks(ctx, e, record)
+		if err := m.checkTerminalsIdle(ctx, e, record); err != nil {
+			return err
+		}
+		g := e.detach()
 		m.beforeStop(ctx, record, g, progress)
 		return m.remove(e, record, g)
 	})
@@ -111,6 +115,25 @@ func (e *entry) awaitUnused() error {
 	for deadline := time.Now().Add(time.Second); e.useCount() > 0; time.Sleep(10 * time.Millisecond) {
 		if time.Now().After(deadline) {
 			return failure(ErrBusy, "the box of thread %s is in use by a login or a run; end that, or add --force", e.ref.Thread)
+		}
+	}
+	return nil
+}
+
+// checkTerminalsIdle fails if a terminal of the box has a foreground job, or if that cannot be told.
+func (m *Manager) checkTerminalsIdle(ctx context.Context, e *entry, record store.Box) error {
+	_, err := m.refresh(ctx, e, record)
+	var terminals []Terminal
+	if link := e.liveLink(record.ID); link != nil {
+		terminals, err = wire.OpListTerminals.Call(ctx, link, "", wire.None{})
+	}
+	if err != nil {
+		return fmt.Errorf("cannot tell whether the box is in use, and --force does not ask: %w", err)
+	}
+	for _, terminal := range terminals {
+		if terminal.Foreground != "" {
+			return failure(ErrBusy, "the box of thread %s is in use by the terminal %.80q; end that with `term kill`, or add --force",
+				e.ref.Thread, terminal.Name)
 		}
 	}
 	return nil

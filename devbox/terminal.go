@@ -21,9 +21,9 @@ func (b *Box) StartTerminal(ctx context.Context, name string, command Command) (
 }
 
 // AttachTerminal shows a terminal on a client of pty's size. If the name is new, or a client has seen its terminal
-// end, it starts a login shell. The Process takes keys and Resize, and its Close only detaches.
-func (b *Box) AttachTerminal(ctx context.Context, name string, pty PTY) (Terminal, *Process, error) {
-	info, stream, err := open(ctx, b, wire.OpAttachTerminal, wire.StartTerminal{Name: name, Command: Command{PTY: &pty}})
+// end, it starts a login shell, with env. The Process takes keys and Resize, and its Close only detaches.
+func (b *Box) AttachTerminal(ctx context.Context, name string, pty PTY, env []string) (Terminal, *Process, error) {
+	info, stream, err := open(ctx, b, wire.OpAttachTerminal, wire.StartTerminal{Name: name, Command: Command{PTY: &pty, Env: env}})
 	if err != nil {
 		return Terminal{}, nil, err
 	}

@@ -14,6 +14,10 @@ func (m *Manager) boot(ctx context.Context, backend Backend, record store.Box, p
 	if err != nil {
 		return guest{}, err
 	}
+	return bootSpec(ctx, backend, spec, progress)
+}
+
+func bootSpec(ctx context.Context, backend Backend, spec Spec, progress io.Writer) (guest, error) {
 	if err := makeLinkDir(spec.LinkDir); err != nil {
 		return guest{}, err
 	}

@@ -34,6 +34,7 @@ func TestOnlyIdleBoxesStopAndAnyUseWakesThem(t *testing.T) {
 		if woken := idle.ssh("pgrep -x sleep"); woken.status != 1 || woken.stderr != "" {
 			t.Errorf("want no process and no notice after an idle stop: %v", woken)
 		}
+		agent.ssh("box rm job").fails(75, `terminal "build"`, "--force")
 		agent.ssh("box rm --force login").ok()
 		ended().fails(255, "removed")
 	})

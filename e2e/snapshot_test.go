@@ -189,10 +189,13 @@ func TestBindsAreNeitherSavedNorOverwritten(t *testing.T) {
 			agent.run("", "sh", "-c", "ssh box snapshot create s && ssh box snapshot export s | tar --zstd -t").prints("./\nmnt/\nmnt/own\n")
 			agent.run("", "sh", "-c", "mkdir -p mnt/data; echo other >mnt/data/f; echo new >mnt/new; tar c mnt | ssh box snapshot import over").ok()
 			agent.ssh("snapshot restore over").fails(0, "has binds there", "mnt/data")
+			const lastChange = "stat -c %z mnt/new"
+			changed := box.ssh(lastChange).ok()
 			agent.ssh("box stop").ok()
 			if r := agent.ssh("box fork default copy"); r.ok()+r.stderr != "" {
 				t.Errorf("want no notice from %v", r)
 			}
+			box.ssh(lastChange).prints(changed) // being read has touched nothing
 			for _, thread := range []string{"default", "copy"} {
 				g.as(alice, thread).ssh("echo more >>mnt/new && cat mnt/data/f mnt/new").prints("shared\nnew\nmore\n")
 			}

@@ -20,13 +20,13 @@ func (s *session) runCommand(line string) {
 	stdout := &closableWriter{w: s.channel}
 	caller := &command.Session{
 		Identity: s.conn.login.identity, Thread: s.conn.login.thread, LocalAddress: s.conn.socket.LocalAddr().String(),
-		Authorize: s.conn.authorize,
-		Stdin:     s.channel, Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()),
+		Env: s.env, Authorize: s.conn.authorize,
+		Stdin: s.channel, Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()),
 	}
 	resized := make(chan devbox.Window, 1)
 	if s.pty != nil {
 		keys := newKeyboard(ctx)
-		s.conn.spawn(func() { keys.watch(s.channel, func() { cancel(errors.New("interrupted")) }) })
+		s.conn.spawn(func() { keys.watch(s.channel, func() { cancel(errors.New("the client interrupted it")) }) })
 		caller.Stdin = keys.lines()
 		caller.Terminal = &command.Terminal{PTY: *s.pty, Resized: resized, Raw: stdout, TakeInput: keys.take}
 	}

@@ -62,6 +62,9 @@ func serve(ctx context.Context, flags config.Flags) error {
 	defer stop()
 	// A second signal ends the gateway at once.
 	context.AfterFunc(ctx, stop)
+	// Service managers and log rotation send this to mean "reload", never "end".
+	hangUps := make(chan os.Signal, 1)
+	signal.Notify(hangUps, syscall.SIGHUP)
 
 	loaded, err := config.Load(flags, os.Getenv)
 	if err != nil {
@@ -127,12 +130,16 @@ func serve(ctx context.Context, flags config.Flags) error {
 
 	ended := make(chan error, 1)
 	go func() { ended <- server.Serve(listener) }()
-	select {
-	case err := <-ended:
-		return err
-	case <-ctx.Done():
-		s.log.Info("shutting down; boxes keep running")
-		return nil
+	for {
+		select {
+		case err := <-ended:
+			return err
+		case <-hangUps:
+			s.log.Warn("SIGHUP changes nothing; restart the gateway to apply a new config")
+		case <-ctx.Done():
+			s.log.Info("shutting down; boxes keep running")
+			return nil
+		}
 	}
 }
 

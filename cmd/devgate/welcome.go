@@ -68,6 +68,9 @@ func (s *setup) welcome(w io.Writer) {
 	for _, note := range s.notes {
 		fmt.Fprintf(w, "\nNote: %s\n", note)
 	}
+	if s.AuthorizedKeys != "" {
+		fmt.Fprintf(w, "\nThe commands below offer your usual SSH keys. Add `-i KEY` to use another from %s.\n", s.AuthorizedKeys)
+	}
 	file := s.path("ssh_config")
 	fmt.Fprintf(w, `
 Try it:

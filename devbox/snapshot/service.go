@@ -86,6 +86,9 @@ func (s *Service) Close() {
 	s.sweeper.Wait()
 }
 
+// TTL is how long a snapshot that expires is kept; 0 is for good.
+func (s *Service) TTL() time.Duration { return s.config.TTL }
+
 // Info describes a snapshot.
 type Info struct {
 	Name string

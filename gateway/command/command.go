@@ -33,6 +33,8 @@ type Session struct {
 	Thread string
 	// LocalAddress is where the client connected to.
 	LocalAddress string
+	// Env holds the variables that the client has set, such as its locale.
+	Env []string
 	// Authorize returns an error unless the caller may do this command to this thread.
 	Authorize func(command, thread string) error
 

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 	"time"
 	"unicode/utf8"
@@ -50,8 +51,8 @@ func defineSurroundings(flags *pflag.FlagSet) *surroundings {
 }
 
 // command returns the script, or the login shell if there is none.
-func (s *surroundings) command(script string) (devbox.Command, error) {
-	command := devbox.Command{Dir: s.dir, Env: s.env}
+func (s *surroundings) command(script string, clientEnv []string) (devbox.Command, error) {
+	command := devbox.Command{Dir: s.dir, Env: slices.Concat(clientEnv, s.env)}
 	for _, pair := range s.env {
 		if strings.IndexByte(pair, '=') < 1 {
 			return command, usageError("--env takes NAME=VALUE, not %.60q", pair)
@@ -92,7 +93,7 @@ type execJSON struct {
 }
 
 func (e *execution) do(ctx context.Context, c *call) error {
-	command, err := e.command(c.text)
+	command, err := e.command(c.text, c.Env)
 	switch {
 	case err != nil:
 		return err

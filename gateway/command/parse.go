@@ -91,8 +91,8 @@ func verbsOf(group string) []string {
 }
 
 func unknownCommand(name string) error {
-	return usageError("%.60q is not a gateway command; `help` lists them. To run it in your box, "+
-		"log in with the thread's name, such as `default`, in place of `agent`", name)
+	return usageError("%.60q is not a gateway command; `help` lists them. Put `run` before a task for the agent, and `exec` before "+
+		"a command for the box, or log in with the thread's name, such as `default`, in place of `agent`", name)
 }
 
 func isHelpFlag(word string) bool { return word == "--help" || word == "-h" }
@@ -113,7 +113,7 @@ func parse(command spec, flags *pflag.FlagSet, input *scanner) (words []string, 
 				return words, input.rest[min(1, len(input.rest)):], nil
 			}
 		case isFlag(next) && !onlyWords:
-			if err := setFlag(flags, input); err != nil {
+			if err := setFlag(flags, input, command.text); err != nil {
 				return nil, "", err
 			}
 		case textIsNext:
@@ -139,13 +139,16 @@ func isFlag(word string) bool {
 	return word == "-h" || len(word) > 2 && strings.HasPrefix(word, "--") && word[2] != '-'
 }
 
-func setFlag(flags *pflag.FlagSet, input *scanner) error {
+func setFlag(flags *pflag.FlagSet, input *scanner, takesText bool) error {
 	next := input.peek()
 	if isHelpFlag(next) {
 		return pflag.ErrHelp
 	}
 	name, _, _ := strings.Cut(next[2:], "=")
 	flag := flags.Lookup(name)
+	if flag == nil && !takesText {
+		return fmt.Errorf("there is no flag %.60q", "--"+name)
+	}
 	if flag == nil {
 		return fmt.Errorf("there is no flag %.60q (put ` -- ` before text that starts with dashes)", "--"+name)
 	}

@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -22,9 +23,10 @@ func runCommand() spec {
 }
 
 type runOptions struct {
-	request      agent.Request
-	timeout      config.Duration
-	stdin, quiet bool
+	request          agent.Request
+	timeout          config.Duration
+	ttl              *config.Lifetime
+	stdin, quiet, rm bool
 }
 
 func defineRun(flags *pflag.FlagSet) action {
@@ -32,6 +34,8 @@ func defineRun(flags *pflag.FlagSet) action {
 	flags.BoolVar(&o.stdin, "stdin", false, "attach stdin to the task")
 	flags.BoolVar(&o.request.New, "new", false, "start the thread's conversation afresh")
 	flags.StringVar(&o.request.Template, "template", "", "should the box be new, make it from the template `NAME`")
+	o.ttl = ttlFlag(flags)
+	flags.BoolVar(&o.rm, "rm", false, "use a box for this run alone, and keep its files as a snapshot named after the run")
 	flags.StringVar(&o.request.Dir, "cwd", "", "work in `DIR`, not in the template's workdir")
 	flags.StringVar(&o.request.Agent, "agent", "", "use the agent `NAME` from the gateway's config")
 	flags.StringVar(&o.request.Model, "model", "", "use the model `NAME` from the gateway's config")
@@ -42,7 +46,18 @@ func defineRun(flags *pflag.FlagSet) action {
 }
 
 func (o *runOptions) run(ctx context.Context, c *call) error {
+	o.request.TTL = time.Duration(*o.ttl)
+	if o.rm {
+		return o.runAlone(ctx, c)
+	}
 	run, err := o.start(ctx, c)
+	return o.follow(ctx, c, run, err)
+}
+
+var errNotFollowed = errors.New("the client stopped reading")
+
+// follow shows a run to its end, or err if it did not start.
+func (o *runOptions) follow(ctx context.Context, c *call, run *agent.Run, err error) error {
 	if err != nil {
 		failure, ok := errors.AsType[*agent.Error](err)
 		if !ok {
@@ -56,7 +71,7 @@ func (o *runOptions) run(ctx context.Context, c *call) error {
 		return c.runStatus(last)
 	}
 	// Also while this goroutine is stuck in a write to the client.
-	leave := func() { run.Cancel("the client went away or interrupted it") }
+	leave := func() { run.Cancel(cmp.Or(context.Cause(ctx), errNotFollowed).Error()) }
 	defer leave()
 	defer context.AfterFunc(ctx, leave)()
 	progress := progressView{w: c.Stderr}

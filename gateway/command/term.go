@@ -137,7 +137,7 @@ func (c *call) notifyEnded(exit devbox.Exit) {
 func startTerminal(flags *pflag.FlagSet) action {
 	where := defineSurroundings(flags)
 	return func(ctx context.Context, c *call) error {
-		command, err := where.command(c.text)
+		command, err := where.command(c.text, c.Env)
 		if err != nil {
 			return err
 		}

@@ -32,7 +32,7 @@ func attachTerminal(ctx context.Context, c *call) error {
 	}
 	defer box.Close()
 	keys, pty := c.Terminal.TakeInput(), c.terminalPTY()
-	before, view, err := box.AttachTerminal(ctx, name, pty)
+	before, view, err := box.AttachTerminal(ctx, name, pty, c.Env)
 	if err != nil {
 		return err
 	}

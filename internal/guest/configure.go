@@ -47,6 +47,9 @@ func (g *guest) hasManyUsers() bool { return g.container && g.becomeUID == 0 }
 
 // prepareContainer does all that takes root, and then gives that up if the box is to have none.
 func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
+	if settings.Reader {
+		return g.prepareReader(settings.User)
+	}
 	owner, err := g.prepareOwner(g.ownerName(settings.User))
 	if err != nil {
 		return nil, err
@@ -60,6 +63,20 @@ func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
 		return owner, giveUpRoot(g.becomeUID, g.becomeGID)
 	}
 	return owner, addUsers(settings.Users)
+}
+
+// prepareReader makes the box's user whoever has the workspace. A writable bind, which a reader lacks, may have
+// chosen that id.
+func (g *guest) prepareReader(name string) (*account, error) {
+	home, err := os.Stat(g.home)
+	if err != nil {
+		return nil, err
+	}
+	if name != "root" {
+		g.becomeUID, g.becomeGID = ownership.Of(home)
+		defer func() { g.becomeUID, g.becomeGID = 0, 0 }()
+	}
+	return g.prepareOwner(g.ownerName(name))
 }
 
 // ownAccount returns the user that the guest runs as.
@@ -167,7 +184,7 @@ func (g *guest) environment(user *account, own []string) []string {
 	login := []string{"USER=" + user.Name, "LOGNAME=" + user.Name, "HOME=" + user.Home, "SHELL=" + user.Shell}
 	var env []string
 	index := map[string]int{}
-	for _, pair := range slices.Concat([]string{"PATH=" + defaultPath}, image, login, template, own) {
+	for _, pair := range slices.Concat([]string{"PATH=" + defaultPath, "LANG=C.UTF-8"}, image, login, template, own) {
 		name, _, _ := strings.Cut(pair, "=")
 		if i, ok := index[name]; ok {
 			env[i] = pair

@@ -163,7 +163,10 @@ func (g *guest) writeTerminal(_ context.Context, _ string, request wire.WriteTer
 	if err != nil {
 		return wire.Terminal{}, err
 	}
-	err = t.job.typeIn(request.Data)
+	if err = t.job.typeIn(request.Data); err != nil && t.job.hasExited() {
+		err = fmt.Errorf("terminal %s has ended, with status %d; `term read` shows its screen, and `term start` starts it again",
+			request.Name, t.job.exit.Code)
+	}
 	return t.describe(), err
 }
 

@@ -69,7 +69,7 @@ func (h Host) Start(box Box, guest string) error {
 	}
 	// Nothing of the gateway's environment gets in.
 	keepDescriptors()
-	env := []string{wire.TokenVariable + "=" + box.Token, "LANG=C.UTF-8"}
+	env := []string{wire.TokenVariable + "=" + box.Token}
 	var cmd *exec.Cmd
 	if box.Unconfined {
 		if err := os.RemoveAll(h.sandboxMark(box.Container)); err != nil {

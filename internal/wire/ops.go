@@ -26,6 +26,8 @@ type Settings struct {
 	// Users need a guest that is root.
 	Users []User
 	Binds []Bind
+	// Reader marks a temporary guest, which must leave the workspace as it finds it.
+	Reader bool
 }
 
 // User is a user to add to a box.
