@@ -7,6 +7,8 @@ import (
 	"os"
 	"path"
 	"strings"
+
+	"devgate/internal/ownership"
 )
 
 // Bind is a folder of this machine in a box's workspace.
@@ -19,10 +21,21 @@ type Bind struct {
 	UID, GID int
 }
 
+// asFound completes a Reader.
+func (h Host) asFound(box Box) Box {
+	if info, err := os.Lstat(h.workspaceDir(box.Workspace)); err == nil && box.Reader && !isRoots(info) {
+		box.found = info
+	}
+	return box
+}
+
 // ids returns the user and group that a box in bubblewrap runs as.
 func (b Box) ids() (uid, gid int) {
 	if os.Getuid() != 0 {
 		return os.Getuid(), os.Getgid()
+	}
+	if b.found != nil {
+		return ownership.Of(b.found)
 	}
 	for _, bind := range b.Binds {
 		if bind.Write {

@@ -33,6 +33,10 @@ type Box struct {
 	Offline bool
 	// Unconfined runs it without bubblewrap.
 	Unconfined bool
+	// Reader runs the box as whoever has its workspace, which a bind that it lacks may have decided.
+	Reader bool
+	// found is that workspace, once asFound has looked.
+	found fs.FileInfo
 	// Hide lists paths that the box must not see.
 	Hide  []string
 	Binds []Bind
@@ -62,7 +66,7 @@ func (h Host) Create(box Box) error {
 	if err := os.MkdirAll(h.containerDir(box.Container), 0o700); err != nil {
 		return err
 	}
-	return makeBoxDir(h.workspaceDir(box.Workspace), box)
+	return makeBoxDir(h.workspaceDir(box.Workspace), h.asFound(box))
 }
 
 // makeBoxDir makes a folder that belongs to the box's user.

@@ -77,7 +77,7 @@ func (h Host) Start(box Box, guest string) error {
 		}
 		cmd = exec.Command(guest, "serve", "-home", h.workspaceDir(box.Workspace), "-socket", filepath.Join(box.LinkDir, wire.SocketName))
 	} else {
-		arguments, err := h.prepareSandbox(box, guest)
+		arguments, err := h.prepareSandbox(h.asFound(box), guest)
 		if err != nil {
 			return fmt.Errorf("cannot prepare the sandbox: %w", err)
 		}
