@@ -22,8 +22,16 @@ const (
 	Retrying EventType = "retrying"
 	// ToolStarted has Call, Name, Arguments, Kind and Title.
 	ToolStarted EventType = "tool.started"
-	// ToolFinished has Call, Output and Failed.
+	// ToolFinished has Call, Output and Failed, and as they apply Command, Diff and Plan. Calls can overlap.
 	ToolFinished EventType = "tool.finished"
+	// CheckStarted has the check's command as its Text.
+	CheckStarted EventType = "check.started"
+	// CheckFinished has Failed and Command.
+	CheckFinished EventType = "check.finished"
+	// Steered has, as its Text, what the user added while the run was going.
+	Steered EventType = "steered"
+	// Notice has a Text of the gateway's, as when it has compacted the conversation.
+	Notice EventType = "notice"
 	// RunFinished is always last. It has Status, Output, Usage, and Error unless the run completed.
 	RunFinished EventType = "run.finished"
 )
@@ -48,6 +56,8 @@ const (
 	KindExecute ToolKind = "execute"
 	KindRead    ToolKind = "read"
 	KindEdit    ToolKind = "edit"
+	KindSearch  ToolKind = "search"
+	KindThink   ToolKind = "think"
 	KindOther   ToolKind = "other"
 )
 
@@ -73,9 +83,32 @@ type Event struct {
 	Title  string `json:"title,omitempty"`
 	Output string `json:"output,omitempty"`
 	Failed bool   `json:"failed,omitempty"`
+	// Command is set if the call ran a command, or waited for one.
+	Command *CommandState `json:"command,omitempty"`
+	// Diff shows an edit as a unified diff, which may be cut short.
+	Diff string     `json:"diff,omitempty"`
+	Plan []PlanStep `json:"plan,omitempty"`
 
 	Status Status `json:"status,omitempty"`
 	Error  *Error `json:"error,omitempty"`
 	// Usage is the run's total so far.
 	Usage Usage `json:"usage,omitzero"`
+	// Cost is what Usage comes to, in the currency of the model's price; 0 if it has none.
+	Cost float64 `json:"cost,omitempty"`
+}
+
+// CommandState is how a command stood when a call returned.
+type CommandState struct {
+	// Exit is its exit code, or nil if it goes on as Session.
+	Exit    *int  `json:"exit,omitempty"`
+	Session int64 `json:"session,omitempty"`
+	// OutputAt is where in the event's Output the command's own output starts.
+	OutputAt int `json:"output_at,omitempty"`
+}
+
+// PlanStep is one step of the agent's plan.
+type PlanStep struct {
+	Step string `json:"step"`
+	// Status is pending, in_progress or completed.
+	Status string `json:"status"`
 }

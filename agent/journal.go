@@ -96,12 +96,15 @@ func (j *journal) write(keep int, messages []model.Message, events ...Event) err
 }
 
 // answer records the result of a call.
-func (j *journal) answer(call, output string, failed bool) error {
-	message := model.Message{Role: model.RoleTool, CallID: call, Text: output}
+func (j *journal) answer(call string, r result) error {
+	output := asText(r.output)
+	message := model.Message{Role: model.RoleTool, CallID: call, Text: output, Images: r.images}
 	if !j.unfinished[call] {
 		return j.add(message)
 	}
-	return j.add(message, Event{Type: ToolFinished, Call: call, Output: output, Failed: failed})
+	return j.add(message, Event{
+		Type: ToolFinished, Call: call, Output: output, Failed: r.failed, Command: r.command, Diff: r.diff, Plan: r.plan,
+	})
 }
 
 // answerOpenCalls gives a result to each call that has none, because endpoints refuse a conversation otherwise.
@@ -113,7 +116,7 @@ func (j *journal) answerOpenCalls(known bool) error {
 		if known && !j.unfinished[call.ID] {
 			output = "This call was not run, because the run ended first."
 		}
-		if err := j.answer(call.ID, output, true); err != nil {
+		if err := j.answer(call.ID, result{output: output, failed: true}); err != nil {
 			return err
 		}
 	}

@@ -69,7 +69,7 @@ func TestSettlingAnswersEveryCallAndEndsTheLog(t *testing.T) {
 	j.usage.Input = 42
 	must(t, j.add(model.Message{Role: model.RoleAssistant, ToolCalls: []model.ToolCall{{ID: "done"}, {ID: "begun"}, {ID: "next"}}}))
 	must(t, j.log(Event{Type: ToolStarted, Call: "done"}))
-	must(t, j.answer("done", "its result", false))
+	must(t, j.answer("done", result{output: "its result"}))
 	must(t, j.log(Event{Type: ToolStarted, Call: "begun"}))
 
 	for range 2 { // the second time finds nothing to do

@@ -32,6 +32,9 @@ func newLoop(client *model.Client, j *journal, parts []part) *loop {
 	for _, p := range parts {
 		sections = append(sections, strings.TrimSpace(p.prompt))
 		for _, t := range p.tools {
+			if t.advice != "" {
+				sections[len(sections)-1] += "\n" + t.advice
+			}
 			l.tools[t.Name] = t
 			l.request.Tools = append(l.request.Tools, t.Tool)
 		}
@@ -139,7 +142,8 @@ func (l *loop) call(ctx context.Context, call model.ToolCall) error {
 	case err != nil:
 		result.output = "Error: " + err.Error()
 	}
-	recorded := l.journal.answer(call.ID, asText(result.output), result.failed || err != nil)
+	result.failed = result.failed || err != nil
+	recorded := l.journal.answer(call.ID, result)
 	if fatal {
 		return failure
 	}

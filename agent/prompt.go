@@ -2,6 +2,7 @@ package agent
 
 import (
 	"cmp"
+	"context"
 	"fmt"
 	"strings"
 	"time"
@@ -42,7 +43,7 @@ func instructionsPart(settings config.Agent) part {
 }
 
 // environmentPart changes most often, so it goes last.
-func environmentPart(w *workspace) part {
+func environmentPart(_ context.Context, w *workspace) part {
 	var text strings.Builder
 	fmt.Fprintf(&text, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",
 		w.dir, clip(w.box.Home(), maxPath), clip(w.box.User(), 100))

@@ -94,7 +94,7 @@ func (r *Run) parts() []part {
 		instructionsPart(r.settings),
 		shellPart(r.workspace, r.id),
 		filesPart(r.workspace),
-		environmentPart(r.workspace),
+		environmentPart(r.ctx, r.workspace),
 	}
 }
 

@@ -177,10 +177,12 @@ func (s shell) await(ctx context.Context, job store.Job, yieldMS int, tokens int
 	} else if err = s.store.RecordSeen(ctx, job.ID, out.Next); err != nil {
 		err = storeFailure(err)
 	}
-	return result{
-		output: fmt.Sprintf("%s\nWall time: %.1f seconds\nOutput:\n%s", state, time.Since(began).Seconds(), outputText(out, job.Terminal)),
-		failed: out.Exit != nil && out.Exit.Code != 0,
-	}, err
+	heading := fmt.Sprintf("%s\nWall time: %.1f seconds\nOutput:\n", asText(state), time.Since(began).Seconds())
+	command := &CommandState{Session: job.Number, OutputAt: len(heading)}
+	if out.Exit != nil {
+		command.Exit, command.Session = &out.Exit.Code, 0
+	}
+	return result{output: heading + outputText(out, job.Terminal), failed: out.Exit != nil && out.Exit.Code != 0, command: command}, err
 }
 
 // lastWords returns what an interrupted job has written, which often shows why it was slow.

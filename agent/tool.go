@@ -16,8 +16,15 @@ import (
 // tool is something that the model can call.
 type tool struct {
 	model.Tool
+	// advice is lines for the prompt, which an agent gets only if it has this tool.
+	advice string
 	// prepare checks a call and says what it would do. It has no effects.
 	prepare func(model.ToolCall) (action, error)
+}
+
+func (t tool) advised(advice string) tool {
+	t.advice = advice
+	return t
 }
 
 // action is a call that is ready to be performed.
@@ -32,6 +39,11 @@ type result struct {
 	output string
 	// failed marks an outcome that is bad but no error of the call, such as a command's exit code.
 	failed bool
+	images []model.Image
+	// These are for the user, and become the Event's fields of the same names.
+	command *CommandState
+	diff    string
+	plan    []PlanStep
 }
 
 func refusal(call model.ToolCall, err error) action {

@@ -37,6 +37,10 @@ func run(arguments []string) error {
 		return layOut(rest)
 	case "pack", "unpack":
 		return runArchive(name, rest)
+	case "tool":
+		return runTool(rest)
+	case "changes":
+		return runChanges(rest)
 	case "sftp":
 		return sftpfs.Serve(os.Stdin, os.Stdout)
 	default:
