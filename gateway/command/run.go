@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
-	"io"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"devgate/agent"
 	"devgate/internal/config"
-	"devgate/internal/printable"
 )
 
 func runCommand() spec {
@@ -74,20 +71,10 @@ func (o *runOptions) follow(ctx context.Context, c *call, run *agent.Run, err er
 	leave := func() { run.Cancel(cmp.Or(context.Cause(ctx), errNotFollowed).Error()) }
 	defer leave()
 	defer context.AfterFunc(ctx, leave)()
-	progress := progressView{w: c.Stderr}
+	view := c.newRunView(run.ID(), o.quiet)
 	// A client that interrupts the run is still there to be told how it ended.
-	last, err := run.Follow(context.WithoutCancel(ctx), func(event agent.Event) error {
-		if !o.quiet {
-			progress.show(event)
-		}
-		if c.json {
-			return c.printEvent(run.ID(), event)
-		}
-		if event.Type == agent.RunFinished {
-			return printAnswer(c.Stdout, event.Output)
-		}
-		return nil
-	})
+	last, err := run.Follow(context.WithoutCancel(ctx), view.show)
+	view.close()
 	if err != nil {
 		return err
 	}
@@ -105,16 +92,6 @@ func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
 		return nil, err
 	}
 	return c.Runner.Start(ctx, request)
-}
-
-// printAnswer is printable because stdout is often a terminal, which only the client knows.
-func printAnswer(w io.Writer, answer string) error {
-	answer = printable.Text(answer)
-	if answer != "" && answer[len(answer)-1] != '\n' {
-		answer += "\n"
-	}
-	_, err := fmt.Fprint(w, answer)
-	return err
 }
 
 // runStatus says why a run did not complete, and returns its exit status.

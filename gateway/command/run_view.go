@@ -9,6 +9,49 @@ import (
 	"devgate/internal/printable"
 )
 
+// runView shows one run to one client.
+type runView struct {
+	c        *call
+	run      string
+	progress *progressView // nil when quiet
+}
+
+// newRunView returns a view of the run with this id. The caller closes it before it writes anything itself.
+func (c *call) newRunView(run string, quiet bool) *runView {
+	v := &runView{c: c, run: run}
+	if !quiet {
+		v.progress = &progressView{w: c.Stderr}
+	}
+	return v
+}
+
+// show does all that an event calls for: progress, and its line of --json or the answer.
+func (v *runView) show(event agent.Event) error {
+	if v.progress != nil {
+		v.progress.show(event)
+	}
+	if v.c.json {
+		return v.c.printEvent(v.run, event)
+	}
+	if event.Type == agent.RunFinished {
+		return printAnswer(v.c.Stdout, event.Output)
+	}
+	return nil
+}
+
+// close gives the terminal back. It may be called more than once.
+func (v *runView) close() {}
+
+// printAnswer is printable because stdout is often a terminal, which only the client knows.
+func printAnswer(w io.Writer, answer string) error {
+	answer = printable.Text(answer)
+	if answer != "" && answer[len(answer)-1] != '\n' {
+		answer += "\n"
+	}
+	_, err := fmt.Fprint(w, answer)
+	return err
+}
+
 // printEvent writes an event as `run --json` gives it, if it gives that type. Scripts depend on these names.
 func (c *call) printEvent(run string, event agent.Event) error {
 	line := map[string]any{"type": event.Type}
