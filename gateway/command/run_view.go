@@ -1,7 +1,7 @@
 package command
 
 import (
-	"fmt"
+	"encoding/json"
 	"io"
 	"strings"
 
@@ -13,14 +13,19 @@ import (
 type runView struct {
 	c        *call
 	run      string
-	progress *progressView // nil when quiet
+	progress *progress // nil when quiet
 }
 
 // newRunView returns a view of the run with this id. The caller closes it before it writes anything itself.
 func (c *call) newRunView(run string, quiet bool) *runView {
 	v := &runView{c: c, run: run}
-	if !quiet {
-		v.progress = &progressView{w: c.Stderr}
+	switch {
+	case quiet:
+	// Lines of JSON would land among the rows that are redrawn.
+	case c.Terminal == nil || c.json || c.Terminal.PTY.Term == "" || c.Terminal.PTY.Term == "dumb":
+		v.progress = newProgress(&logDisplay{w: c.Stderr}, run, c.ref.Thread)
+	default:
+		v.progress = newProgress(newTerminalDisplay(c.Stderr, c.Terminal, c.Env), run, c.ref.Thread)
 	}
 	return v
 }
@@ -34,101 +39,95 @@ func (v *runView) show(event agent.Event) error {
 		return v.c.printEvent(v.run, event)
 	}
 	if event.Type == agent.RunFinished {
+		v.close()
 		return printAnswer(v.c.Stdout, event.Output)
 	}
 	return nil
 }
 
 // close gives the terminal back. It may be called more than once.
-func (v *runView) close() {}
+func (v *runView) close() {
+	if v.progress != nil {
+		v.progress.display.close()
+	}
+}
 
-// printAnswer is printable because stdout is often a terminal, which only the client knows.
+// printAnswer makes the answer harmless, because stdout is often a terminal or a log, which only the client knows.
 func printAnswer(w io.Writer, answer string) error {
-	answer = printable.Text(answer)
+	if json.Valid([]byte(answer)) {
+		answer = printable.JSON(answer)
+	} else {
+		answer = printable.Log(answer)
+	}
 	if answer != "" && answer[len(answer)-1] != '\n' {
 		answer += "\n"
 	}
-	_, err := fmt.Fprint(w, answer)
+	_, err := io.WriteString(w, answer)
 	return err
 }
 
-// printEvent writes an event as `run --json` gives it, if it gives that type. Scripts depend on these names.
+// printEvent writes an event as `run --json` gives it, if it gives that type.
 func (c *call) printEvent(run string, event agent.Event) error {
+	line := eventJSON(run, c.ref.Thread, event)
+	if line == nil {
+		return nil
+	}
+	var text strings.Builder
+	encoder := json.NewEncoder(&text)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(line); err != nil {
+		return err
+	}
+	_, err := io.WriteString(c.Stdout, printable.JSON(text.String()))
+	return err
+}
+
+// eventJSON has the names that scripts depend on.
+func eventJSON(run, thread string, event agent.Event) map[string]any {
 	line := map[string]any{"type": event.Type}
+	if event.Command != nil && event.Command.Exit != nil {
+		line["exit_code"] = *event.Command.Exit
+	}
 	switch event.Type {
 	case agent.RunStarted:
-		line["run"], line["thread"] = run, c.ref.Thread
-	case agent.Message:
+		line["run"], line["thread"] = run, thread
+	case agent.Message, agent.Notice, agent.Steered:
 		line["text"] = event.Text
 	case agent.ToolStarted:
 		line["call"], line["name"], line["arguments"] = event.Call, event.Name, event.Arguments
 	case agent.ToolFinished:
 		line["call"], line["output"] = event.Call, event.Output
+		if event.Diff != "" {
+			line["diff"] = event.Diff
+		}
+		if len(event.Plan) > 0 {
+			line["plan"] = event.Plan
+		}
+	case agent.CheckStarted:
+		line["command"] = event.Text
+	case agent.CheckFinished:
+		line["passed"], line["output"] = !event.Failed, commandOutput(event)
 	case agent.RunFinished:
-		line["status"], line["output"] = event.Status, event.Output
-		line["usage"] = map[string]int64{
+		usage := map[string]any{
 			"input_tokens": event.Usage.Input, "cached_tokens": event.Usage.Cached, "output_tokens": event.Usage.Output,
 		}
+		if event.Cost != 0 {
+			usage["cost"] = event.Cost
+		}
+		line["status"], line["output"], line["usage"] = event.Status, event.Output, usage
 		if event.Error != nil {
 			line["error"] = event.Error
 		}
 	default:
 		return nil
 	}
-	return c.printJSON(line)
+	return line
 }
 
-// progressView shows a run as plain lines, which suit a terminal and a CI log alike.
-type progressView struct {
-	w       io.Writer
-	started agent.Event
-	kinds   map[string]agent.ToolKind // of the calls in progress
-}
-
-const (
-	shownLines     = 8
-	shownLineRunes = 200
-)
-
-func (v *progressView) show(event agent.Event) {
-	switch event.Type {
-	case agent.RunStarted:
-		v.started, v.kinds = event, map[string]agent.ToolKind{}
-	case agent.Message:
-		// The answer goes to stdout, and would else appear twice on a terminal.
-		if text := strings.TrimSpace(event.Text); !event.Final && text != "" {
-			fmt.Fprintln(v.w, printable.Text(text))
-		}
-	case agent.Retrying:
-		fmt.Fprintf(v.w, "devgate: %s\n", printable.Line(event.Text))
-	case agent.ToolStarted:
-		v.kinds[event.Call] = event.Kind
-		v.excerpt("", "> ", event.Title)
-	case agent.ToolFinished:
-		if event.Failed || v.kinds[event.Call] == agent.KindExecute {
-			v.excerpt("  | ", "  | ", event.Output)
-		}
-		delete(v.kinds, event.Call)
-	case agent.RunFinished:
-		if event.Usage.Input > 0 {
-			fmt.Fprintf(v.w, "devgate: %.1fs, %d tokens in (%d cached), %d out\n",
-				event.Time.Sub(v.started.Time).Seconds(), event.Usage.Input, event.Usage.Cached, event.Usage.Output)
-		}
-	default:
+// commandOutput is an event's output without the heading that is meant for the model.
+func commandOutput(event agent.Event) string {
+	if event.Command == nil {
+		return event.Output
 	}
-}
-
-// excerpt shows the first and last lines of text, each after a prefix.
-func (v *progressView) excerpt(firstPrefix, prefix, text string) {
-	lines := strings.Split(strings.TrimRight(printable.Text(text), "\n"), "\n")
-	if extra := len(lines) - shownLines; extra > 1 {
-		lines[shownLines/2] = fmt.Sprintf("… %d more lines", extra)
-		lines = append(lines[:shownLines/2+1], lines[len(lines)-shownLines/2:]...)
-	}
-	for i, line := range lines {
-		if lines[i] = fmt.Sprintf("%.*s", shownLineRunes, line); len(lines[i]) < len(line) {
-			lines[i] += "…"
-		}
-	}
-	fmt.Fprintln(v.w, firstPrefix+strings.Join(lines, "\n"+prefix))
+	return event.Output[min(event.Command.OutputAt, len(event.Output)):]
 }

@@ -1,0 +1,247 @@
+package command
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"devgate/agent"
+	"devgate/internal/printable"
+)
+
+// display is where progress goes. The text that it is given is printable.
+type display interface {
+	// notice is in the gateway's voice.
+	notice(text string)
+	// message is in the voice of speaker.
+	message(speaker, text string)
+	started(*step)
+	finished(*step, outcome)
+	// activity tells what is going on now.
+	activity(activity)
+	// summary is the last thing shown.
+	summary(text string)
+	close()
+}
+
+// step is a tool's call or a check.
+type step struct {
+	call  string // empty for a check
+	title []string
+	began time.Time
+}
+
+// outcome is how a step ended.
+type outcome struct {
+	failed bool
+	// exit and session are those of a command.
+	exit         *int
+	session      int64
+	took         time.Duration
+	output, diff []string
+	plan         []agent.PlanStep
+}
+
+type activity struct {
+	began   time.Time
+	running []*step
+	// draft is the end of the model's text so far. It alone is not printable: a character may yet be completed.
+	draft string
+	usage agent.Usage
+	cost  float64
+}
+
+// How much of each thing is shown. `--json` has the whole.
+const (
+	titleLines  = 4
+	outputLines = 8
+	checkLines  = 30
+	diffLines   = 40
+	planSteps   = 30
+	lineRunes   = 300
+	draftBytes  = 4 << 10
+)
+
+const (
+	speakerAgent = "agent"
+	speakerUser  = "user"
+	// speakerEarlier has an answer that did not stand, as when the check failed.
+	speakerEarlier = "earlier answer"
+)
+
+// progress decides which facts of a run are shown, so that a terminal and a log get the same.
+type progress struct {
+	display     display
+	run, thread string
+	now         activity
+	// answer is held back, because it goes to stdout if it stands.
+	answer string
+}
+
+func newProgress(d display, run, thread string) *progress {
+	return &progress{display: d, run: run, thread: thread}
+}
+
+func (p *progress) show(event agent.Event) {
+	if event.Usage != (agent.Usage{}) {
+		p.now.usage, p.now.cost = event.Usage, event.Cost
+	}
+	switch event.Type {
+	case agent.RunStarted:
+		p.now.began = event.Time
+		p.display.notice(fmt.Sprintf("run %s on thread %s", p.run, p.thread))
+	case agent.MessageDelta:
+		p.withdrawAnswer()
+		p.now.draft += event.Text
+		p.now.draft = p.now.draft[max(0, len(p.now.draft)-draftBytes):]
+	case agent.Message:
+		p.withdrawAnswer()
+		if event.Final {
+			p.answer = event.Text
+		} else {
+			p.now.draft = ""
+			p.say(speakerAgent, event.Text)
+		}
+	case agent.Retrying:
+		p.now.draft = ""
+		p.display.notice(printable.Line(event.Text))
+	case agent.Notice:
+		p.display.notice(printable.Line(event.Text))
+	case agent.Steered:
+		p.say(speakerUser, event.Text)
+	case agent.ToolStarted:
+		p.withdrawAnswer()
+		p.start(event, cmp.Or(event.Title, event.Name))
+	case agent.CheckStarted:
+		p.start(event, "Check: "+event.Text)
+	case agent.ToolFinished, agent.CheckFinished:
+		p.finish(event)
+	case agent.RunFinished:
+		if p.answer != event.Output {
+			p.withdrawAnswer()
+		}
+		p.display.summary(p.summary(event))
+		return
+	default:
+	}
+	p.display.activity(p.now)
+}
+
+func (p *progress) say(speaker, text string) {
+	if text = strings.TrimSpace(printable.Text(text)); text != "" {
+		p.display.activity(p.now)
+		p.display.message(speaker, text)
+	}
+}
+
+func (p *progress) withdrawAnswer() {
+	if p.answer != "" {
+		p.now.draft = ""
+		p.say(speakerEarlier, p.answer)
+		p.answer = ""
+	}
+}
+
+func (p *progress) start(event agent.Event, title string) {
+	s := &step{call: event.Call, title: excerpt(cmp.Or(strings.TrimSpace(title), "Call"), titleLines, 0), began: event.Time}
+	// A call that is taken up again after a restart starts twice.
+	p.take(event.Call)
+	p.now.running = append(p.now.running, s)
+	p.display.started(s)
+}
+
+// take removes a step from those that run. It leaves the old list as it was, since the display has that.
+func (p *progress) take(call string) *step {
+	i := slices.IndexFunc(p.now.running, func(s *step) bool { return s.call == call })
+	if i < 0 {
+		return nil
+	}
+	s := p.now.running[i]
+	p.now.running = slices.Concat(p.now.running[:i], p.now.running[i+1:])
+	return s
+}
+
+func (p *progress) finish(event agent.Event) {
+	s := p.take(event.Call)
+	if s == nil {
+		return
+	}
+	o := outcome{failed: event.Failed, took: event.Time.Sub(s.began), diff: excerpt(event.Diff, diffLines, 0)}
+	if event.Command != nil {
+		o.exit, o.session = event.Command.Exit, event.Command.Session
+	}
+	switch {
+	case event.Type == agent.CheckFinished && event.Failed:
+		p.now.draft = ""
+		o.output = excerpt(commandOutput(event), checkLines/3, checkLines-checkLines/3)
+	case event.Failed || event.Command != nil:
+		o.output = excerpt(commandOutput(event), outputLines/2, outputLines/2)
+	}
+	for _, planned := range event.Plan[:min(len(event.Plan), planSteps)] {
+		o.plan = append(o.plan, agent.PlanStep{Step: clipLine(printable.Line(planned.Step)), Status: planned.Status})
+	}
+	if extra := len(event.Plan) - planSteps; extra > 0 {
+		o.plan = append(o.plan, agent.PlanStep{Step: fmt.Sprintf("… %d more steps", extra)})
+	}
+	p.display.activity(p.now)
+	p.display.finished(s, o)
+}
+
+func (p *progress) summary(last agent.Event) string {
+	text := string(last.Status)
+	if last.Status == agent.Limit {
+		text = "stopped"
+	}
+	if !p.now.began.IsZero() {
+		text += " after " + shortDuration(last.Time.Sub(p.now.began))
+	}
+	if u := last.Usage; u != (agent.Usage{}) {
+		text += fmt.Sprintf(", %d tokens in (%d cached), %d out", u.Input, u.Cached, u.Output)
+	}
+	if last.Cost != 0 {
+		text += ", " + costText(last.Cost)
+	}
+	return text
+}
+
+// costText names no currency, since a model's price has none.
+func costText(cost float64) string {
+	if cost < 1 {
+		return fmt.Sprintf("cost %.4f", cost)
+	}
+	return fmt.Sprintf("cost %.2f", cost)
+}
+
+func shortDuration(d time.Duration) string {
+	if d < time.Minute {
+		return fmt.Sprintf("%.1fs", max(d, 0).Seconds())
+	}
+	return d.Round(time.Second).String()
+}
+
+var colourCodes = regexp.MustCompile("\x1b\\[[0-9;:]*m")
+
+// excerpt returns the first and last lines of text, printable and of bounded length.
+func excerpt(text string, head, tail int) []string {
+	if text = strings.Trim(text, "\r\n"); text == "" {
+		return nil
+	}
+	lines := strings.Split(text, "\n")
+	if extra := len(lines) - head - tail; extra > 1 {
+		lines = slices.Concat(lines[:head], []string{fmt.Sprintf("… %d more lines", extra)}, lines[len(lines)-tail:])
+	}
+	for i, line := range lines {
+		lines[i] = clipLine(printable.Text(colourCodes.ReplaceAllString(line, "")))
+	}
+	return lines
+}
+
+func clipLine(line string) string {
+	if short := fmt.Sprintf("%.*s", lineRunes, line); len(short) < len(line) {
+		return short + "…"
+	}
+	return line
+}

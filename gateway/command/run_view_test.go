@@ -1,0 +1,160 @@
+package command
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"devgate/agent"
+	"devgate/devbox"
+	"devgate/internal/screen"
+)
+
+// busyRun has overlapping calls, and an answer that a check turns down. Its events are a second apart.
+func busyRun() []agent.Event {
+	events := []agent.Event{
+		{Type: agent.RunStarted},
+		{Type: agent.ToolStarted, Call: "a", Title: "$ make\nmake test"},
+		{Type: agent.ToolStarted, Call: "b", Title: "Edit f"},
+		{Type: agent.ToolFinished, Call: "b", Diff: "@@ -1 +1 @@\n-old\n+新\n"},
+		{Type: agent.ToolFinished, Call: "a", Output: "head\n\x1b[1mbuilt\x1b[m\n", Command: &agent.CommandState{Session: 2, OutputAt: 5}},
+		{Type: agent.ToolStarted, Call: "c", Title: "Plan"},
+		{Type: agent.ToolFinished, Call: "c", Plan: []agent.PlanStep{{Step: "one", Status: "completed"}, {Step: "step\ntwo", Status: "pending"}}},
+		{Type: agent.Message, Text: "Done, I think.", Final: true},
+		{Type: agent.CheckStarted, Text: "make test"},
+		{Type: agent.CheckFinished, Failed: true, Output: "FAIL\n", Command: &agent.CommandState{Exit: new(2)}},
+		{Type: agent.Steered, Text: "hurry"},
+		{Type: agent.Message, Text: "Done.", Final: true},
+		{Type: agent.CheckStarted, Text: "make test"},
+		{Type: agent.CheckFinished, Output: "ok\n", Command: &agent.CommandState{Exit: new(0)}},
+		{Type: agent.Notice, Text: "compacted"},
+		{Type: agent.RunFinished, Status: agent.Completed, Output: "Done.", Usage: agent.Usage{Input: 9, Cached: 4, Output: 2}, Cost: 0.25},
+	}
+	for i := range events {
+		events[i].Time = time.Unix(int64(i), 0)
+	}
+	return events
+}
+
+// watch returns all that a client is sent of busyRun.
+func watch(t *testing.T, terminal *Terminal, json bool) string {
+	t.Helper()
+	var out strings.Builder
+	c := &call{Session: &Session{Stdout: &out, Stderr: &out, Terminal: terminal}, ref: devbox.Ref{Thread: "main"}, json: json}
+	view := c.newRunView("r1", json)
+	for _, event := range busyRun() {
+		if err := view.show(event); err != nil {
+			t.Fatal(err)
+		}
+	}
+	view.close()
+	return out.String()
+}
+
+func TestLogTellsOverlappingCallsApart(t *testing.T) {
+	const want = `devgate: run r1 on thread main
+> $ make
+>   make test
+> Edit f
+  | @@ -1 +1 @@
+  | -old
+  | +新
+< $ make
+  | built
+  still running as session 2 after 3.0s
+> Plan
+  [x] one
+  [ ] step two
+> Check: make test
+  | FAIL
+  failed with code 2 after 1.0s
+user: hurry
+earlier answer: Done, I think.
+> Check: make test
+  | ok
+  passed after 1.0s
+devgate: compacted
+devgate: completed after 15.0s, 9 tokens in (4 cached), 2 out, cost 0.2500
+Done.
+`
+	if got := watch(t, nil, false); got != want {
+		t.Errorf("the log is:\n%s", got)
+	}
+}
+
+func TestTerminalKeepsTheFactsOfTheLog(t *testing.T) {
+	const want = `devgate: run r1 on thread main
+✓ Edit f  1.0s
+    @@ -1 +1 @@
+    -old
+    +新
+… $ make  goes on as session 2 · 3.0s
+    make test
+  │ built
+✓ Plan  1.0s
+    ✓ one
+    ○ step two
+✗ Check: make test  exit 2 · 1.0s
+  │ FAIL
+
+› hurry
+
+Earlier answer: Done, I think.
+
+✓ Check: make test  1.0s
+  │ ok
+devgate: compacted
+
+Completed after 15.0s, 9 tokens in (4 cached), 2 out, cost 0.2500
+
+Done.`
+	sent := watch(t, &Terminal{PTY: devbox.PTY{Term: "xterm"}}, false)
+	terminal := screen.New(screen.Size{Columns: 80, Rows: 40})
+	terminal.Write([]byte(strings.ReplaceAll(sent, "\n", "\r\n")))
+	if got := strings.TrimSpace(terminal.Text()); got != want {
+		t.Errorf("the screen is:\n%s", got)
+	}
+	if !strings.Contains(sent, "\x1b[31m    -old") || !strings.Contains(sent, "\x1b[32m    +新") {
+		t.Errorf("the diff has no colours in %q", sent)
+	}
+}
+
+func TestLiveRowsFitAnyScreen(t *testing.T) {
+	now := activity{began: time.Now(), draft: strings.Repeat("界 wide\tand "+strings.Repeat("x", 90)+"\x1bc\n", 40) + "\xe7"}
+	for range 30 {
+		for _, window := range []devbox.Window{{Columns: 10, Rows: 2}, {Columns: 33, Rows: 7}, {Columns: 80, Rows: 24}} {
+			d := &terminalDisplay{now: now}
+			d.resize(window)
+			rows := d.liveRows(time.Now())
+			if len(rows) > d.rows/2 {
+				t.Fatalf("%d live rows on %+v", len(rows), window)
+			}
+			for _, row := range rows {
+				if ansi.StringWidth(row) >= d.columns || strings.ContainsAny(row, "\x1b\t\n") {
+					t.Fatalf("the row %q on %+v", row, window)
+				}
+			}
+		}
+		now.running = append(now.running, &step{title: []string{strings.Repeat("界", 100)}, began: now.began})
+	}
+}
+
+func TestJSONTellsOfChecksDiffsPlansAndCost(t *testing.T) {
+	got := watch(t, nil, true)
+	for _, line := range []string{
+		`{"call":"b","diff":"@@ -1 +1 @@\n-old\n+新\n","output":"","type":"tool.finished"}`,
+		`{"call":"c","output":"","plan":[{"step":"one","status":"completed"},{"step":"step\ntwo","status":"pending"}],"type":"tool.finished"}`,
+		`{"command":"make test","type":"check.started"}`,
+		`{"exit_code":2,"output":"FAIL\n","passed":false,"type":"check.finished"}`,
+		`{"exit_code":0,"output":"ok\n","passed":true,"type":"check.finished"}`,
+		`{"text":"hurry","type":"steered"}`,
+		`{"text":"compacted","type":"notice"}`,
+		`"usage":{"cached_tokens":4,"cost":0.25,"input_tokens":9,"output_tokens":2}}`,
+	} {
+		if !strings.Contains(got, line+"\n") {
+			t.Errorf("want %s in:\n%s", line, got)
+		}
+	}
+}
