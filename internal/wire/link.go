@@ -142,7 +142,8 @@ func lost(ctx context.Context, err error) error {
 	if ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
-	return fmt.Errorf("%w (%s)", ErrLinkLost, &Error{Message: err.Error()})
+	// Not wrapped: an *Error would pass for the guest's answer.
+	return fmt.Errorf("%w (%s)", ErrLinkLost, (&Error{Message: err.Error()}).Error())
 }
 
 // asConn lets yamux run on an exec stream, which has no addresses or deadlines. Keepalives find a stuck one.
