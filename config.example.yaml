@@ -82,3 +82,7 @@ agents:
     # Added to the built-in prompt.
     #instructions: Run the tests before you finish.
     max_turns: 100
+    # Or a list, such as [read_file, ls, glob, grep] for an agent that only reads.
+    tools: all
+    # A user of the box. By default the template's.
+    #run_as: analyst

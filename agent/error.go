@@ -7,18 +7,21 @@ type Code string
 
 // The codes.
 const (
-	CodeUsage       Code = "usage"
-	CodeNotFound    Code = "not_found"
-	CodeNoModel     Code = "no_model"
-	CodeBusy        Code = "busy"
-	CodeModelFailed Code = "model_failed"
-	CodeBoxFailed   Code = "box_failed"
-	CodeMaxTurns    Code = "max_turns"
-	CodeMaxTokens   Code = "max_tokens"
-	CodeTimeout     Code = "timeout"
-	CodeCancelled   Code = "cancelled"
-	CodeInterrupted Code = "interrupted"
-	CodeFailed      Code = "failed"
+	CodeUsage        Code = "usage"
+	CodeNotFound     Code = "not_found"
+	CodeNoModel      Code = "no_model"
+	CodeBusy         Code = "busy"
+	CodeModelFailed  Code = "model_failed"
+	CodeBoxFailed    Code = "box_failed"
+	CodeCheckFailed  Code = "check_failed"
+	CodeSchemaFailed Code = "schema_failed"
+	CodeRefused      Code = "refused"
+	CodeMaxTurns     Code = "max_turns"
+	CodeMaxTokens    Code = "max_tokens"
+	CodeTimeout      Code = "timeout"
+	CodeCancelled    Code = "cancelled"
+	CodeInterrupted  Code = "interrupted"
+	CodeFailed       Code = "failed"
 )
 
 // Error is why a run did not start or did not complete. Its message names the cause and the fix, and may quote a
@@ -49,7 +52,11 @@ func errorf(code Code, format string, arguments ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, arguments...)}
 }
 
-var errShutdown = errorf(CodeCancelled, "the gateway is shutting down; once it is back, `run` continues the conversation")
+var (
+	errShutdown = errorf(CodeCancelled, "the gateway is shutting down; once it is back, `runs resume last` goes on")
+	// errSuspended stops the work on a detached run and leaves all as it is, for the next gateway.
+	errSuspended = errorf(CodeInterrupted, "the gateway is shutting down; the run goes on once it is back")
+)
 
 func storeFailure(err error) *Error {
 	return errorf(CodeFailed, "the gateway cannot use its record of runs: %v; its operator should check the state directory", err)

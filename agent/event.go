@@ -41,7 +41,7 @@ type Status string
 
 // The statuses of a run.
 const (
-	running   Status = "running"
+	Running   Status = "running"
 	Completed Status = "completed"
 	Failed    Status = "failed"
 	Cancelled Status = "cancelled"

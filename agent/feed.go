@@ -24,6 +24,8 @@ type feedState struct {
 	draft []byte
 	// last is the RunFinished event. It comes from memory, so readers get it also when the box and its log are gone.
 	last *Event
+	// broken is why there will be no last event.
+	broken error
 	// changed is closed when this state is replaced.
 	changed chan struct{}
 }
@@ -62,6 +64,8 @@ func (f *feed) extendDraft(text string) {
 
 func (f *feed) close(last Event) { f.change(func(s *feedState) { s.last = &last }) }
 
+func (f *feed) breakOff(why error) { f.change(func(s *feedState) { s.broken = why }) }
+
 func (f *feed) page(ctx context.Context, from, limit int) ([]Event, error) {
 	rows, err := f.store.Events(ctx, f.run, from, limit)
 	if err != nil {
@@ -70,9 +74,9 @@ func (f *feed) page(ctx context.Context, from, limit int) ([]Event, error) {
 	return decodeAll[Event](rows)
 }
 
-// follow is Run.Follow.
-func (f *feed) follow(ctx context.Context, show func(Event) error) (Event, error) {
-	r := &reader{show: show}
+// follow is Run.Follow, from the event number from on.
+func (f *feed) follow(ctx context.Context, from int, show func(Event) error) (Event, error) {
+	r := &reader{show: show, next: from}
 	for {
 		state := f.current()
 		for r.next < state.stored {
@@ -95,6 +99,9 @@ func (f *feed) follow(ctx context.Context, show func(Event) error) (Event, error
 		if state.last != nil {
 			return *state.last, show(*state.last)
 		}
+		if state.broken != nil {
+			return Event{}, state.broken
+		}
 		select {
 		case <-state.changed:
 		case <-ctx.Done():
@@ -109,6 +116,7 @@ type reader struct {
 	next int
 	// drafted is how many bytes of event number next have been shown as deltas.
 	drafted int
+	started bool
 }
 
 func (r *reader) showDelta(text string) error {
@@ -124,6 +132,14 @@ func (r *reader) showStored(events []Event) error {
 			}
 		}
 		r.next, r.drafted = r.next+1, 0
+		// The log of a resumed run has several starts and ends. Readers get one of each.
+		switch {
+		case event.Type == RunFinished:
+			continue
+		case event.Type == RunStarted && r.started:
+			event.Type, event.Text = Notice, "the run had stopped here, and was resumed"
+		}
+		r.started = true
 		if err := r.show(event); err != nil {
 			return err
 		}

@@ -37,7 +37,7 @@ func (f files) on(kind ToolKind, verb, name string, do func(ctx context.Context,
 		return action{}, errors.New("path is empty; name a file")
 	}
 	path, err := f.resolve(name)
-	return action{kind, verb + " " + name, func(ctx context.Context) (result, error) {
+	return action{kind: kind, title: verb + " " + name, do: func(ctx context.Context) (result, error) {
 		output, err := do(ctx, path)
 		if err != nil {
 			return result{}, err

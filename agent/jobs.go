@@ -28,7 +28,7 @@ func (w *workspace) startJob(ctx context.Context, job *store.Job, command devbox
 	if err := w.makeRoom(ctx); err != nil {
 		return err
 	}
-	job.ID, job.Box = store.NewID(), w.box.Info().ID
+	job.ID, job.Box, job.Run, job.User = store.NewID(), w.box.Info().ID, w.run, w.box.User()
 	var err error
 	if job.Number, err = w.store.AddJob(ctx, *job); err != nil {
 		return storeFailure(err)
@@ -93,6 +93,28 @@ func (w *workspace) closeJob(ctx context.Context, job store.Job) error {
 		return storeFailure(err)
 	}
 	return nil
+}
+
+// forgetJob frees what the guest keeps of a job. Should that fail, the guest does it when it needs the room.
+func (w *workspace) forgetJob(ctx context.Context, job store.Job) {
+	_ = w.once(ctx, func() error { return w.box.ForgetJob(ctx, job.ID) })
+}
+
+// endRun kills a run's open jobs, and the processes that its others left behind.
+func (w *workspace) endRun(ctx context.Context, run string) error {
+	if err := w.endJobs(ctx, func(job store.Job) bool { return job.Run == run }); err != nil {
+		return err
+	}
+	const remembered = 4096 // by the guest
+	jobs, err := w.store.ClosedJobs(ctx, run, remembered)
+	for _, job := range jobs {
+		if err := w.killJob(ctx, job); errors.Is(err, errStopped) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return err
 }
 
 // endJobs kills the chosen ones of the box's open jobs, each with every process that it started.

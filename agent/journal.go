@@ -4,123 +4,209 @@ import (
 	"context"
 	"encoding/json"
 	"slices"
+	"sync"
 	"time"
 
+	"devgate/internal/config"
 	"devgate/internal/model"
 	"devgate/internal/store"
 )
 
-// journal is the one writer of a run's log and of its conversation. It changes both in one transaction, so they
-// agree wherever the gateway is killed. Only the run's goroutine uses it.
-type journal struct {
-	store  *store.Store
-	record store.Run
-	feed   *feed
+// state is how far a run has come: with its request and conversation, all that it takes to go on after a crash.
+// Its JSON is a stored format.
+type state struct {
+	// Task is the start of the task, for listings.
+	Task     string `json:"task"`
+	Agent    string `json:"agent"`
+	Model    string `json:"model"`
+	Dir      string `json:"dir"`
+	User     string `json:"user,omitempty"`
+	Detached bool   `json:"detached,omitempty"`
 
+	Events int     `json:"events"`
+	Turns  int     `json:"turns"`
+	Usage  Usage   `json:"usage"`
+	Cost   float64 `json:"cost,omitempty"`
+	// Allowance starts afresh when the run is resumed.
+	Allowance allowance `json:"allowance"`
+	// TaskAt is the task's position in the conversation, or -1 if it was taken out again.
+	TaskAt int `json:"task_at"`
+	// Begun holds the calls that have a ToolStarted event and no ToolFinished.
+	Begun []string `json:"begun,omitempty"`
+	// Inbox holds what the user has said and the model has not been told.
+	Inbox []string `json:"inbox,omitempty"`
+	// Marked means that the box has a record of its files from before the run's first call.
+	Marked bool `json:"marked,omitempty"`
+}
+
+// allowance is what counts against a run's limits.
+type allowance struct {
+	Deadline time.Time `json:"deadline,omitzero"`
+	Turns    int       `json:"turns"`
+	Tokens   int64     `json:"tokens"`
+	// Objections counts the answers that were sent back, by who objected.
+	Objections map[string]int `json:"objections,omitempty"`
+}
+
+// journal is the one writer of a run's log, state and conversation. It changes them in one transaction, so they
+// agree wherever the gateway is killed. It is safe for concurrent use.
+type journal struct {
+	store *store.Store
+	feed  *feed
+
+	mu       sync.Mutex
+	record   store.Run
+	state    state
 	messages []model.Message
-	events   int
-	usage    Usage
-	// unfinished holds the calls that have a ToolStarted event and no ToolFinished.
-	unfinished map[string]bool
 }
 
 func newJournal(s *store.Store, record store.Run) *journal {
-	return &journal{store: s, record: record, feed: newFeed(s, record.ID), unfinished: map[string]bool{}}
+	return &journal{store: s, record: record, feed: newFeed(s, record.ID)}
 }
 
-// load reads the conversation, and what the log holds so far.
+// openJournal returns the journal of a recorded run, without its conversation.
+func openJournal(s *store.Store, record store.Run) (*journal, error) {
+	j := newJournal(s, record)
+	err := json.Unmarshal(record.State, &j.state)
+	j.feed.advance(j.state.Events)
+	return j, err
+}
+
+// load reads the conversation.
 func (j *journal) load(ctx context.Context) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
 	rows, err := j.store.Messages(ctx, j.record.Box, j.record.Conversation)
+	if err == nil {
+		j.messages, err = decodeAll[model.Message](rows)
+	}
 	if err != nil {
+		return storeFailure(err)
+	}
+	return nil
+}
+
+// unload frees the conversation, because a reader may hold on to the run for long.
+func (j *journal) unload() {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	j.messages = nil
+}
+
+// current returns the state and the conversation. They are not to be changed.
+func (j *journal) current() (state, []model.Message) {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	return j.state, j.messages
+}
+
+// step is one transaction in the making.
+type step struct {
+	state
+	status Status
+	// keep is how many messages of the conversation stay, before messages.
+	keep     int
+	messages []model.Message
+	events   []Event
+	request  *Request
+	job      *store.Job
+}
+
+func (s *step) log(events ...Event)           { s.events = append(s.events, events...) }
+func (s *step) add(messages ...model.Message) { s.messages = append(s.messages, messages...) }
+
+// spend counts the tokens of one request to the model.
+func (s *step) spend(usage Usage, price config.Price) {
+	s.Usage.Input += usage.Input
+	s.Usage.Cached += usage.Cached
+	s.Usage.Output += usage.Output
+	s.Allowance.Tokens += usage.Input + usage.Output
+	s.Cost += price.Of(usage.Input, usage.Cached, usage.Output)
+}
+
+// write records what build makes of a step, or nothing if that fails. It takes no context, because what has
+// happened is recorded also after a cancel.
+func (j *journal) write(build func(*step)) error {
+	j.mu.Lock()
+	defer j.mu.Unlock()
+	s := &step{state: j.state, status: Status(j.record.Status), keep: len(j.messages)}
+	build(s)
+	s.Begun = slices.Clone(s.Begun)
+	for i, event := range s.events {
+		s.events[i].Time, s.events[i].Usage, s.events[i].Cost = time.Now().UTC(), s.Usage, s.Cost
+		switch event.Type {
+		case ToolStarted:
+			s.Begun = append(s.Begun, event.Call)
+		case ToolFinished:
+			s.Begun = slices.DeleteFunc(s.Begun, func(call string) bool { return call == event.Call })
+		default:
+		}
+	}
+	s.Events += len(s.events)
+	if err := j.commit(s); err != nil {
+		return storeFailure(err)
+	}
+	if s.keep < len(j.messages) {
+		j.messages = slices.Clone(j.messages[:s.keep]) // readers keep theirs
+	}
+	j.record.Status, j.state, j.messages = string(s.status), s.state, append(j.messages, s.messages...)
+	j.feed.advance(s.Events)
+	return nil
+}
+
+func (j *journal) commit(s *step) (err error) {
+	record, rows := j.record, store.Step{FirstEvent: j.state.Events, FirstMessage: s.keep, Job: s.job}
+	record.Status = string(s.status)
+	if record.State, err = json.Marshal(s.state); err != nil {
 		return err
 	}
-	if j.messages, err = decodeAll[model.Message](rows); err != nil {
-		return err
-	}
-	for {
-		events, err := j.feed.page(ctx, j.events, eventsPerPage)
-		if len(events) == 0 {
+	if s.request != nil {
+		if rows.Request, err = json.Marshal(s.request); err != nil {
 			return err
 		}
-		for _, event := range events {
-			j.note(event)
-		}
 	}
-}
-
-func (j *journal) note(event Event) {
-	j.events++
-	j.usage = event.Usage
-	switch event.Type {
-	case ToolStarted:
-		j.unfinished[event.Call] = true
-	case ToolFinished:
-		delete(j.unfinished, event.Call)
-	default:
+	if rows.Events, err = encodeAll(s.events); err != nil {
+		return err
 	}
+	if rows.Messages, err = encodeAll(s.messages); err != nil {
+		return err
+	}
+	return j.store.RecordStep(context.Background(), record, rows)
 }
 
 // log adds events.
-func (j *journal) log(events ...Event) error { return j.write(len(j.messages), nil, events...) }
+func (j *journal) log(events ...Event) error { return j.write(func(s *step) { s.log(events...) }) }
 
-// add adds a message, and the events that tell of it.
-func (j *journal) add(message model.Message, events ...Event) error {
-	return j.write(len(j.messages), []model.Message{message}, events...)
-}
-
-// write keeps the first keep messages of the conversation, and adds messages and events. It takes no context,
-// because what has happened is recorded also after a cancel.
-func (j *journal) write(keep int, messages []model.Message, events ...Event) error {
-	for i := range events {
-		events[i].Time, events[i].Usage = time.Now().UTC(), j.usage
-	}
-	step := store.Step{FirstEvent: j.events, FirstMessage: keep}
-	var err error
-	if step.Events, err = encodeAll(events); err != nil {
-		return storeFailure(err)
-	}
-	if step.Messages, err = encodeAll(messages); err != nil {
-		return storeFailure(err)
-	}
-	if err := j.store.RecordStep(context.Background(), j.record, step); err != nil {
-		return storeFailure(err)
-	}
-	j.messages = append(j.messages[:keep], messages...)
-	for _, event := range events {
-		j.note(event)
-	}
-	if j.record.Status == string(running) {
-		j.feed.advance(j.events)
-	}
-	return nil
-}
+// notify tells the user something. A store that fails here fails again at the next write, which ends the run.
+func (j *journal) notify(text string) { _ = j.log(Event{Type: Notice, Text: text}) }
 
 // answer records the result of a call.
 func (j *journal) answer(call string, r result) error {
-	output := asText(r.output)
-	message := model.Message{Role: model.RoleTool, CallID: call, Text: output, Images: r.images}
-	if !j.unfinished[call] {
-		return j.add(message)
-	}
-	return j.add(message, Event{
-		Type: ToolFinished, Call: call, Output: output, Failed: r.failed, Command: r.command, Diff: r.diff, Plan: r.plan,
-	})
+	return j.write(func(s *step) { s.answer(call, r) })
 }
 
+func (s *step) answer(call string, r result) {
+	output := asText(r.output)
+	s.add(model.Message{Role: model.RoleTool, CallID: call, Text: output, Images: r.images})
+	s.job = r.job
+	if slices.Contains(s.Begun, call) {
+		s.log(Event{Type: ToolFinished, Call: call, Output: output, Failed: r.failed, Command: r.command, Diff: r.diff, Plan: r.plan})
+	}
+}
+
+const outcomeUnknown = "The run was interrupted during this call, so its outcome is unknown. It was not run again. " +
+	"Check what it did before you repeat it."
+
 // answerOpenCalls gives a result to each call that has none, because endpoints refuse a conversation otherwise.
-// known tells whether this run made those calls, so that its log shows which of them began.
-func (j *journal) answerOpenCalls(known bool) error {
-	for _, call := range openCalls(j.messages) {
-		output := "The run was interrupted during this call, so its outcome is unknown. It was not run again, " +
-			"and a command that was still running has been ended. Check what it did before you repeat it."
-		if known && !j.unfinished[call.ID] {
+// known tells whether this run made those calls, so that its state shows which of them began.
+func (s *step) answerOpenCalls(messages []model.Message, known bool) {
+	for _, call := range openCalls(messages) {
+		output := outcomeUnknown + " A command that was still running has been ended."
+		if known && !slices.Contains(s.Begun, call.ID) {
 			output = "This call was not run, because the run ended first."
 		}
-		if err := j.answer(call.ID, result{output: output, failed: true}); err != nil {
-			return err
-		}
+		s.answer(call.ID, result{output: output, failed: true})
 	}
-	return nil
 }
 
 // openCalls returns the calls at the end of a conversation that have no result.
@@ -137,15 +223,17 @@ func openCalls(messages []model.Message) []model.ToolCall {
 
 // finish records the run's end. Readers learn of it from the feed's close.
 func (j *journal) finish(failure *Error, output string) error {
-	if err := j.answerOpenCalls(true); err != nil {
-		return err
-	}
-	j.record.Status = string(failure.Status())
-	return j.log(j.lastEvent(failure, output))
+	return j.write(func(s *step) {
+		s.answerOpenCalls(j.messages, true)
+		s.status = failure.Status()
+		s.log(s.lastEvent(failure, output))
+	})
 }
 
-func (j *journal) lastEvent(failure *Error, output string) Event {
-	return Event{Type: RunFinished, Time: time.Now().UTC(), Status: failure.Status(), Error: failure, Output: output, Usage: j.usage}
+func (s state) lastEvent(failure *Error, output string) Event {
+	return Event{
+		Type: RunFinished, Time: time.Now().UTC(), Status: failure.Status(), Error: failure, Output: output, Usage: s.Usage, Cost: s.Cost,
+	}
 }
 
 func encodeAll[T any](values []T) ([][]byte, error) {

@@ -25,8 +25,11 @@ func beginJournal(t *testing.T) *journal {
 	t.Cleanup(func() { must(t, s.Close()) })
 	must(t, s.AddResources(t.Context(), store.Resource{ID: "c", Kind: "container"}, store.Resource{ID: "w", Kind: "workspace"}))
 	must(t, s.PutBox(t.Context(), store.Box{ID: "box", Container: "c", Workspace: "w"}))
-	j := newJournal(s, store.Run{ID: "run", Box: "box", Conversation: defaultName, Status: string(running)})
-	must(t, j.add(model.Message{Role: model.RoleUser, Text: "task"}, Event{Type: RunStarted}))
+	j := newJournal(s, store.Run{ID: "run", Box: "box", Conversation: defaultName, Status: string(Running)})
+	must(t, j.write(func(s *step) {
+		s.add(model.Message{Role: model.RoleUser, Text: "task"})
+		s.log(Event{Type: RunStarted})
+	}))
 	return j
 }
 
@@ -42,10 +45,10 @@ func TestReaderGetsEachTextOnceHoweverFarBehind(t *testing.T) {
 			func() { must(t, j.log(Event{Type: Message, Text: "one two three"})) },
 			func() { j.feed.extendDraft("fo") },
 			func() { must(t, j.log(Event{Type: Message, Text: "four"})) },
-			func() { j.feed.close(j.lastEvent(nil, "")) },
+			func() { j.feed.close(j.state.lastEvent(nil, "")) },
 		}
 		var draft, seen string
-		_, err := j.feed.follow(t.Context(), func(event Event) error {
+		_, err := j.feed.follow(t.Context(), 0, func(event Event) error {
 			if draft += event.Text; event.Type != MessageDelta {
 				if event.Type == Message && draft != event.Text+event.Text {
 					return errors.New("the pieces and their message are " + draft)
@@ -66,8 +69,10 @@ func TestReaderGetsEachTextOnceHoweverFarBehind(t *testing.T) {
 
 func TestSettlingAnswersEveryCallAndEndsTheLog(t *testing.T) {
 	j := beginJournal(t)
-	j.usage.Input = 42
-	must(t, j.add(model.Message{Role: model.RoleAssistant, ToolCalls: []model.ToolCall{{ID: "done"}, {ID: "begun"}, {ID: "next"}}}))
+	must(t, j.write(func(s *step) {
+		s.Usage.Input = 42
+		s.add(model.Message{Role: model.RoleAssistant, ToolCalls: []model.ToolCall{{ID: "done"}, {ID: "begun"}, {ID: "next"}}})
+	}))
 	must(t, j.log(Event{Type: ToolStarted, Call: "done"}))
 	must(t, j.answer("done", result{output: "its result"}))
 	must(t, j.log(Event{Type: ToolStarted, Call: "begun"}))

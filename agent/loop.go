@@ -7,36 +7,57 @@ import (
 	"strings"
 	"time"
 
+	"devgate/internal/config"
 	"devgate/internal/model"
 )
 
-// part is something that plugs into the loop, which knows none of them by name.
+// part is something that plugs into the loop, which knows none of them by name. Every field is optional, and an
+// error of a hook ends the run.
 type part struct {
-	// prompt is a section of the instructions.
+	// prompt is a section of the instructions. It is left out if the part has tools and the agent has none of them.
 	prompt string
 	tools  []tool
+
+	// beforeAsk may change the conversation.
+	beforeAsk func(context.Context, *loop) error
+	// onOverflow makes the conversation shorter, after the endpoint has refused it for the attempt-th time in a row.
+	onOverflow func(ctx context.Context, l *loop, attempt int, cause error) error
+	// beforeCalls runs before the calls of one reply.
+	beforeCalls func(context.Context) error
+	// afterCall may change a result before it is recorded. Several can run at once.
+	afterCall func(ctx context.Context, call string, r *result)
+	// review judges an answer, and may tidy it. To object, it adds to the conversation and returns false.
+	review func(ctx context.Context, answer *string) (bool, error)
 }
 
-// loop asks the model and does what it says, until it answers.
+// loop asks the model and does what it says, until it answers. All that it goes by is in the journal, so it can
+// start from wherever another was killed.
 type loop struct {
 	client  *model.Client
+	price   config.Price
 	journal *journal
+	parts   []part
 	// request holds what is the same in every turn.
 	request model.Request
 	tools   map[string]tool
+	// counted is the endpoint's count of tokens for the first countedAt messages, if it gave one.
+	counted, countedAt int
 }
 
-func newLoop(client *model.Client, j *journal, parts []part) *loop {
-	l := &loop{client: client, journal: j, tools: map[string]tool{}}
+func newLoop(client *model.Client, price config.Price, j *journal, parts []part, allowed config.Tools) *loop {
+	l := &loop{client: client, price: price, journal: j, parts: parts, tools: map[string]tool{}}
 	var sections []string
 	for _, p := range parts {
-		sections = append(sections, strings.TrimSpace(p.prompt))
+		section, wanted := strings.TrimSpace(p.prompt), len(p.tools) == 0
 		for _, t := range p.tools {
-			if t.advice != "" {
-				sections[len(sections)-1] += "\n" + t.advice
+			if allowed.Has(t.Name) {
+				section, wanted = strings.TrimSpace(section+"\n"+t.advice), true
+				l.tools[t.Name] = t
+				l.request.Tools = append(l.request.Tools, t.Tool)
 			}
-			l.tools[t.Name] = t
-			l.request.Tools = append(l.request.Tools, t.Tool)
+		}
+		if wanted && section != "" {
+			sections = append(sections, section)
 		}
 	}
 	l.request.Instructions = strings.Join(sections, "\n\n")
@@ -44,120 +65,110 @@ func newLoop(client *model.Client, j *journal, parts []part) *loop {
 }
 
 // run returns the answer. With an error, that is as much of an answer as there is.
-func (l *loop) run(ctx context.Context, maxTurns int) (string, error) {
-	for turn := range maxTurns {
-		reply, err := l.ask(ctx)
-		if errors.Is(err, model.ErrContextOverflow) {
-			return "", l.overflow(err, turn == 0)
+func (l *loop) run(ctx context.Context) (string, error) {
+	for {
+		_, messages := l.journal.current()
+		if calls := openCalls(messages); len(calls) > 0 {
+			if err := l.callAll(ctx, calls); err != nil {
+				return "", err
+			}
+			continue
+		}
+		if last := messages[len(messages)-1]; last.Role == model.RoleAssistant {
+			if accepted, err := l.review(ctx, &last.Text); accepted || err != nil {
+				return last.Text, err
+			}
+			continue
+		}
+		reply, err := l.turn(ctx)
+		if err == nil && len(reply.Message.ToolCalls) == 0 {
+			err = cutShort(reply.Stop)
 		}
 		if err != nil {
-			return "", err
+			return reply.Message.Text, err
 		}
-		if len(reply.Message.ToolCalls) == 0 {
-			return reply.Message.Text, cutShort(reply.Stop)
-		}
-		for _, call := range reply.Message.ToolCalls {
-			if err := l.call(ctx, call); err != nil {
-				return "", err
+	}
+}
+
+func (l *loop) review(ctx context.Context, answer *string) (bool, error) {
+	for _, p := range l.parts {
+		if p.review != nil {
+			if accepted, err := p.review(ctx, answer); !accepted || err != nil {
+				return false, err
 			}
 		}
 	}
-	return "", errorf(CodeMaxTurns, "the run reached its limit of turns (%d); `run` continues the conversation, "+
-		"and --max-turns sets the limit", maxTurns)
+	return true, nil
 }
 
-// ask gets the model's next message, and records it.
+// turn gets the model's next message, and records it.
+func (l *loop) turn(ctx context.Context) (model.Reply, error) {
+	for _, p := range l.parts {
+		if p.beforeAsk != nil {
+			if err := p.beforeAsk(ctx, l); err != nil {
+				return model.Reply{}, err
+			}
+		}
+	}
+	for attempt := 1; ; attempt++ {
+		reply, err := l.ask(ctx)
+		if !errors.Is(err, model.ErrContextOverflow) {
+			return reply, err
+		}
+		for _, p := range l.parts {
+			if p.onOverflow != nil {
+				if err := p.onOverflow(ctx, l, attempt, err); err != nil {
+					return reply, err
+				}
+			}
+		}
+	}
+}
+
 func (l *loop) ask(ctx context.Context) (model.Reply, error) {
 	j, request := l.journal, l.request
-	request.Messages = j.messages
-	reply, err := l.client.Complete(ctx, request, model.Observer{
-		Text: j.feed.extendDraft,
-		Retry: func(_ int, wait time.Duration, cause error) {
-			// A store that fails here fails again at the next write, which ends the run.
-			_ = j.log(Event{Type: Retrying, Text: fmt.Sprintf("%v (trying again in %v)", cause, wait.Round(100*time.Millisecond))})
-		},
-	})
-	switch {
-	case errors.Is(err, model.ErrContextOverflow):
+	_, request.Messages = j.current()
+	reply, err := l.complete(ctx, request, j.feed.extendDraft)
+	if err != nil {
 		return reply, err
-	case err != nil:
-		return reply, errorf(CodeModelFailed, "%v", err)
 	}
-	j.usage.Input += reply.Usage.Input
-	j.usage.Cached += reply.Usage.Cached
-	j.usage.Output += reply.Usage.Output
-	switch message := reply.Message; {
-	case message.Text != "":
-		err = j.add(message, Event{Type: Message, Text: message.Text, Final: len(message.ToolCalls) == 0})
-	case len(message.ToolCalls) > 0:
-		err = j.add(message)
-	}
-	return reply, err
+	l.counted, l.countedAt = int(reply.Usage.Input), len(request.Messages)
+	return reply, j.write(func(s *step) {
+		message := reply.Message
+		s.Turns++
+		s.Allowance.Turns++
+		if s.spend(reply.Usage, l.price); reply.Usage == (Usage{}) {
+			// A limit must hold also at an endpoint that counts nothing.
+			s.Allowance.Tokens += int64(tokensOfRequest(request) + tokensOf(message))
+		}
+		if s.add(message); message.Text != "" {
+			s.log(Event{Type: Message, Text: message.Text, Final: len(message.ToolCalls) == 0})
+		}
+	})
 }
 
-// overflow ends a run whose conversation is too long. A task that the model has not seen is taken out again, so
-// that one with too much attached does not cost the user the conversation.
-func (l *loop) overflow(cause error, taskUnseen bool) error {
-	if !taskUnseen {
-		return errorf(CodeModelFailed, "%v (`run --new` starts afresh, with the same files)", cause)
+// complete makes one request of the model. Its error is an *Error, or matches model.ErrContextOverflow.
+func (l *loop) complete(ctx context.Context, request model.Request, show func(string)) (model.Reply, error) {
+	reply, err := l.client.Complete(ctx, request, model.Observer{
+		Text: show,
+		Retry: func(_ int, wait time.Duration, cause error) {
+			// A store that fails here fails again at the next write, which ends the run.
+			_ = l.journal.log(Event{Type: Retrying, Text: fmt.Sprintf("%v (trying again in %v)", cause, wait.Round(100*time.Millisecond))})
+		},
+	})
+	if err != nil && !errors.Is(err, model.ErrContextOverflow) {
+		err = errorf(CodeModelFailed, "%v", err)
 	}
-	if err := l.journal.write(len(l.journal.messages)-1, nil); err != nil {
-		return err
-	}
-	return errorf(CodeModelFailed, "%v (`run --new` starts afresh; a shorter task may fit, and this one was not kept)", cause)
+	return reply, err
 }
 
 func cutShort(stop model.Stop) error {
 	switch stop {
 	case model.StopLength:
-		return errorf(CodeMaxTokens, "the answer was cut at the model's limit of output; `run` continues the conversation")
+		return errorf(CodeMaxTokens, "the answer was cut at the model's limit of output; `runs resume last` goes on with it")
 	case model.StopFiltered:
 		return errorf(CodeModelFailed, "the endpoint's content filter stopped the answer; put the task in other words")
 	default:
 		return nil
 	}
-}
-
-// call performs one call and records its result. It fails only if the run must end.
-func (l *loop) call(ctx context.Context, call model.ToolCall) error {
-	if ctx.Err() != nil {
-		return context.Cause(ctx)
-	}
-	action := l.prepare(call)
-	err := l.journal.log(Event{
-		Type: ToolStarted, Call: call.ID, Name: call.Name, Arguments: asJSON(call.Arguments), Kind: action.kind, Title: action.title,
-	})
-	if err != nil {
-		return err
-	}
-	result, err := action.do(ctx)
-	if err != nil && ctx.Err() != nil {
-		err = context.Cause(ctx)
-	}
-	failure, fatal := errors.AsType[*Error](err)
-	switch {
-	case fatal:
-		result.output = fmt.Sprintf("Interrupted: %v\nThis call may have had some or all of its effect. "+
-			"The commands of this run have been ended.\n%s", err, result.output)
-	case err != nil:
-		result.output = "Error: " + err.Error()
-	}
-	result.failed = result.failed || err != nil
-	recorded := l.journal.answer(call.ID, result)
-	if fatal {
-		return failure
-	}
-	return recorded
-}
-
-func (l *loop) prepare(call model.ToolCall) action {
-	t, ok := l.tools[call.Name]
-	if !ok {
-		return refusal(call, fmt.Errorf("there is no tool %.100q; the tools are: %s", call.Name, names(l.tools)))
-	}
-	action, err := t.prepare(call)
-	if err != nil {
-		return refusal(call, err)
-	}
-	return action
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -13,32 +14,61 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/store"
 )
 
 // MaxTask is the most bytes that a task may have, with all that is attached to it.
 const MaxTask = 4 << 20
 
-// Request is a task and how to go about it. Only Ref and Task are needed.
+// MaxInstructions is the most bytes of a run's own instructions, of its schema, and of what steers it at once.
+const MaxInstructions = 256 << 10
+
+// Request is a task and how to go about it. Only Ref and Task are needed. Its JSON is a stored format.
 type Request struct {
-	Ref  devbox.Ref
-	Task string
-	// New starts the conversation afresh.
-	New bool
+	Ref  devbox.Ref `json:"-"`
+	Task string     `json:"-"`
+	// Conversation names one of the box's conversations. New starts it afresh.
+	Conversation string `json:"-"`
+	New          bool   `json:"-"`
 	// Agent and Model are names from the config, and so is Template, which counts only for a new box.
-	Agent, Model, Template string
+	Agent    string `json:"agent"`
+	Model    string `json:"model"`
+	Template string `json:"-"`
 	// TTL is the lifetime of a new box.
-	TTL time.Duration
+	TTL time.Duration `json:"-"`
 	// Dir is where the agent works, in place of the template's workdir. If the box has no such folder, that is an
 	// error, unless DirIsHint.
-	Dir       string
-	DirIsHint bool
-	// MaxTurns bounds the model's replies, in place of the agent's max_turns.
-	MaxTurns int
-	// Timeout includes the time that the box takes to start.
-	Timeout time.Duration
+	Dir       string `json:"-"`
+	DirIsHint bool   `json:"-"`
+
+	// Instructions add to the agent's, and so does the file InstructionsFile in the box.
+	Instructions     string `json:"instructions,omitempty"`
+	InstructionsFile string `json:"-"`
+	// Schema is a JSON Schema that the answer must satisfy. SchemaFile names a file in the box that holds it.
+	Schema     string `json:"schema,omitempty"`
+	SchemaFile string `json:"-"`
+	// Check is a command that must exit with 0 for the run to complete.
+	Check string `json:"check,omitempty"`
+	// Terminal names a terminal of the box in which the agent may read and type.
+	Terminal string `json:"terminal,omitempty"`
+
+	Limits
+	// Alone has the box saved as a snapshot and removed when the run ends. Ref is then from AloneRef.
+	Alone bool `json:"alone,omitempty"`
+	// Detached has the run go on after a restart of the gateway.
+	Detached bool `json:"-"`
+	// Wait is how long to queue for the conversation.
+	Wait time.Duration `json:"-"`
 	// Progress gets lines about the box, until Start returns.
-	Progress io.Writer
+	Progress io.Writer `json:"-"`
+}
+
+// Limits bounds a run. Zero means no limit, or for MaxTurns the agent's.
+type Limits struct {
+	// MaxTurns counts the model's replies, and MaxTokens the input and output of all its requests.
+	MaxTurns  int   `json:"max_turns,omitempty"`
+	MaxTokens int64 `json:"max_tokens,omitempty"`
+	// Timeout includes the time that the box takes to start.
+	Timeout time.Duration `json:"timeout,omitempty"`
 }
 
 // Attach returns a task with material from source after it.
@@ -56,19 +86,37 @@ func (q Request) check() error {
 			config.Size(MaxTask))
 	case !utf8.ValidString(q.Task):
 		return errorf(CodeUsage, "the task is not UTF-8 text; convert it, as with iconv")
+	case len(q.Instructions) > MaxInstructions || len(q.Schema) > MaxInstructions:
+		return errorf(CodeUsage, "the instructions or the schema are over the limit of %v; shorten them", config.Size(MaxInstructions))
+	case q.Schema != "" && q.SchemaFile != "":
+		return errorf(CodeUsage, "the schema is given twice, inline and as a file; give one")
+	case len(q.Check) > maxScript || strings.Contains(q.Check, "\x00") || !utf8.ValidString(q.Check):
+		return errorf(CodeUsage, "a check is UTF-8 text of at most %d bytes, with no NUL; put it in a script in the box", maxScript)
+	case q.Conversation != "" && !conversationName.MatchString(q.Conversation):
+		return errorf(CodeUsage, `%.140q is not a conversation's name; that is 1 to 128 letters, digits, ".", "_" or "-", `+
+			"and starts with a letter or digit", q.Conversation)
+	case q.Terminal != "" && q.Alone:
+		return errorf(CodeUsage, "the new box of --rm has no terminal for --term; give one of the two")
+	case q.Terminal != "":
+		if err := devbox.CheckTerminalName(q.Terminal); err != nil {
+			return errorf(CodeUsage, "%v", err)
+		}
 	}
 	return nil
 }
 
+var conversationName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
+
 // plan checks all that can be checked without a box, so that a request which cannot work makes none.
-func (r *Runner) plan(request Request) (*Run, error) {
-	if err := request.check(); err != nil {
-		return nil, err
-	}
+func (r *Runner) plan(id string, request Request) (*Run, error) {
 	request.Agent = cmp.Or(request.Agent, defaultName)
 	settings, ok := r.config.Agents[request.Agent]
 	if !ok {
 		return nil, notFound("agent", request.Agent, r.config.Agents)
+	}
+	if request.Terminal != "" && !settings.Tools.Has("write_stdin") {
+		return nil, errorf(CodeRefused, "the agent %s cannot use a terminal, because it lacks write_stdin; choose another with --agent",
+			request.Agent)
 	}
 	request.Model = cmp.Or(request.Model, settings.Model, defaultName)
 	request.MaxTurns = cmp.Or(request.MaxTurns, settings.MaxTurns)
@@ -79,17 +127,17 @@ func (r *Runner) plan(request Request) (*Run, error) {
 		request.Progress = io.Discard
 	}
 	run := &Run{
-		runner: r, id: store.NewID(), request: request, settings: settings, client: r.clients[request.Model],
-		conversation: conversationRef{request.Ref, defaultName}, released: make(chan struct{}),
+		runner: r, id: id, request: request, settings: settings, client: r.clients[request.Model], model: r.config.Models[request.Model],
+		conversation: conversationRef{request.Ref, cmp.Or(request.Conversation, defaultName)},
+		admitted:     make(chan struct{}), begun: make(chan struct{}),
 	}
-	run.ctx, run.cancel = context.WithCancelCause(r.ctx)
-	if request.Timeout > 0 {
-		timer := time.AfterFunc(request.Timeout, func() {
-			run.cancel(errorf(CodeTimeout, "the run reached its limit of %v; `run` continues the conversation, and --timeout sets the limit",
-				config.Duration(request.Timeout)))
-		})
-		context.AfterFunc(run.ctx, func() { timer.Stop() })
+	if request.Schema != "" {
+		var err error
+		if run.schema, err = compileSchema(request.Schema); err != nil {
+			return nil, err
+		}
 	}
+	run.ctx, run.cancel = context.WithCancelCause(context.Background())
 	return run, nil
 }
 

@@ -3,13 +3,14 @@ package agent
 import (
 	"context"
 	"errors"
-	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
 	"time"
 
 	"devgate/devbox"
 	"devgate/internal/config"
 	"devgate/internal/model"
-	"devgate/internal/store"
 )
 
 // Run is one task in progress, or ended. Its methods are safe for concurrent use.
@@ -19,16 +20,25 @@ type Run struct {
 	conversation conversationRef
 	request      Request
 	settings     config.Agent
+	model        config.Model
 	client       *model.Client
+	schema       *schema
 	// ctx ends with an *Error as its cause when the run is to stop.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
-	// released is closed once the conversation is free for another run.
-	released chan struct{}
+	// admitted is closed once the run has its conversation, and begun once it has a journal.
+	admitted, begun chan struct{}
 
-	// These are set by begin.
 	workspace *workspace
 	journal   *journal
+	// from is where in the log this start of the run is.
+	from int
+	// recovered means that another gateway started it, and marked that this one has had the box note its files.
+	recovered, marked bool
+
+	// steering guards sealed, which means that it is too late to steer.
+	steering sync.Mutex
+	sealed   bool
 }
 
 // ID is the run's name for users.
@@ -39,96 +49,111 @@ func (r *Run) Cancel(reason string) {
 	r.cancel(errorf(CodeCancelled, "the run was cancelled: %s", reason))
 }
 
-// Follow gives show every event, from the first, as it happens, and returns the last. It stops early, and leaves
-// the run going, when ctx ends or show fails.
+// Follow gives show every event since the run was started or resumed, as it happens, and returns the last. It stops
+// early, and leaves the run going, when ctx ends or show fails.
 func (r *Run) Follow(ctx context.Context, show func(Event) error) (Event, error) {
-	return r.journal.feed.follow(ctx, show)
-}
-
-// begin opens the box, and records the run and its task.
-func (r *Run) begin() error {
-	request := r.request
-	box, err := r.runner.config.Boxes.Open(r.ctx, request.Ref,
-		devbox.Options{Template: request.Template, TTL: request.TTL, Progress: request.Progress})
-	if errors.Is(err, devbox.ErrNotFound) {
-		return errorf(CodeNotFound, "%v", err)
-	}
-	if err != nil {
-		return errorf(CodeBoxFailed, "%v", err)
-	}
-	r.workspace = r.runner.workspace(box)
-	context.AfterFunc(box.Context(), func() { r.cancel(errRemoved) })
-	info := box.Info()
-	if info.Isolation.None {
-		fmt.Fprintln(request.Progress, "devgate: warning: this box has no isolation; the agent's commands run on "+
-			"the gateway's machine, with the access of the gateway's user")
-	}
-	if request.Template != "" && request.Template != info.Template {
-		fmt.Fprintf(request.Progress, "devgate: thread %s has a box already, from the template %s; the run uses that\n",
-			info.Thread, info.Template)
-	}
-	if err := r.workspace.endJobs(r.ctx, func(job store.Job) bool { return job.Stray }); err != nil {
-		return err
-	}
-	if err := r.workspace.enter(r.ctx, request.Dir, request.DirIsHint); err != nil {
-		return err
-	}
-	r.journal = newJournal(r.runner.config.Store, store.Run{
-		ID: r.id, Box: info.ID, Conversation: r.conversation.name, Agent: request.Agent, Model: request.Model,
-		Dir: r.workspace.dir, Status: string(running), Started: time.Now(),
-	})
-	if !request.New {
-		if err := r.journal.load(r.ctx); err != nil {
-			return storeFailure(err)
-		}
-		if err := r.journal.answerOpenCalls(false); err != nil {
-			return err
-		}
-	}
-	return r.journal.add(model.Message{Role: model.RoleUser, Text: request.Task}, Event{Type: RunStarted, Text: request.Task})
+	return r.journal.feed.follow(ctx, r.from, show)
 }
 
 // parts lists what the agent can do and is told, in an order that keeps the start of the prompt the same.
 func (r *Run) parts() []part {
+	settings := r.settings
+	settings.Instructions = strings.TrimSpace(settings.Instructions + "\n\n" + r.request.Instructions)
 	return []part{
-		instructionsPart(r.settings),
-		shellPart(r.workspace, r.id),
+		instructionsPart(settings),
+		shellPart(r.shell()),
 		filesPart(r.workspace),
+		planPart(),
 		environmentPart(r.ctx, r.workspace),
+		lentTerminalPart(r.request.Terminal),
+		r.limitsPart(),
+		r.schemaPart(),
+		r.checkPart(),
+		r.steeringPart(),
+		r.compactionPart(),
+		{beforeCalls: r.markFiles},
 	}
+}
+
+func (r *Run) shell() shell {
+	return shell{workspace: r.workspace, lent: r.request.Terminal, maxOutput: r.window() / 4}
+}
+
+// markFiles has the box note its files as they are before the run's first call.
+func (r *Run) markFiles(ctx context.Context) error {
+	if r.marked {
+		return nil
+	}
+	r.marked = true
+	if err := r.journal.write(func(s *step) { s.Marked = true }); err != nil {
+		return err
+	}
+	return nil
+}
+
+// work takes the run from where it stands to its end.
+func (r *Run) work() {
+	r.log().Info("run started", "agent", r.request.Agent, "model", r.request.Model)
+	r.end(newLoop(r.client, r.model.Price, r.journal, r.parts(), r.settings.Tools).run(r.ctx))
+}
+
+func (r *Run) log() *slog.Logger {
+	return r.runner.config.Log.With("run", r.id, "owner", r.conversation.Owner, "thread", r.conversation.Thread)
+}
+
+// end cleans up after the run, records how it ended, and tells its readers.
+func (r *Run) end(output string, err error) {
+	r.seal()
+	j, log := r.journal, r.log()
+	var failure *Error
+	if err != nil {
+		failure = r.failure(err)
+		r.cancel(failure)
+	}
+	if failure == errSuspended {
+		log.Info("run left for the next start")
+		r.release()
+		j.feed.breakOff(failure)
+		return
+	}
+	if r.workspace != nil && failure != errRemoved {
+		r.tidy(failure != nil)
+	}
+	saved := false
+	if r.request.Alone && failure != errRemoved {
+		saved, failure = r.saveAlone(failure)
+	}
+	if err := j.finish(failure, output); err != nil && failure != errRemoved {
+		log.Error("cannot record the end of a run", "error", err)
+	}
+	if saved {
+		r.removeAlone()
+	}
+	state, _ := j.current()
+	last := state.lastEvent(failure, output)
+	if failure != nil {
+		log = log.With("code", failure.Code)
+	}
+	log.Info("run finished", "status", last.Status, "input_tokens", last.Usage.Input, "output_tokens", last.Usage.Output)
+	j.unload()
+	// In this order, so that whoever has seen the end finds the conversation and the box free.
+	r.release()
+	j.feed.close(last)
 }
 
 // cleanUpTimeout bounds how long a box may take to end a run's commands. What is left is ended by the next run.
 const cleanUpTimeout = 10 * time.Second
 
-// work takes the run from its beginning to its end.
-func (r *Run) work() {
-	log := r.runner.config.Log.With("run", r.id, "owner", r.conversation.Owner, "thread", r.conversation.Thread)
-	log.Info("run started", "agent", r.request.Agent, "model", r.request.Model)
-	output, err := newLoop(r.client, r.journal, r.parts()).run(r.ctx, r.request.MaxTurns)
-	var failure *Error
-	if err != nil {
-		failure = r.failure(err)
-		r.cancel(failure)
-		ctx, cancel := context.WithTimeout(r.workspace.box.Context(), cleanUpTimeout)
-		err := r.workspace.endJobs(ctx, func(job store.Job) bool { return job.Run == r.id })
-		cancel()
-		if err != nil && failure != errRemoved {
-			log.Warn("cannot end a run's commands", "error", err)
+// tidy ends the run's commands if told to, and has the box note its files as the run leaves them.
+func (r *Run) tidy(endCommands bool) {
+	w := r.workspace
+	if endCommands {
+		ctx, cancel := context.WithTimeout(w.box.Context(), cleanUpTimeout)
+		defer cancel()
+		if err := w.endRun(ctx, r.id); err != nil {
+			r.log().Warn("cannot end a run's commands", "error", err)
 		}
 	}
-	if err := r.journal.finish(failure, output); err != nil && failure != errRemoved {
-		log.Error("cannot record the end of a run", "error", err)
-	}
-	last := r.journal.lastEvent(failure, output)
-	if failure != nil {
-		log = log.With("code", failure.Code)
-	}
-	log.Info("run finished", "status", last.Status, "input_tokens", last.Usage.Input, "output_tokens", last.Usage.Output)
-	r.journal.messages = nil // a reader may hold on to the run for long
-	// In this order, so that whoever has seen the end finds the conversation and the box free.
-	r.release()
-	r.journal.feed.close(last)
 }
 
 // failure returns the reason for which the run stops with err. Whatever fails after a cancel is due to the cancel.
@@ -150,6 +175,5 @@ func (r *Run) release() {
 	if r.workspace != nil {
 		r.workspace.box.Close()
 	}
-	r.runner.unclaim(r)
-	close(r.released)
+	r.runner.dequeue(r)
 }

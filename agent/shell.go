@@ -14,14 +14,14 @@ import (
 	"devgate/internal/store"
 )
 
-const shellPrompt = `# Commands
-
-- Each exec_command starts a new shell, so cd and export do not carry over. Use workdir.
-- A command that outlasts yield_time_ms keeps running, and you get its session ID. Wait for it with write_stdin and
-  empty chars; never start it again. Give a slow build or test suite a long yield_time_ms.
+const execAdvice = `- Each exec_command starts a new shell, so cd and export do not carry over. Use workdir.
+- Commands in one reply run at the same time. If one needs another, join them with && or wait for the result.
 - Commands have no input unless you set tty. Prefer options that ask no questions, such as -y.
 - Run a server in the foreground of its own session. It keeps running after you answer, so end it unless the user
   wants it.`
+
+const writeAdvice = `- A command that outlasts yield_time_ms keeps running, and you get its session ID. Wait for it with write_stdin and
+  empty chars; never start it again. Give a slow build or test suite a long yield_time_ms.`
 
 const (
 	// maxScript is what Linux takes as one argument.
@@ -42,17 +42,22 @@ const (
 // commandEnv keeps programs from colouring, paging and asking for passwords.
 var commandEnv = []string{"NO_COLOR=1", "TERM=dumb", "PAGER=cat", "GIT_PAGER=cat", "GIT_TERMINAL_PROMPT=0"}
 
-// shell runs one run's commands. Its sessions are the open jobs of the box, so they last from run to run.
+// shell runs one run's commands. Its sessions are the open jobs of its conversation and user, so they last from run
+// to run.
 type shell struct {
 	*workspace
-	run string
+	// lent names the user's terminal, if the run was given one.
+	lent string
+	// maxOutput is the most tokens of output that the model has room for.
+	maxOutput int
 }
 
-func shellPart(w *workspace, run string) part {
-	s := shell{w, run}
-	return part{prompt: shellPrompt, tools: []tool{
-		newTool("exec_command", "Runs a shell command. Returns its output and exit code, or a session ID if it is still running.", s.exec),
-		newTool("write_stdin", "Types into a running session, or just waits for it, and returns its new output.", s.write),
+func shellPart(s shell) part {
+	return part{prompt: "# Commands", tools: []tool{
+		newTool("exec_command", "Runs a shell command. Returns its output and exit code, or a session ID if it is still running.", s.exec).
+			advised(execAdvice),
+		newTool("write_stdin", "Types into a running session, or just waits for it, and returns its new output.", s.write).
+			advised(writeAdvice),
 	}}
 }
 
@@ -73,7 +78,8 @@ func (s shell) exec(call string, a execArguments) (action, error) {
 	case strings.Contains(a.Cmd, "\x00"):
 		return action{}, errors.New(`cmd holds a NUL byte, which no shell takes; use printf '\0'`)
 	}
-	return action{KindExecute, "$ " + clip(a.Cmd, 1000), func(ctx context.Context) (result, error) {
+	yield := a.YieldTimeMS.within(usualYieldMS, maxYieldMS)
+	start := func(ctx context.Context) (result, error) {
 		command := devbox.Script(a.Cmd)
 		command.Env = commandEnv
 		var err error
@@ -83,11 +89,21 @@ func (s shell) exec(call string, a execArguments) (action, error) {
 		if a.TTY {
 			command.PTY = &devbox.PTY{Term: "dumb", Window: devbox.Window{Columns: 160, Rows: 50}}
 		}
-		job := store.Job{Run: s.run, Call: call, Terminal: bool(a.TTY)}
+		job := store.Job{Call: call, Terminal: bool(a.TTY)}
 		if err := s.startJob(ctx, &job, command); err != nil {
 			return result{}, err
 		}
-		return s.await(ctx, job, a.YieldTimeMS.within(usualYieldMS, maxYieldMS), a.MaxOutputTokens)
+		return s.await(ctx, job, yield, a.MaxOutputTokens)
+	}
+	return action{kind: KindExecute, title: "$ " + clip(a.Cmd, 1000), do: start, reattach: func(ctx context.Context) (result, error) {
+		job, err := s.store.JobOfCall(ctx, s.run, call)
+		switch {
+		case errors.Is(err, store.ErrNotFound): // a job is recorded before it starts
+			return start(ctx)
+		case err != nil:
+			return result{}, storeFailure(err)
+		}
+		return s.await(ctx, job, yield, a.MaxOutputTokens)
 	}}, nil
 }
 
@@ -102,20 +118,44 @@ func (s shell) write(_ string, a writeArguments) (action, error) {
 	if len(a.Chars) > maxTyped {
 		return action{}, fmt.Errorf("chars is over the limit of %d bytes; put the text in a file with write_file", maxTyped)
 	}
-	title, yield := fmt.Sprintf("Wait for session %d", a.SessionID), usualYieldMS
-	if a.Chars != "" {
-		title, yield = fmt.Sprintf("Type %.200q in session %d", a.Chars, a.SessionID), typingYieldMS
+	what, yield := fmt.Sprintf("session %d", a.SessionID), usualYieldMS
+	isLent := s.lent != "" && a.SessionID == lentSession
+	if isLent {
+		what = "the terminal " + s.lent
 	}
-	return action{KindExecute, title, func(ctx context.Context) (result, error) {
+	title := "Wait for " + what
+	if a.Chars != "" {
+		title, yield = fmt.Sprintf("Type %.200q in %s", a.Chars, what), typingYieldMS
+	}
+	yield = a.YieldTimeMS.within(yield, maxYieldMS)
+	use := func(ctx context.Context, chars string) (result, error) {
+		if isLent {
+			return s.useLent(ctx, chars, time.Duration(yield)*time.Millisecond, s.outputLimit(a.MaxOutputTokens))
+		}
 		job, err := s.session(ctx, int64(a.SessionID))
 		if err != nil {
 			return result{}, err
 		}
-		if err := s.typeInto(ctx, job, a.Chars); err != nil {
+		if err := s.typeInto(ctx, job, chars); err != nil {
 			return result{}, err
 		}
-		return s.await(ctx, job, a.YieldTimeMS.within(yield, maxYieldMS), a.MaxOutputTokens)
-	}}, nil
+		return s.await(ctx, job, yield, a.MaxOutputTokens)
+	}
+	return action{
+		kind: KindExecute, title: title, lane: what,
+		do: func(ctx context.Context) (result, error) { return use(ctx, a.Chars) },
+		reattach: func(ctx context.Context) (result, error) {
+			r, err := use(ctx, "")
+			if a.Chars != "" {
+				r.output += "\n[The gateway restarted during this call, so the chars may or may not have been typed.]"
+			}
+			return r, err
+		},
+	}, nil
+}
+
+func (s shell) outputLimit(tokens integer) int {
+	return min(tokens.within(usualOutputTokens, maxOutputTokens), s.maxOutput) * bytesPerToken
 }
 
 func (s shell) session(ctx context.Context, number int64) (store.Job, error) {
@@ -123,6 +163,7 @@ func (s shell) session(ctx context.Context, number int64) (store.Job, error) {
 	if err != nil {
 		return store.Job{}, err
 	}
+	jobs = slices.DeleteFunc(jobs, func(job store.Job) bool { return job.Conversation != s.conversation || job.User != s.box.User() })
 	if i := slices.IndexFunc(jobs, func(job store.Job) bool { return job.Number == number }); i >= 0 {
 		return jobs[i], nil
 	}
@@ -132,6 +173,8 @@ func (s shell) session(ctx context.Context, number int64) (store.Job, error) {
 	}
 	return store.Job{}, fmt.Errorf("session %d has ended or never was; the open sessions are %v, and exec_command starts another", number, open)
 }
+
+var errMaybeTyped = errors.New("the link to the box dropped, so this may or may not have been typed; look with empty chars")
 
 func (s shell) typeInto(ctx context.Context, job store.Job, chars string) error {
 	switch {
@@ -145,7 +188,7 @@ func (s shell) typeInto(ctx context.Context, job store.Job, chars string) error 
 	err := s.once(ctx, func() error { return s.box.WriteJob(ctx, job.ID, []byte(chars)) })
 	switch {
 	case errors.Is(err, devbox.ErrLinkLost):
-		return errors.New("the link to the box dropped, so this may or may not have been typed; look with empty chars")
+		return errMaybeTyped
 	case errors.Is(err, fs.ErrNotExist):
 		return nil // reading says what became of the session
 	case err == nil || isFatal(err):
@@ -156,33 +199,38 @@ func (s shell) typeInto(ctx context.Context, job store.Job, chars string) error 
 
 // await reports on a job once it has ended or the time is up.
 func (s shell) await(ctx context.Context, job store.Job, yieldMS int, tokens integer) (result, error) {
-	began, limit := time.Now(), tokens.within(usualOutputTokens, maxOutputTokens)*bytesPerToken
+	began, limit := time.Now(), s.outputLimit(tokens)
 	out, err := s.readJob(ctx, job, time.Duration(yieldMS)*time.Millisecond, limit)
 	switch {
 	case ctx.Err() != nil:
 		return s.lastWords(job, limit), context.Cause(ctx)
 	case errors.Is(err, fs.ErrNotExist):
-		return result{}, errors.Join(errors.New("the box has no record of this command, as after a restart, so it is not "+
-			"running and its outcome is unknown; check what it did before you repeat it"), s.closeJob(ctx, job))
+		job.Closed = true
+		return result{job: &job}, errors.New("the box has no record of this command, as after a restart, so it is not " +
+			"running and its outcome is unknown; check what it did before you repeat it")
 	case err != nil:
 		return result{}, err
 	}
+	job.Seen, job.Closed = out.Next, out.Exit != nil
+	r := result{job: &job, command: &CommandState{Session: job.Number}}
 	state := fmt.Sprintf("Process running with session ID %d", job.Number)
 	if out.Exit != nil {
-		state = fmt.Sprintf("Process exited with code %d", out.Exit.Code)
-		if out.Exit.Signal != "" {
-			state += " (signal " + clip(out.Exit.Signal, 20) + ")"
-		}
-		err = s.closeJob(ctx, job)
-	} else if err = s.store.RecordSeen(ctx, job.ID, out.Next); err != nil {
-		err = storeFailure(err)
+		state = exited(*out.Exit)
+		r.command, r.failed = &CommandState{Exit: &out.Exit.Code}, out.Exit.Code != 0
+		// Not sooner, or a crash would lose the result.
+		r.recorded = func() { s.forgetJob(ctx, job) }
 	}
-	heading := fmt.Sprintf("%s\nWall time: %.1f seconds\nOutput:\n", asText(state), time.Since(began).Seconds())
-	command := &CommandState{Session: job.Number, OutputAt: len(heading)}
-	if out.Exit != nil {
-		command.Exit, command.Session = &out.Exit.Code, 0
+	heading := fmt.Sprintf("%s\nWall time: %.1f seconds\nOutput:\n", state, time.Since(began).Seconds())
+	r.output, r.command.OutputAt = heading+outputText(out, job.Terminal), len(heading)
+	return r, nil
+}
+
+func exited(exit devbox.Exit) string {
+	text := fmt.Sprintf("Process exited with code %d", exit.Code)
+	if exit.Signal != "" {
+		text += " (signal " + asText(clip(exit.Signal, 20)) + ")"
 	}
-	return result{output: heading + outputText(out, job.Terminal), failed: out.Exit != nil && out.Exit.Code != 0, command: command}, err
+	return text
 }
 
 // lastWords returns what an interrupted job has written, which often shows why it was slow.

@@ -11,6 +11,7 @@ import (
 	"strings"
 
 	"devgate/internal/model"
+	"devgate/internal/store"
 )
 
 // tool is something that the model can call.
@@ -33,6 +34,10 @@ type action struct {
 	title string
 	// do's error goes back to the model, and should tell it what to do. An *Error also ends the run.
 	do func(context.Context) (result, error)
+	// reattach, if set, takes the place of do for a call that a gateway which has since ended had begun.
+	reattach func(context.Context) (result, error)
+	// lane, if set, names something that calls must use in their order.
+	lane string
 }
 
 type result struct {
@@ -44,10 +49,13 @@ type result struct {
 	command *CommandState
 	diff    string
 	plan    []PlanStep
+	// job is how far the call has read a job, and is recorded with the result. recorded is called after that.
+	job      *store.Job
+	recorded func()
 }
 
 func refusal(call model.ToolCall, err error) action {
-	return action{KindOther, clip(call.Name, 100), func(context.Context) (result, error) { return result{}, err }}
+	return action{kind: KindOther, title: clip(call.Name, 100), do: func(context.Context) (result, error) { return result{}, err }}
 }
 
 // newTool makes a tool whose arguments are the fields of A. A field's tags are its json name, with omitempty if it

@@ -20,11 +20,13 @@ type workspace struct {
 	boxes *devbox.Manager
 	store *store.Store
 	dir   string
+	// run and conversation are those for which the tools work.
+	run, conversation string
 }
 
 var (
 	errRemoved = errorf(CodeBoxFailed, "the box was removed during the run, and its conversation with it")
-	errStopped = errorf(CodeBoxFailed, "the box stopped during the run; `run` starts it and continues the conversation")
+	errStopped = errorf(CodeBoxFailed, "the box stopped during the run; `runs resume last` starts it and goes on")
 )
 
 const maxPath = 4096

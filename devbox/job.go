@@ -46,7 +46,7 @@ func (b *Box) WriteJob(ctx context.Context, id string, data []byte) error {
 	return err
 }
 
-// KillJob ends a job and every process that it started, also those that outlived it.
+// KillJob ends a job and every process that it started, also those that outlived it, and also after ForgetJob.
 func (b *Box) KillJob(ctx context.Context, id string) error {
 	_, err := call(ctx, b, wire.OpKillJob, id)
 	return err

@@ -113,7 +113,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 		return err
 	}
 	defer snapshots.Close()
-	runner, err := agent.New(ctx, agent.Config{Store: state, Boxes: boxes, Models: s.Models, Agents: s.Agents, Log: s.log})
+	runner, err := agent.New(ctx, agent.Config{Store: state, Boxes: boxes, Snapshots: snapshots, Models: s.Models, Agents: s.Agents, Log: s.log})
 	if err != nil {
 		return err
 	}

@@ -84,6 +84,7 @@ func plain(do action) func(*pflag.FlagSet) action {
 type call struct {
 	*Services
 	*Session
+	name  string
 	flags *pflag.FlagSet
 	// ref is the caller's box for the thread that the command names or implies.
 	ref   devbox.Ref
@@ -95,7 +96,7 @@ type call struct {
 
 // commands lists every command, in the order of the help.
 func commands() []spec {
-	all := []spec{runCommand()}
+	all := append([]spec{runCommand()}, runsCommands()...)
 	all = append(all, execCommand())
 	all = append(all, boxCommands()...)
 	all = append(all, snapshotCommands()...)
@@ -140,14 +141,23 @@ func (c *call) dispatch(ctx context.Context, line string) error {
 		}
 		thread = c.words[0]
 	}
+	c.name = command.name
+	if err := c.enter(command.name, thread); err != nil {
+		return err
+	}
+	return do(ctx, c)
+}
+
+// enter makes thread the one that the call acts on, if the caller may do command there.
+func (c *call) enter(command, thread string) error {
 	if err := devbox.CheckThread(thread); err != nil {
 		return usageError("%v", err)
 	}
-	if err := c.Authorize(command.name, thread); err != nil {
+	if err := c.Authorize(command, thread); err != nil {
 		return &failure{status: statusFailed, code: "refused", err: err}
 	}
 	c.ref = devbox.Ref{Owner: c.Identity.Owner, Thread: thread}
-	return do(ctx, c)
+	return nil
 }
 
 func newFlags(thread *string, json *bool) *pflag.FlagSet {

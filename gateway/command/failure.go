@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io/fs"
 
+	"devgate/agent"
 	"devgate/devbox"
 	"devgate/internal/printable"
 )
@@ -53,6 +54,9 @@ func boxFailure(err error) error {
 func classify(err error) *failure {
 	if f, ok := errors.AsType[*failure](err); ok {
 		return f
+	}
+	if f, ok := errors.AsType[*agent.Error](err); ok {
+		return &failure{statusOfRun(f), string(f.Code), err}
 	}
 	switch {
 	case errors.Is(err, devbox.ErrNotFound), errors.Is(err, fs.ErrNotExist):

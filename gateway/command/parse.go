@@ -3,6 +3,7 @@ package command
 import (
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -139,18 +140,21 @@ func isFlag(word string) bool {
 	return word == "-h" || len(word) > 2 && strings.HasPrefix(word, "--") && word[2] != '-'
 }
 
-func setFlag(flags *pflag.FlagSet, input *scanner, takesText bool) error {
+func setFlag(flags *pflag.FlagSet, input *scanner, hasText bool) error {
 	next := input.peek()
 	if isHelpFlag(next) {
 		return pflag.ErrHelp
 	}
 	name, _, _ := strings.Cut(next[2:], "=")
 	flag := flags.Lookup(name)
-	if flag == nil && !takesText {
+	if flag == nil && !hasText {
 		return fmt.Errorf("there is no flag %.60q", "--"+name)
 	}
 	if flag == nil {
 		return fmt.Errorf("there is no flag %.60q (put ` -- ` before text that starts with dashes)", "--"+name)
+	}
+	if flag.Annotations[textFlag] != nil {
+		return setTextFlag(flag, input)
 	}
 	word, err := input.word()
 	if err != nil {
@@ -168,15 +172,46 @@ func setFlag(flags *pflag.FlagSet, input *scanner, takesText bool) error {
 			return err
 		}
 	}
+	return setValue(flag, value)
+}
+
+func setValue(flag *pflag.Flag, value string) error {
 	if err := flag.Value.Set(value); err != nil {
 		switch flag.Value.Type() {
-		case "int":
-			return fmt.Errorf("--%s takes a whole number, not %.60q", name, value)
+		case "int", "int64":
+			return fmt.Errorf("--%s takes a whole number, not %.60q", flag.Name, value)
 		case "bool":
-			return fmt.Errorf("--%s takes no value", name)
+			return fmt.Errorf("--%s takes no value, or true or false", flag.Name)
 		}
-		return fmt.Errorf("--%s: %w", name, err)
+		return fmt.Errorf("--%s: %w", flag.Name, err)
 	}
 	flag.Changed = true
 	return nil
+}
+
+const textFlag = "text"
+
+// takesText marks a flag whose value is free text, which ends at " -- ".
+func takesText(flags *pflag.FlagSet, name string) {
+	flags.Lookup(name).Annotations = map[string][]string{textFlag: {}}
+}
+
+// textEnd matches the "--" that ends a flag's free text.
+var textEnd = regexp.MustCompile(`[ \t\r\n]--(?:[ \t\r\n]|$)`)
+
+// setTextFlag leaves the "--" to be read. A caller that quotes its arguments for a shell can so put one in the text.
+func setTextFlag(flag *pflag.Flag, input *scanner) error {
+	rest := strings.TrimPrefix(strings.TrimLeft(input.rest, blanks)[len("--"+flag.Name):], "=")
+	if quoted := (&scanner{rest: rest}); strings.HasPrefix(quoted.peek(), "'") || strings.HasPrefix(quoted.peek(), `"`) {
+		if word, err := quoted.word(); err == nil && quoted.peek() == "--" {
+			input.rest = quoted.rest
+			return setValue(flag, word)
+		}
+	}
+	end := textEnd.FindStringIndex(rest)
+	if end == nil {
+		return fmt.Errorf("--%s is the last flag, and takes all up to ` -- `, which is missing; write `--%[1]s make test -- TASK`", flag.Name)
+	}
+	input.rest = rest[end[0]:]
+	return setValue(flag, strings.Trim(rest[:end[0]], blanks))
 }

@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -20,52 +22,102 @@ func runCommand() spec {
 }
 
 type runOptions struct {
-	request          agent.Request
-	timeout          config.Duration
-	ttl              *config.Lifetime
-	stdin, quiet, rm bool
+	request       agent.Request
+	timeout, wait config.Duration
+	ttl           *config.Lifetime
+	stdin, quiet  bool
+	// from is the value of --request.
+	from string
 }
 
 func defineRun(flags *pflag.FlagSet) action {
 	var o runOptions
+	q := &o.request
 	flags.BoolVar(&o.stdin, "stdin", false, "attach stdin to the task")
-	flags.BoolVar(&o.request.New, "new", false, "start the thread's conversation afresh")
-	flags.StringVar(&o.request.Template, "template", "", "should the box be new, make it from the template `NAME`")
+	flags.StringVar(&o.from, "request", "", "with `-`, stdin is one JSON object with the task and any flags")
+	flags.BoolVar(&q.New, "new", false, "start the conversation afresh")
+	flags.StringVar(&q.Conversation, "conversation", "", "use the conversation `NAME` of the same box")
+	flags.StringVar(&q.Template, "template", "", "should the box be new, make it from the template `NAME`")
 	o.ttl = ttlFlag(flags)
-	flags.BoolVar(&o.rm, "rm", false, "use a box for this run alone, and keep its files as a snapshot named after the run")
-	flags.StringVar(&o.request.Dir, "cwd", "", "work in `DIR`, not in the template's workdir")
-	flags.StringVar(&o.request.Agent, "agent", "", "use the agent `NAME` from the gateway's config")
-	flags.StringVar(&o.request.Model, "model", "", "use the model `NAME` from the gateway's config")
-	flags.IntVar(&o.request.MaxTurns, "max-turns", 0, "stop after `N` replies of the model")
-	flags.Var(&o.timeout, "timeout", "stop after `DURATION`, such as 90s or 30m")
-	flags.BoolVar(&o.quiet, "quiet", false, "show no progress")
+	flags.BoolVar(&q.Alone, "rm", false, "use a box for this run alone, and keep its files as a snapshot named after the run")
+	flags.StringVar(&q.Dir, "cwd", "", "work in `DIR`, not in the template's workdir")
+	flags.StringVar(&q.Agent, "agent", "", "use the agent `NAME` from the gateway's config")
+	flags.StringVar(&q.InstructionsFile, "instructions", "", "give the agent more instructions from `FILE` in the box")
+	flags.StringVar(&q.SchemaFile, "schema", "", "have the answer satisfy the JSON Schema in `FILE` in the box")
+	flags.StringVar(&q.Terminal, "term", "", "let the agent read and type in your terminal `NAME`")
+	o.defineShared(flags)
+	flags.StringVar(&q.Check, "check", "", "succeed only if `COMMAND` exits with 0; it is the last flag, and goes up to \" -- \"")
+	takesText(flags, "check")
 	return o.run
 }
 
-func (o *runOptions) run(ctx context.Context, c *call) error {
-	o.request.TTL = time.Duration(*o.ttl)
-	if o.rm {
-		return o.runAlone(ctx, c)
+// defineShared adds the flags that `runs resume` has too.
+func (o *runOptions) defineShared(flags *pflag.FlagSet) {
+	q := &o.request
+	flags.StringVar(&q.Model, "model", "", "use the model `NAME` from the gateway's config")
+	flags.IntVar(&q.MaxTurns, "max-turns", 0, "stop after `N` replies of the model")
+	flags.Int64Var(&q.MaxTokens, "max-tokens", 0, "stop once `N` tokens are used, in and out")
+	flags.Var(&o.timeout, "timeout", "stop after `DURATION`, such as 90s or 30m")
+	flags.Var(&o.wait, "wait", "if the conversation has a run, queue for up to `DURATION`")
+	flags.BoolVar(&q.Detached, "detach", false, "print the run's id and return; the run goes on")
+	flags.BoolVar(&o.quiet, "quiet", false, "show no progress")
+}
+
+// complete checks the shared flags, and puts them in the request.
+func (o *runOptions) complete(c *call) error {
+	q := &o.request
+	for flag, value := range map[string]int64{"max-turns": int64(q.MaxTurns), "max-tokens": q.MaxTokens} {
+		if c.flags.Changed(flag) && value < 1 {
+			return usageError("--%s must be at least 1", flag)
+		}
 	}
+	q.Timeout, q.Wait, q.Progress = time.Duration(o.timeout), time.Duration(o.wait), c.Stderr
+	return nil
+}
+
+func (o *runOptions) run(ctx context.Context, c *call) error {
 	run, err := o.start(ctx, c)
 	return o.follow(ctx, c, run, err)
+}
+
+func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
+	q := &o.request
+	var err error
+	if c.flags.Changed("request") {
+		err = o.readRequest(ctx, c)
+	} else {
+		q.Task, err = c.readTask(ctx, o.stdin)
+	}
+	if err = cmp.Or(err, o.complete(c)); err != nil {
+		return nil, err
+	}
+	// An unset variable in a script must not turn a safeguard off.
+	for _, flag := range []string{"check", "schema", "instructions", "term", "conversation"} {
+		if c.flags.Changed(flag) && strings.TrimSpace(c.flags.Lookup(flag).Value.String()) == "" {
+			return nil, usageError("--%s is empty; give it a value, or leave it out", flag)
+		}
+	}
+	if q.Alone {
+		if err := c.enter("run", agent.AloneRef(c.ref).Thread); err != nil {
+			return nil, err
+		}
+	}
+	q.Ref, q.TTL = c.ref, time.Duration(*o.ttl)
+	return c.Runner.Start(ctx, *q)
 }
 
 var errNotFollowed = errors.New("the client stopped reading")
 
 // follow shows a run to its end, or err if it did not start.
 func (o *runOptions) follow(ctx context.Context, c *call, run *agent.Run, err error) error {
-	if err != nil {
-		failure, ok := errors.AsType[*agent.Error](err)
-		if !ok {
-			failure = &agent.Error{Code: agent.Code(classify(err).code), Message: err.Error()}
-		}
-		// A reader of events can count on the last one, also when there are no others.
-		last := agent.Event{Type: agent.RunFinished, Status: failure.Status(), Error: failure}
-		if c.json {
-			_ = c.printEvent("", last)
-		}
-		return c.runStatus(last)
+	switch {
+	case err != nil:
+		return c.notStarted(err)
+	case o.request.Detached && c.json:
+		return c.printJSON(map[string]any{"type": agent.RunStarted, "run": run.ID(), "id": run.ID(), "thread": c.ref.Thread})
+	case o.request.Detached:
+		_, err := fmt.Fprintln(c.Stdout, run.ID())
+		return err
 	}
 	// Also while this goroutine is stuck in a write to the client.
 	leave := func() { run.Cancel(cmp.Or(context.Cause(ctx), errNotFollowed).Error()) }
@@ -81,17 +133,15 @@ func (o *runOptions) follow(ctx context.Context, c *call, run *agent.Run, err er
 	return c.runStatus(last)
 }
 
-func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
-	if c.flags.Changed("max-turns") && o.request.MaxTurns < 1 {
-		return nil, usageError("--max-turns must be at least 1")
+// notStarted lets a reader of events count on the last one, also when there are no others.
+func (c *call) notStarted(err error) error {
+	f := classify(err)
+	if c.json {
+		failure := &agent.Error{Code: agent.Code(f.code), Message: err.Error()}
+		_ = c.printEvent("", agent.Event{Type: agent.RunFinished, Status: failure.Status(), Error: failure})
 	}
-	request := o.request
-	request.Ref, request.Timeout, request.Progress = c.ref, time.Duration(o.timeout), c.Stderr
-	var err error
-	if request.Task, err = c.readTask(ctx, o.stdin); err != nil {
-		return nil, err
-	}
-	return c.Runner.Start(ctx, request)
+	c.notify("%v", err)
+	return statusError(f.status)
 }
 
 // runStatus says why a run did not complete, and returns its exit status.
@@ -100,15 +150,19 @@ func (c *call) runStatus(last agent.Event) error {
 		return nil
 	}
 	c.notify("%v", last.Error)
+	return statusError(classify(last.Error).status)
+}
+
+func statusOfRun(failure *agent.Error) int {
 	switch {
-	case last.Status == agent.Limit:
-		return statusError(statusLimit)
-	case last.Error.Code == agent.CodeUsage:
-		return statusError(statusUsage)
-	case last.Error.Code == agent.CodeBusy:
-		return statusError(statusBusy)
-	case last.Error.Code == agent.CodeBoxFailed:
-		return statusError(statusBox)
+	case failure.Status() == agent.Limit:
+		return statusLimit
+	case failure.Code == agent.CodeUsage:
+		return statusUsage
+	case failure.Code == agent.CodeBusy:
+		return statusBusy
+	case failure.Code == agent.CodeBoxFailed:
+		return statusBox
 	}
-	return statusError(statusFailed)
+	return statusFailed
 }

@@ -112,14 +112,6 @@ type Price struct {
 	Output      float64 `yaml:"output"`
 }
 
-// Agent is a model with its instructions and bounds.
-type Agent struct {
-	Model            string `yaml:"model"`
-	Instructions     string `yaml:"instructions"`
-	BaseInstructions string `yaml:"base_instructions"`
-	MaxTurns         int    `yaml:"max_turns" is:"positive"`
-}
-
 // Flags holds the flags of `devgate serve`. Empty means not given.
 type Flags struct {
 	Config, Listen, StateDir, AuthorizedKeys, Backend, Image, Bind string

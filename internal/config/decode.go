@@ -45,7 +45,7 @@ func (d *decoder) decode(node *yaml.Node, into reflect.Value, tag reflect.Struct
 	_, parsesItself := into.Addr().Interface().(setter)
 	switch kind := into.Kind(); {
 	case isNull(node) && kind != reflect.Struct:
-	case parsesItself:
+	case parsesItself && (kind != reflect.Slice || node.Kind != yaml.SequenceNode):
 		d.decodeScalar(node, into, tag, at)
 	case kind == reflect.Pointer:
 		into.Set(reflect.New(into.Type().Elem()))
@@ -134,6 +134,9 @@ func (d *decoder) decodeList(node *yaml.Node, into reflect.Value, tag reflect.St
 	if node.Kind != yaml.SequenceNode {
 		at.failf("found %s where a list belongs; write it as [a, b]", describe(node))
 		return
+	}
+	if _, parsesItself := into.Addr().Interface().(setter); parsesItself {
+		into.Set(reflect.MakeSlice(into.Type(), 0, 0)) // an empty list is not the word that nil stands for
 	}
 	for i, item := range node.Content {
 		if !d.step(at) {

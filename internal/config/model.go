@@ -113,3 +113,9 @@ func (m *Model) complete(modelSetting string, getenv func(string) string) {
 		m.APIKey = key
 	}
 }
+
+// Of returns what tokens cost. input includes cached, which cost the same unless CachedInput is set.
+func (p Price) Of(input, cached, output int64) float64 {
+	cached = min(cached, input)
+	return (float64(input-cached)*p.Input + float64(cached)*cmp.Or(p.CachedInput, p.Input) + float64(output)*p.Output) / 1e6
+}

@@ -14,7 +14,7 @@ var unsupported = map[reflect.Type]string{
 	reflect.TypeFor[Backend]():  "type=kubernetes kubeconfig namespace storage_class",
 	reflect.TypeFor[Template](): "warm",
 	reflect.TypeFor[Network]():  "mode=proxy allow",
-	reflect.TypeFor[Agent]():    "tools run_as approve memory skills mcp_servers hooks subagents handoffs",
+	reflect.TypeFor[Agent]():    "approve memory skills mcp_servers hooks subagents handoffs",
 }
 
 func isUnsupported(section reflect.Type, entry string) bool {

@@ -36,6 +36,8 @@ type jobs struct {
 	// byID holds nil for the ids in forgotten.
 	byID      map[string]*job
 	forgotten []string
+	// families keeps what it takes to end the processes that a forgotten job left.
+	families map[string]*child
 }
 
 func (g *guest) startJob(_ context.Context, user string, request wire.StartJob) (wire.None, error) {
@@ -55,7 +57,7 @@ func (g *guest) startJob(_ context.Context, user string, request wire.StartJob) 
 		return wire.None{}, err
 	}
 	if g.jobs.byID == nil {
-		g.jobs.byID = map[string]*job{}
+		g.jobs.byID, g.jobs.families = map[string]*job{}, map[string]*child{}
 	}
 	g.jobs.byID[request.ID] = j
 	return wire.None{}, nil
@@ -145,9 +147,10 @@ func (all *jobs) forget(id string) {
 		return
 	}
 	j.output.close()
-	all.byID[id] = nil
+	all.byID[id], all.families[id] = nil, j.child
 	if all.forgotten = append(all.forgotten, id); len(all.forgotten) > maxForgotten {
 		delete(all.byID, all.forgotten[0])
+		delete(all.families, all.forgotten[0])
 		all.forgotten = all.forgotten[1:]
 	}
 }
@@ -212,6 +215,12 @@ func (j *job) write(data []byte) (int, error) {
 }
 
 func (g *guest) killJob(_ context.Context, _, id string) (wire.None, error) {
+	g.jobs.mu.Lock()
+	family := g.jobs.families[id]
+	g.jobs.mu.Unlock()
+	if family != nil {
+		return wire.None{}, family.killFamily()
+	}
 	j, err := g.jobs.find(id)
 	if err != nil {
 		return wire.None{}, err

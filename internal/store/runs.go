@@ -8,22 +8,32 @@ import (
 
 // Run is the record of one task given to the agent.
 type Run struct {
-	ID, Box, Conversation string
-	Agent, Model, Dir     string
+	ID, Owner, Thread string
+	// Box is empty once the run has outlived its box.
+	Box, Conversation string
 	// Status is "running" until the run has ended.
-	Status  string
-	Started time.Time
+	Status           string
+	Started, Updated time.Time
+	// State is JSON.
+	State []byte
 }
 
-// Step is what a run adds to its log and its conversation. Events and messages are JSON.
+// Step is what a run adds to its log and its conversation. Requests, events and messages are JSON.
 type Step struct {
+	// Request, unless nil, replaces what the run was asked for.
+	Request []byte
 	// FirstEvent is the position of Events[0] in the log.
 	FirstEvent int
 	Events     [][]byte
 	// Messages replace whatever the conversation holds from the position FirstMessage on.
 	FirstMessage int
 	Messages     [][]byte
+	// Job, unless nil, has a new Seen and Closed.
+	Job *Job
 }
+
+// RunsPerBox is how many runs a box keeps. A new one takes the place of the oldest.
+const RunsPerBox = 1000
 
 // RecordStep records a run, or its new status, together with a step: all of it or nothing.
 func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
@@ -34,10 +44,16 @@ func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
 				_, err = tx.ExecContext(ctx, query, args...)
 			}
 		}
-		exec(`INSERT INTO runs (`+runColumns+`, updated_at) VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?)
-			ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at`,
-			run.ID, run.Box, run.Conversation, run.Agent, run.Model, run.Dir, run.Status,
-			run.Started.UnixMilli(), time.Now().UnixMilli())
+		now := time.Now().UnixMilli()
+		exec(`INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)
+			ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at, state = excluded.state`,
+			run.ID, run.Owner, run.Thread, run.Box, run.Conversation, run.Status, run.Started.UnixMilli(), now, string(run.State))
+		if step.Request != nil {
+			exec(`INSERT OR REPLACE INTO requests VALUES (?, ?)`, run.ID, string(step.Request))
+			exec(`DELETE FROM runs WHERE expires_at < ?`, now)
+			exec(`DELETE FROM runs WHERE status != 'running' AND rowid IN
+				(SELECT rowid FROM runs WHERE box = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`, run.Box, RunsPerBox)
+		}
 		for i, event := range step.Events {
 			exec(`INSERT INTO events VALUES (?, ?, ?)`, run.ID, step.FirstEvent+i, string(event))
 		}
@@ -46,31 +62,73 @@ func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
 		for i, message := range step.Messages {
 			exec(`INSERT INTO messages VALUES (?, ?, ?, ?)`, run.Box, run.Conversation, step.FirstMessage+i, string(message))
 		}
+		if job := step.Job; job != nil {
+			exec(`UPDATE jobs SET seen = ?, open = open AND ? WHERE id = ?`, job.Seen, !job.Closed, job.ID)
+		}
 		return err
 	})
 }
 
-const runColumns = `id, box, conversation, agent, model, dir, status, started_at`
+// KeepRun lets a run that has ended outlive its box, until expiry or, if that is zero, for ever.
+func (s *Store) KeepRun(ctx context.Context, id string, expiry time.Time) error {
+	_, err := s.writer.ExecContext(ctx, `UPDATE runs SET box = NULL, expires_at = ? WHERE id = ?`,
+		sql.NullInt64{Int64: expiry.UnixMilli(), Valid: !expiry.IsZero()}, id)
+	return err
+}
+
+const selectRuns = `SELECT id, owner, thread, coalesce(box, ''), conversation, status, started_at, updated_at, state FROM runs `
 
 func scanRun(row scanner) (Run, error) {
 	var (
-		r       Run
-		started int64
+		r                Run
+		started, updated int64
 	)
-	err := row.Scan(&r.ID, &r.Box, &r.Conversation, &r.Agent, &r.Model, &r.Dir, &r.Status, &started)
-	r.Started = time.UnixMilli(started)
+	err := row.Scan(&r.ID, &r.Owner, &r.Thread, &r.Box, &r.Conversation, &r.Status, &started, &updated, &r.State)
+	r.Started, r.Updated = time.UnixMilli(started), time.UnixMilli(updated)
 	return r, err
 }
 
 // UnfinishedRuns returns every run whose end is not recorded.
 func (s *Store) UnfinishedRuns(ctx context.Context) ([]Run, error) {
-	return queryAll(ctx, s, scanRun, `SELECT `+runColumns+` FROM runs WHERE status = 'running'`)
+	return queryAll(ctx, s, scanRun, selectRuns+`WHERE status = 'running'`)
+}
+
+// Run returns one of an owner's runs, or ErrNotFound.
+func (s *Store) Run(ctx context.Context, owner, id string) (Run, error) {
+	return queryOne(ctx, s, scanRun, selectRuns+`WHERE id = ? AND owner = ?`, id, owner)
+}
+
+// LastRunOf returns the newest run of a conversation, or ErrNotFound.
+func (s *Store) LastRunOf(ctx context.Context, box, conversation string) (Run, error) {
+	return queryOne(ctx, s, scanRun, selectRuns+`WHERE box = ? AND conversation = ? ORDER BY rowid DESC LIMIT 1`, box, conversation)
+}
+
+// RunQuery chooses among an owner's runs.
+type RunQuery struct {
+	Owner string
+	// Thread, unless empty, is that of the runs, or else ThreadPrefix is how theirs starts.
+	Thread, ThreadPrefix string
+	// After, unless empty, is the id of the last run of the page before.
+	After string
+	Limit int
+}
+
+// Runs returns runs, newest first.
+func (s *Store) Runs(ctx context.Context, q RunQuery) ([]Run, error) {
+	return queryAll(ctx, s, scanRun, selectRuns+`WHERE owner = ?1 AND (?2 = '' OR thread = ?2 OR instr(thread, ?3) = 1)
+		AND (?4 = '' OR rowid < (SELECT rowid FROM runs WHERE id = ?4)) AND coalesce(expires_at >= ?5, 1)
+		ORDER BY rowid DESC LIMIT ?6`, q.Owner, q.Thread, q.ThreadPrefix, q.After, time.Now().UnixMilli(), q.Limit)
 }
 
 func scanJSON(row scanner) ([]byte, error) {
 	var data []byte
 	err := row.Scan(&data)
 	return data, err
+}
+
+// Request returns what a run was asked for.
+func (s *Store) Request(ctx context.Context, run string) ([]byte, error) {
+	return queryOne(ctx, s, scanJSON, `SELECT request FROM requests WHERE run = ?`, run)
 }
 
 // Events returns at most limit events of a run, from the position from on.

@@ -1,0 +1,63 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"strings"
+	"time"
+
+	"devgate/devbox"
+	"devgate/devbox/snapshot"
+	"devgate/internal/store"
+)
+
+// AloneRef returns a new thread, named after ref's, for a Request that is Alone.
+func AloneRef(ref devbox.Ref) devbox.Ref {
+	ref.Thread = alonePrefix(ref.Thread) + store.NewID()
+	return ref
+}
+
+func alonePrefix(thread string) string {
+	const roomForThread = 100
+	return thread[:min(len(thread), roomForThread)] + ".rm-"
+}
+
+// saveAlone stops the box and saves its files. It returns how the run ends, which is badly if that fails.
+func (r *Run) saveAlone(failure *Error) (saved bool, end *Error) {
+	c, ref := r.runner.config, r.request.Ref
+	// This is owed also after a cancel.
+	ctx := context.WithoutCancel(r.ctx)
+	var said strings.Builder
+	err := c.Boxes.Stop(ctx, ref, &said)
+	if err == nil {
+		_, err = c.Snapshots.Create(ctx, ref, r.id, snapshot.Options{Expire: true, Replace: true, Notices: &said})
+	}
+	for line := range strings.Lines(said.String()) {
+		r.journal.notify(strings.TrimPrefix(strings.TrimSpace(line), "devgate: "))
+	}
+	if err == nil {
+		r.journal.notify("the run's files are in the snapshot " + r.id)
+		return true, failure
+	}
+	unsaved := errorf(CodeFailed, "the run's files are still in the box of thread %s, because they could not be saved: %v", ref.Thread, err)
+	if failure != nil {
+		r.journal.notify(unsaved.Message)
+	}
+	return false, cmp.Or(failure, unsaved)
+}
+
+// removeAlone removes the box, and keeps the run's record for as long as its snapshot.
+func (r *Run) removeAlone() {
+	c, ctx := r.runner.config, context.WithoutCancel(r.ctx)
+	var expiry time.Time
+	if ttl := c.Snapshots.TTL(); ttl > 0 {
+		expiry = time.Now().Add(ttl)
+	}
+	err := c.Store.KeepRun(ctx, r.id, expiry)
+	if err == nil {
+		err = c.Boxes.Remove(ctx, r.request.Ref, true, nil)
+	}
+	if err != nil {
+		r.log().Warn("cannot remove the box of a run; it stays for its lifetime", "error", err)
+	}
+}

@@ -1,0 +1,161 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/model"
+	"devgate/internal/store"
+)
+
+// begin opens the box, and records a new run and its task.
+func (r *Run) begin() error {
+	request, allowance := &r.request, r.allow()
+	if err := r.open(devbox.Options{Template: request.Template, TTL: request.TTL}); err != nil {
+		return err
+	}
+	w, info := r.workspace, r.workspace.box.Info()
+	if request.Template != "" && request.Template != info.Template {
+		fmt.Fprintf(request.Progress, "devgate: thread %s has a box already, from the template %s; the run uses that\n",
+			info.Thread, info.Template)
+	}
+	if err := w.enter(r.ctx, request.Dir, request.DirIsHint); err != nil {
+		return err
+	}
+	if err := r.readFiles(); err != nil {
+		return err
+	}
+	if err := r.takeRole(); err != nil {
+		return err
+	}
+	r.journal = newJournal(w.store, store.Run{
+		ID: r.id, Owner: info.Owner, Thread: info.Thread, Box: info.ID, Conversation: r.conversation.name,
+		Status: string(Running), Started: time.Now(),
+	})
+	if !request.New {
+		if err := r.journal.load(r.ctx); err != nil {
+			return err
+		}
+	}
+	task := request.Task
+	request.Task = "" // the conversation has it
+	_, messages := r.journal.current()
+	return r.journal.write(func(s *step) {
+		s.answerOpenCalls(messages, false)
+		s.request, s.state = request, state{
+			Task: clip(task, 200), TaskAt: s.keep + len(s.messages), Agent: request.Agent, Model: request.Model,
+			Dir: w.dir, User: r.settings.RunAs, Detached: request.Detached, Allowance: allowance,
+		}
+		s.add(model.Message{Role: model.RoleUser, Text: task})
+		s.log(Event{Type: RunStarted, Text: task})
+	})
+}
+
+// allow starts the clock of the run's limits.
+func (r *Run) allow() allowance {
+	var a allowance
+	if r.request.Timeout > 0 {
+		a.Deadline = time.Now().Add(r.request.Timeout)
+	}
+	r.watchDeadline(a.Deadline)
+	return a
+}
+
+// open opens the run's box, as its own user.
+func (r *Run) open(options devbox.Options) error {
+	options.Progress = r.request.Progress
+	box, err := r.runner.config.Boxes.Open(r.ctx, r.request.Ref, options)
+	if errors.Is(err, devbox.ErrNotFound) {
+		return errorf(CodeNotFound, "%v", err)
+	}
+	if err != nil {
+		return errorf(CodeBoxFailed, "%v", err)
+	}
+	r.workspace = r.runner.workspace(box)
+	r.workspace.run, r.workspace.conversation = r.id, r.conversation.name
+	context.AfterFunc(box.Context(), func() { r.cancel(errRemoved) })
+	if box.Info().Isolation.None {
+		fmt.Fprintln(options.Progress, "devgate: warning: this box has no isolation; the agent's commands run on "+
+			"the gateway's machine, with the access of the gateway's user")
+	}
+	return r.workspace.endJobs(r.ctx, func(job store.Job) bool { return job.Stray })
+}
+
+// takeRole has all that follows done as the agent's user.
+func (r *Run) takeRole() error {
+	w := r.workspace
+	if user := r.settings.RunAs; user != "" {
+		w.box = w.box.As(user)
+		if _, err := w.folder(r.ctx, w.dir); isFatal(err) {
+			return err
+		} else if err != nil {
+			return errorf(CodeRefused, "the agent %s has run_as %s, and cannot work here: %v", r.request.Agent, user, err)
+		}
+	}
+	return nil
+}
+
+// readFiles reads the files that the request names into it, so that the agent cannot change what it is held to.
+func (r *Run) readFiles() error {
+	request := &r.request
+	if request.Terminal != "" {
+		if err := r.shell().checkLent(r.ctx); err != nil {
+			return err
+		}
+	}
+	if request.InstructionsFile != "" {
+		text, err := r.readFile("--instructions", request.InstructionsFile)
+		if err != nil {
+			return err
+		}
+		request.Instructions = strings.TrimSpace(text + "\n\n" + request.Instructions)
+	}
+	if request.SchemaFile == "" {
+		return nil
+	}
+	var err error
+	if request.Schema, err = r.readFile("--schema", request.SchemaFile); err == nil {
+		r.schema, err = compileSchema(request.Schema)
+	}
+	return err
+}
+
+// readFile looks for a relative name in the working directory, and then in the home directory, where sftp puts files.
+func (r *Run) readFile(flag, name string) (string, error) {
+	w := r.workspace
+	path, err := w.resolve(name)
+	if err != nil {
+		return "", errorf(CodeUsage, "%s: %v", flag, err)
+	}
+	var content []byte
+	read := func(path string) error {
+		return w.retry(r.ctx, func() error {
+			file, _, err := w.box.OpenFile(r.ctx, path)
+			if err != nil {
+				return err
+			}
+			defer file.Close()
+			content, err = io.ReadAll(io.LimitReader(file, MaxInstructions+1))
+			return err
+		})
+	}
+	if err = read(path); errors.Is(err, fs.ErrNotExist) && read(name) == nil {
+		err = nil
+	}
+	switch {
+	case isFatal(err):
+		return "", err
+	case err != nil:
+		return "", errorf(CodeNotFound, "%s: %v; it names a file in the box, so put that there with sftp, or give it inline with --request -", flag, err)
+	case len(content) > MaxInstructions:
+		return "", errorf(CodeUsage, "%s: %.200q is over the limit of %v; shorten it", flag, name, config.Size(MaxInstructions))
+	}
+	return asText(strings.TrimPrefix(string(content), "\ufeff")), nil
+}

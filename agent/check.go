@@ -1,0 +1,115 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"maps"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/model"
+	"devgate/internal/store"
+)
+
+const (
+	// maxObjections is how often an answer goes back to the model for one kind of reason.
+	maxObjections = 3
+	// checkPatience bounds one check in a run that has no timeout.
+	checkPatience = time.Hour
+)
+
+// object sends an answer back to the model and returns true, unless who has done that too often.
+func (s *step) object(who, why string) bool {
+	if s.Allowance.Objections[who] >= maxObjections {
+		return false
+	}
+	counts := map[string]int{}
+	maps.Copy(counts, s.Allowance.Objections)
+	counts[who]++
+	s.Allowance.Objections = counts
+	s.add(model.Message{Role: model.RoleUser, Text: why})
+	return true
+}
+
+func (r *Run) checkPart() part {
+	if r.request.Check == "" {
+		return part{}
+	}
+	return part{
+		prompt: "# The check\n\nWhen you answer, this command is run in the working directory. The task is done only if it exits " +
+			"with 0. Make it pass by doing the task, never by changing what it tests.\n\n" + r.request.Check,
+		review: func(ctx context.Context, _ *string) (bool, error) { return r.check(ctx) },
+	}
+}
+
+func (r *Run) check(ctx context.Context) (bool, error) {
+	outcome, err := r.runCheck(ctx)
+	if err != nil {
+		return false, err
+	}
+	output, goesOn := asText(outcome.output), true
+	err = r.journal.write(func(s *step) {
+		s.job = outcome.job
+		s.log(Event{Type: CheckFinished, Output: output, Failed: outcome.failed, Command: outcome.command})
+		if outcome.failed {
+			goesOn = s.object("check", "The task is not done: the check failed. Find the cause and fix it, then answer again.\n\n$ "+
+				r.request.Check+"\n"+output)
+		}
+	})
+	if err == nil && outcome.recorded != nil {
+		outcome.recorded()
+	}
+	if err == nil && !goesOn {
+		err = errorf(CodeCheckFailed, "the check still fails after the agent was told %d times: %s; `runs attach %s` shows its output, "+
+			"and `runs resume %[3]s` lets the agent try again", maxObjections, clip(r.request.Check, 200), r.id)
+	}
+	return !outcome.failed, err
+}
+
+// runCheck runs the check to its end, or waits for the one that the last gateway started on this answer.
+func (r *Run) runCheck(ctx context.Context) (result, error) {
+	s := r.shell()
+	state, _ := r.journal.current()
+	job, err := s.store.JobOfCall(ctx, r.id, fmt.Sprintf("check %d", state.Turns))
+	if err == nil {
+		// A box that has restarted has lost it. A check can be run again: that is what it is for.
+		if _, err = s.readJob(ctx, job, 0, 2); errors.Is(err, fs.ErrNotExist) {
+			err = errors.Join(s.closeJob(ctx, job), store.ErrNotFound)
+		}
+	}
+	if errors.Is(err, store.ErrNotFound) && !isFatal(err) {
+		job, err = r.startCheck(ctx, fmt.Sprintf("check %d", state.Turns))
+	}
+	if err != nil {
+		return result{}, checkError(err)
+	}
+	patience := checkPatience
+	if r.request.Timeout > 0 {
+		patience = r.request.Timeout
+	}
+	outcome, err := s.await(ctx, job, int(patience.Milliseconds()), 0)
+	if err == nil && outcome.command.Exit == nil {
+		err = fmt.Errorf("it ran for %v; --timeout allows more", config.Duration(patience))
+	}
+	return outcome, checkError(err)
+}
+
+func (r *Run) startCheck(ctx context.Context, call string) (store.Job, error) {
+	if err := r.journal.log(Event{Type: CheckStarted, Text: r.request.Check}); err != nil {
+		return store.Job{}, err
+	}
+	command, job := devbox.Script(r.request.Check), store.Job{Call: call}
+	command.Dir, command.Env = r.workspace.dir, commandEnv
+	err := r.workspace.startJob(ctx, &job, command)
+	return job, err
+}
+
+func checkError(err error) error {
+	if err == nil || isFatal(err) {
+		return err
+	}
+	return errorf(CodeCheckFailed, "the check did not run to its end: %v", err)
+}

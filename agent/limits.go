@@ -1,0 +1,34 @@
+package agent
+
+import (
+	"context"
+	"time"
+
+	"devgate/internal/config"
+)
+
+func (r *Run) limitsPart() part {
+	return part{beforeAsk: func(context.Context, *loop) error {
+		state, _ := r.journal.current()
+		switch used, limits := state.Allowance, r.request.Limits; {
+		case used.Turns >= limits.MaxTurns:
+			return errorf(CodeMaxTurns, "the run reached its limit of turns (%d); `runs resume %s` goes on with it, "+
+				"and --max-turns sets the limit", limits.MaxTurns, r.id)
+		case limits.MaxTokens > 0 && used.Tokens >= limits.MaxTokens:
+			return errorf(CodeMaxTokens, "the run reached its limit of %d tokens; `runs resume %s` goes on with it, "+
+				"and --max-tokens sets the limit", limits.MaxTokens, r.id)
+		}
+		return nil
+	}}
+}
+
+// watchDeadline stops the run at deadline, unless that is zero.
+func (r *Run) watchDeadline(deadline time.Time) {
+	if deadline.IsZero() {
+		return
+	}
+	failure := errorf(CodeTimeout, "the run reached its limit of %v; `runs resume %s` goes on with it, and --timeout sets the limit",
+		config.Duration(r.request.Timeout), r.id)
+	timer := time.AfterFunc(time.Until(deadline), func() { r.cancel(failure) })
+	context.AfterFunc(r.ctx, func() { timer.Stop() })
+}

@@ -1,0 +1,145 @@
+package agent
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/store"
+)
+
+// Info describes a run.
+type Info struct {
+	ID           string
+	Ref          devbox.Ref
+	Conversation string
+	// Task is the start of the task.
+	Task, Agent, Model string
+	// Dir is where the agent works, and User its run_as.
+	Dir, User string
+	Status    Status
+	Detached  bool
+	// Updated is the time of its end, if it has ended.
+	Started, Updated time.Time
+	Turns            int
+	Usage            Usage
+	Cost             float64
+	// Marked means that it came to its first call, before which its box notes its files.
+	Marked bool
+	// BoxGone means that it had a box of its own, which has been removed.
+	BoxGone bool
+
+	record store.Run
+}
+
+func describe(record store.Run) Info {
+	var s state
+	_ = json.Unmarshal(record.State, &s) // a damaged run is still listed
+	return Info{
+		ID: record.ID, Ref: devbox.Ref{Owner: record.Owner, Thread: record.Thread}, Conversation: record.Conversation,
+		Task: s.Task, Agent: s.Agent, Model: s.Model, Dir: s.Dir, User: s.User, Status: Status(record.Status), Detached: s.Detached,
+		Started: record.Started, Updated: record.Updated, Turns: s.Turns, Usage: s.Usage, Cost: s.Cost,
+		Marked: s.Marked, BoxGone: record.Box == "", record: record,
+	}
+}
+
+// List returns at most limit of an owner's runs, newest first, from after the run with the id after on. With a
+// thread in ref, those are the thread's, and the ones that it ran in boxes of their own.
+func (r *Runner) List(ctx context.Context, ref devbox.Ref, after string, limit int) ([]Info, error) {
+	records, err := r.config.Store.Runs(ctx, store.RunQuery{
+		Owner: ref.Owner, Thread: ref.Thread, ThreadPrefix: alonePrefix(ref.Thread), After: after, Limit: limit,
+	})
+	if err != nil {
+		return nil, storeFailure(err)
+	}
+	infos := make([]Info, len(records))
+	for i, record := range records {
+		infos[i] = describe(record)
+	}
+	return infos, nil
+}
+
+// Find returns a run of ref's owner, in any thread. The id "last" stands for the newest of ref's thread.
+func (r *Runner) Find(ctx context.Context, ref devbox.Ref, id string) (Info, error) {
+	if id == "last" {
+		infos, err := r.List(ctx, ref, "", 1)
+		switch {
+		case err != nil:
+			return Info{}, err
+		case len(infos) == 0:
+			return Info{}, errorf(CodeNotFound, "thread %s has no runs; `runs ls` lists those of all threads", ref.Thread)
+		}
+		return infos[0], nil
+	}
+	record, err := r.config.Store.Run(ctx, ref.Owner, id)
+	switch {
+	case errors.Is(err, store.ErrNotFound):
+		return Info{}, NoRun(id)
+	case err != nil:
+		return Info{}, storeFailure(err)
+	}
+	return describe(record), nil
+}
+
+// NoRun is the error for an id that none of the caller's runs has.
+func NoRun(id string) error {
+	return errorf(CodeNotFound, "there is no run %.60q; `runs ls` lists them, and they go with their box", id)
+}
+
+// End returns the last event of a run that had ended when it was found.
+func (r *Runner) End(ctx context.Context, info Info) (Event, error) {
+	j, err := openJournal(r.config.Store, info.record)
+	if err != nil {
+		return Event{}, storeFailure(err)
+	}
+	events, err := j.feed.page(ctx, j.state.Events-1, 1)
+	switch {
+	case err != nil:
+		return Event{}, storeFailure(err)
+	case len(events) == 0:
+		return Event{}, NoRun(info.ID)
+	case events[0].Type != RunFinished:
+		// The disk was full, say.
+		return j.state.lastEvent(errorf(CodeInterrupted, "the run has stopped, and its end could not be recorded"), ""), nil
+	}
+	return events[0], nil
+}
+
+// Attach is Run.Follow from a run's very start, also for one that has ended.
+func (r *Runner) Attach(ctx context.Context, info Info, show func(Event) error) (Event, error) {
+	if run := r.live(info); run != nil {
+		return run.journal.feed.follow(ctx, 0, show)
+	}
+	info, err := r.Find(ctx, info.Ref, info.ID) // it may just have ended
+	if err != nil {
+		return Event{}, err
+	}
+	last, err := r.End(ctx, info)
+	if err != nil {
+		return Event{}, err
+	}
+	j, _ := openJournal(r.config.Store, info.record) // End has read the same
+	j.feed.close(last)
+	return j.feed.follow(ctx, 0, show)
+}
+
+// Cancel stops a run, unless it has ended, and waits until its commands have.
+func (r *Runner) Cancel(ctx context.Context, info Info, reason string) error {
+	run := r.live(info)
+	if run == nil {
+		return nil
+	}
+	run.Cancel(reason)
+	_, err := run.journal.feed.follow(ctx, run.journal.feed.current().stored, func(Event) error { return nil })
+	return err
+}
+
+// Steer is Run.Steer.
+func (r *Runner) Steer(info Info, text string) error {
+	if run := r.live(info); run != nil {
+		return run.Steer(text)
+	}
+	return hasEnded(info.ID)
+}

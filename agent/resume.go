@@ -1,0 +1,217 @@
+package agent
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/model"
+	"devgate/internal/store"
+)
+
+// Resume goes on with a run that did not complete, under the same id. Its limits count afresh. Of changes it takes
+// Model and the Limits that are set, and Detached, Wait and Progress.
+func (r *Runner) Resume(ctx context.Context, info Info, changes Request) (*Run, error) {
+	// A run that is going may be one whose client has just left. The queue sorts that out.
+	if info.Status != Running {
+		if err := r.checkResumable(ctx, info); err != nil {
+			return nil, err
+		}
+	}
+	request, err := r.requestOf(ctx, info.record)
+	if err != nil {
+		return nil, err
+	}
+	request.Model = cmp.Or(changes.Model, request.Model)
+	request.Limits = Limits{
+		cmp.Or(changes.MaxTurns, request.MaxTurns), cmp.Or(changes.MaxTokens, request.MaxTokens), cmp.Or(changes.Timeout, request.Timeout),
+	}
+	request.Detached, request.Wait, request.Progress = changes.Detached, changes.Wait, changes.Progress
+	run, err := r.plan(info.ID, request)
+	if err == nil {
+		err = r.launch(ctx, run, run.beginAgain)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return run, nil
+}
+
+func (r *Runner) checkResumable(ctx context.Context, info Info) error {
+	switch {
+	case info.Status == Completed:
+		return errorf(CodeRefused, "run %s has completed; `run` continues its conversation", info.ID)
+	case info.BoxGone:
+		return errorf(CodeRefused, "the box of run %s has been removed; `box create --snapshot %[1]s THREAD` makes one with its files", info.ID)
+	}
+	last, err := r.config.Store.LastRunOf(ctx, info.record.Box, info.Conversation)
+	if err != nil {
+		return storeFailure(err)
+	}
+	if last.ID != info.ID {
+		return errorf(CodeRefused, "run %s has since continued the conversation of run %s; resume that, or give the task again with `run`",
+			last.ID, info.ID)
+	}
+	return nil
+}
+
+func (r *Runner) requestOf(ctx context.Context, record store.Run) (Request, error) {
+	request := Request{Ref: devbox.Ref{Owner: record.Owner, Thread: record.Thread}, Conversation: record.Conversation}
+	data, err := r.config.Store.Request(ctx, record.ID)
+	if err == nil {
+		err = json.Unmarshal(data, &request)
+	}
+	if err != nil {
+		return request, storeFailure(err)
+	}
+	return request, nil
+}
+
+// beginAgain is begin for a run that is resumed.
+func (r *Run) beginAgain() error {
+	// Only now does the conversation stand still.
+	info, err := r.runner.Find(r.ctx, r.request.Ref, r.id)
+	if err != nil {
+		return err
+	}
+	if err := r.runner.checkResumable(r.ctx, info); err != nil {
+		return err
+	}
+	if r.journal, err = openJournal(r.runner.config.Store, info.record); err != nil {
+		return storeFailure(err)
+	}
+	if state, _ := r.journal.current(); state.TaskAt < 0 {
+		return errorf(CodeRefused, "the task of run %s was too long for the model, and was not kept; give a shorter one with `run`", r.id)
+	}
+	allowance := r.allow()
+	if err := r.reopen(); err != nil {
+		return err
+	}
+	_, messages := r.journal.current()
+	return r.journal.write(func(s *step) {
+		r.from = s.Events
+		s.log(Event{Type: RunStarted, Text: s.Task})
+		s.answerOpenCalls(messages, true)
+		s.status, s.request = Running, &r.request
+		s.Allowance, s.Detached, s.Model, s.User = allowance, r.request.Detached, r.request.Model, r.settings.RunAs
+		s.add(model.Message{Role: model.RoleUser, Text: "You were stopped before the task was done. Go on with it from where you were."})
+	})
+}
+
+// reopen puts a recorded run back in its box.
+func (r *Run) reopen() error {
+	if err := r.open(devbox.Options{Existing: true}); err != nil {
+		return err
+	}
+	state, _ := r.journal.current()
+	r.workspace.dir = state.Dir
+	if err := r.takeRole(); err != nil {
+		return err
+	}
+	return r.journal.load(r.ctx)
+}
+
+// takeOver goes on with the detached runs of the last gateway, and ends the others, whose clients went with it.
+func (r *Runner) takeOver(ctx context.Context) error {
+	records, err := r.config.Store.UnfinishedRuns(ctx)
+	if err != nil {
+		return err
+	}
+	for _, record := range records {
+		// A full disk or one damaged run must not keep the gateway from serving. The next run mends its conversation.
+		if err := r.takeOverRun(ctx, record); err != nil {
+			r.config.Log.Error("cannot record that a run was interrupted", "run", record.ID, "error", err)
+		}
+	}
+	boxes, err := r.config.Store.BoxesWithStrayJobs(ctx)
+	for _, box := range boxes {
+		r.tasks.Go(func() {
+			err := r.endStrayCommands(devbox.Ref{Owner: box.Owner, Thread: box.Thread})
+			if err != nil && !errors.Is(err, devbox.ErrNotFound) && r.ctx.Err() == nil {
+				r.config.Log.Warn("cannot end the commands of an interrupted run", "box", box.ID, "error", err)
+			}
+		})
+	}
+	return err
+}
+
+func (r *Runner) takeOverRun(ctx context.Context, record store.Run) error {
+	j, err := openJournal(r.config.Store, record)
+	if err != nil {
+		return err
+	}
+	why := "the gateway stopped during the run"
+	if j.state.Detached {
+		if err = r.recoverRun(ctx, j); err == nil {
+			return nil
+		}
+		why += ", and cannot go on with it (" + err.Error() + ")"
+	}
+	if err := j.load(ctx); err != nil {
+		return err
+	}
+	return j.finish(errorf(CodeInterrupted, "%s; `runs resume %s` goes on", why, record.ID), "")
+}
+
+// recoverRun goes on with a run exactly where it was. The run is live on return, though its box may not yet be.
+func (r *Runner) recoverRun(ctx context.Context, j *journal) error {
+	request, err := r.requestOf(ctx, j.record)
+	if err != nil {
+		return err
+	}
+	request.Detached = true
+	run, err := r.plan(j.record.ID, request)
+	if err != nil {
+		return err
+	}
+	run.journal, run.recovered = j, true
+	if err = r.claim(run); err == nil {
+		err = j.load(ctx)
+	}
+	if err != nil {
+		run.release()
+		return err
+	}
+	run.watchDeadline(j.state.Allowance.Deadline)
+	close(run.begun)
+	go func() {
+		if err := run.reopenPatiently(); err != nil {
+			run.end("", err)
+			return
+		}
+		j.notify("the gateway has restarted, and goes on with the run")
+		run.work()
+	}()
+	return nil
+}
+
+// reopenPatiently allows for an engine that starts after the gateway, as at boot.
+func (r *Run) reopenPatiently() error {
+	for wait := time.Second; ; wait *= 2 {
+		err := r.reopen()
+		if failure, _ := errors.AsType[*Error](err); r.workspace != nil || failure.Code != CodeBoxFailed || wait > 2*time.Minute {
+			return err
+		}
+		select {
+		case <-time.After(wait):
+		case <-r.ctx.Done():
+			return context.Cause(r.ctx)
+		}
+	}
+}
+
+func (r *Runner) endStrayCommands(ref devbox.Ref) error {
+	// Opening a stopped box would start it, and it has no processes.
+	if info, err := r.config.Boxes.Get(r.ctx, ref); err != nil || !info.Running {
+		return err
+	}
+	box, err := r.config.Boxes.Open(r.ctx, ref, devbox.Options{Existing: true})
+	if err != nil {
+		return err
+	}
+	defer box.Close()
+	return r.workspace(box).endJobs(r.ctx, func(job store.Job) bool { return job.Stray })
+}

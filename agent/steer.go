@@ -1,0 +1,66 @@
+package agent
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"unicode/utf8"
+
+	"devgate/internal/config"
+	"devgate/internal/model"
+)
+
+// Steer has the model told text before its next reply. A run that takes it does not complete before that.
+func (r *Run) Steer(text string) error {
+	if strings.TrimSpace(text) == "" || !utf8.ValidString(text) {
+		return errorf(CodeUsage, "say in UTF-8 text what the agent is to be told")
+	}
+	r.steering.Lock()
+	defer r.steering.Unlock()
+	state, _ := r.journal.current()
+	switch {
+	case r.sealed:
+		return hasEnded(r.id)
+	case len(strings.Join(state.Inbox, ""))+len(text) > MaxInstructions:
+		return errorf(CodeUsage, "a run takes %v of text between two replies; put the material in the box as a file, and name that",
+			config.Size(MaxInstructions))
+	}
+	return r.journal.write(func(s *step) { s.Inbox = append(slices.Clip(s.Inbox), text) })
+}
+
+func hasEnded(id string) error {
+	return errorf(CodeRefused, "run %s has ended; `run` continues its conversation", id)
+}
+
+func (r *Run) seal() {
+	r.steering.Lock()
+	defer r.steering.Unlock()
+	r.sealed = true
+}
+
+// steeringPart must be the last to review, because it takes no more text once it has let an answer pass.
+func (r *Run) steeringPart() part {
+	return part{
+		beforeAsk: func(context.Context, *loop) error { return r.deliver() },
+		review: func(context.Context, *string) (bool, error) {
+			r.steering.Lock()
+			defer r.steering.Unlock()
+			state, _ := r.journal.current()
+			r.sealed = len(state.Inbox) == 0
+			return r.sealed, r.deliver()
+		},
+	}
+}
+
+func (r *Run) deliver() error {
+	if state, _ := r.journal.current(); len(state.Inbox) == 0 {
+		return nil
+	}
+	return r.journal.write(func(s *step) {
+		for _, text := range s.Inbox {
+			s.add(model.Message{Role: model.RoleUser, Text: text})
+			s.log(Event{Type: Steered, Text: text})
+		}
+		s.Inbox = nil
+	})
+}

@@ -1,0 +1,3 @@
+package command
+
+func runsChangeCommands() []spec { return nil }

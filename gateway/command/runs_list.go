@@ -1,0 +1,158 @@
+package command
+
+import (
+	"context"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"devgate/agent"
+	"devgate/devbox"
+	"devgate/internal/printable"
+)
+
+type runJSON struct {
+	ID           string       `json:"id"`
+	Thread       string       `json:"thread"`
+	Status       agent.Status `json:"status"`
+	Conversation string       `json:"conversation"`
+	Agent        string       `json:"agent"`
+	Model        string       `json:"model"`
+	Dir          string       `json:"cwd"`
+	Task         string       `json:"task"`
+	Detached     bool         `json:"detached"`
+	StartedAt    string       `json:"started_at"`
+	FinishedAt   string       `json:"finished_at,omitempty"`
+	Turns        int          `json:"turns"`
+	Usage        struct {
+		Input  int64   `json:"input_tokens"`
+		Cached int64   `json:"cached_tokens"`
+		Output int64   `json:"output_tokens"`
+		Cost   float64 `json:"cost,omitempty"`
+	} `json:"usage"`
+	// Only `runs show` gives these.
+	Output *string      `json:"output,omitempty"`
+	Error  *agent.Error `json:"error,omitempty"`
+}
+
+func runToJSON(info agent.Info) runJSON {
+	out := runJSON{
+		ID: info.ID, Thread: info.Ref.Thread, Status: info.Status, Conversation: info.Conversation, Agent: info.Agent, Model: info.Model,
+		Dir: info.Dir, Task: info.Task, Detached: info.Detached, StartedAt: timestamp(info.Started), Turns: info.Turns,
+	}
+	out.Usage.Input, out.Usage.Cached, out.Usage.Output, out.Usage.Cost = info.Usage.Input, info.Usage.Cached, info.Usage.Output, info.Cost
+	if info.Status != agent.Running {
+		out.FinishedAt = timestamp(info.Updated)
+	}
+	return out
+}
+
+func runTime(info agent.Info) string {
+	if info.Status == agent.Running {
+		info.Updated = time.Now()
+	}
+	return info.Updated.Sub(info.Started).Round(time.Second).String()
+}
+
+func defineRunsList(flags *pflag.FlagSet) action {
+	const usual, most = 100, 10_000
+	limit := flags.Int("limit", usual, "list at most `N` runs")
+	after := flags.String("after", "", "list the runs that are older than `ID`")
+	return func(ctx context.Context, c *call) error {
+		if *limit < 1 || *limit > most {
+			return usageError("--limit must be from 1 to %d; --after gives the next page", most)
+		}
+		infos, err := c.listRuns(ctx, *after, *limit+1)
+		if err != nil {
+			return err
+		}
+		if len(infos) > *limit {
+			infos = infos[:*limit]
+			defer c.notify("there are older runs; `runs ls --after %s` lists them", infos[*limit-1].ID)
+		}
+		all, rows := []runJSON{}, [][]string{{"ID", "THREAD", "STATUS", "STARTED", "TIME", "TOKENS", "TASK"}}
+		for _, info := range infos {
+			task := strings.Join(strings.Fields(info.Task), " ")
+			if short := fmt.Sprintf("%.40s", task); short != task {
+				task = short + "…"
+			}
+			all = append(all, runToJSON(info))
+			rows = append(rows, []string{
+				info.ID, info.Ref.Thread, string(info.Status), ago(info.Started), runTime(info),
+				strconv.FormatInt(info.Usage.Input+info.Usage.Output, 10), task,
+			})
+		}
+		if c.json {
+			return c.printJSON(all)
+		}
+		return c.printTable(rows)
+	}
+}
+
+// listRuns returns the runs that the caller may see: those of the thread that it names, or else of all.
+func (c *call) listRuns(ctx context.Context, after string, limit int) ([]agent.Info, error) {
+	ref := devbox.Ref{Owner: c.ref.Owner}
+	if c.flags.Changed("thread") || c.Thread != "default" {
+		ref.Thread = c.ref.Thread
+	}
+	if after != "" {
+		info, err := c.Runner.Find(ctx, c.ref, after)
+		if err != nil {
+			return nil, err
+		}
+		after = info.ID
+	}
+	var infos []agent.Info
+	for {
+		page, err := c.Runner.List(ctx, ref, after, limit)
+		if len(page) == 0 {
+			return infos, err
+		}
+		for _, info := range page {
+			if after = info.ID; c.Authorize(c.name, info.Ref.Thread) == nil {
+				infos = append(infos, info)
+			}
+			if len(infos) == limit {
+				return infos, nil
+			}
+		}
+	}
+}
+
+func showRun(ctx context.Context, c *call) error {
+	info, err := c.findRun(ctx)
+	if err != nil {
+		return err
+	}
+	out := runToJSON(info)
+	if info.Status != agent.Running {
+		last, err := c.Runner.End(ctx, info)
+		if err != nil {
+			return err
+		}
+		out.Output, out.Error = &last.Output, last.Error
+	}
+	if c.json {
+		return c.printJSON(out)
+	}
+	rows := [][]string{
+		{"Run", info.ID}, {"Status", string(info.Status)}, {"Task", strings.Join(strings.Fields(info.Task), " ")},
+		{"Thread", info.Ref.Thread}, {"Conversation", info.Conversation}, {"Folder", info.Dir}, {"Agent", info.Agent}, {"Model", info.Model},
+		{"Started", out.StartedAt + ", " + ago(info.Started)}, {"Time", runTime(info)}, {"Turns", strconv.Itoa(info.Turns)},
+		{"Tokens", fmt.Sprintf("%d in (%d cached), %d out", info.Usage.Input, info.Usage.Cached, info.Usage.Output)},
+	}
+	if info.Cost > 0 {
+		rows = append(rows, []string{"Cost", fmt.Sprintf("%.4f", info.Cost)})
+	}
+	if out.Error != nil {
+		rows = append(rows, []string{"Error", out.Error.Message})
+	}
+	if err := c.printTable(rows); err != nil || out.Output == nil || *out.Output == "" {
+		return err
+	}
+	_, err = fmt.Fprintf(c.Stdout, "\n%s\n", strings.TrimRight(printable.Text(*out.Output), "\n"))
+	return err
+}
