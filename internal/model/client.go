@@ -44,6 +44,9 @@ type Client struct {
 
 	// plain is set once the endpoint has refused the API's optional field.
 	plain atomic.Bool
+	// onlyFunctions is set once it has refused a free-text tool, and taken the same as a function.
+	onlyFunctions atomic.Bool
+	refusedImages imageSet
 }
 
 // api is what differs between Chat Completions and Responses.
@@ -86,12 +89,20 @@ func (c *Client) Complete(ctx context.Context, req Request, obs Observer) (Reply
 		return Reply{}, errors.New(c.cfg.Problem)
 	}
 	origin, stalls := c.origin, 0
+	onlyFunctions, images := c.onlyFunctions.Load(), imageFilter{refused: &c.refusedImages}
 	for attempt := 1; ; {
 		plain := c.plain.Load()
-		d := &draft{onText: obs.Text}
-		f := c.attempt(ctx, c.body(req, origin, plain), d)
+		sent := Request{Instructions: req.Instructions, Messages: images.apply(req.Messages), Tools: req.Tools}
+		if onlyFunctions {
+			sent.Tools = asFunctions(req.Tools)
+		}
+		d := &draft{onText: obs.Text, tools: req.Tools}
+		f := c.attempt(ctx, c.body(sent, origin, plain), d)
 		switch {
 		case f == nil:
+			// Only now is it known that what was left out was the cause.
+			c.onlyFunctions.CompareAndSwap(false, onlyFunctions)
+			images.remember()
 			return d.reply(c.origin, req.Messages), nil
 		case ctx.Err() != nil:
 			return Reply{}, ctx.Err()
@@ -101,6 +112,15 @@ func (c *Client) Complete(ctx context.Context, req Request, obs Observer) (Reply
 		case origin != "" && f.refuses("invalid_encrypted_content"):
 			// Reasoning is encrypted for one account, so a new key makes the stored items useless.
 			origin = ""
+			continue
+		case c.cfg.API == "responses" && hasFreeText(sent.Tools) && f.refusesFreeText():
+			onlyFunctions = true
+			continue
+		case f.mayRefuseImages() && images.withhold(sent.Messages):
+			if obs.Retry != nil {
+				cause, _ := c.describe(f)
+				obs.Retry(attempt, 0, errors.New(cause+", so images are left out"))
+			}
 			continue
 		case f.kind == stalled:
 			stalls++

@@ -15,6 +15,7 @@ const (
 // draft is a reply while it arrives.
 type draft struct {
 	onText func(string)
+	tools  []Tool
 
 	text  strings.Builder
 	calls []ToolCall

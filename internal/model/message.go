@@ -58,6 +58,9 @@ type Tool struct {
 	Description string
 	// Parameters is the JSON schema of the arguments.
 	Parameters json.RawMessage
+	// FreeText, if set, names the tool's only parameter, a string. Where the API allows it, the model writes that
+	// string without JSON around it. A ToolCall has it in JSON all the same.
+	FreeText string
 }
 
 // Request is everything that the model is told.

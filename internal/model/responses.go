@@ -2,6 +2,8 @@ package model
 
 import (
 	"encoding/json"
+	"fmt"
+	"maps"
 	"strings"
 )
 
@@ -13,10 +15,16 @@ var responsesAPI = api{
 	refusals:   []string{"encrypted content is not supported", "reasoning.encrypted_content", `"include"`, "'include'"},
 }
 
+// The types of the items that call a tool: with JSON, and with free text.
+const (
+	functionCall = "function_call"
+	customCall   = "custom_tool_call"
+)
+
 // responsesExtra is the stored Extra.Data of this API.
 type responsesExtra struct {
 	// Items is the reply's output, which has to go back in its order and with its ids.
-	// A function call has only its type and id: the rest is in the message.
+	// A call has only its type and id: the rest is in the message.
 	Items []json.RawMessage `json:"items"`
 }
 
@@ -25,6 +33,7 @@ type item struct {
 	Type, ID, Name, Phase string
 	CallID                string `json:"call_id"`
 	Arguments             arguments
+	Input                 arguments
 	Encrypted             string `json:"encrypted_content"`
 	Content               []struct{ Text, Refusal string }
 }
@@ -39,12 +48,18 @@ func (it item) text() string {
 
 func responsesBody(req Request) object {
 	var input []any
+	outputType := map[string]string{}
 	for _, m := range req.Messages {
 		switch m.Role {
 		case RoleAssistant:
-			input = append(input, assistantItems(m)...)
+			calls := make([]object, len(m.ToolCalls))
+			for i, call := range m.ToolCalls {
+				calls[i] = callItem(call, req.Tools)
+				outputType[call.ID] = fmt.Sprint(calls[i]["type"], "_output")
+			}
+			input = append(input, assistantItems(m, calls)...)
 		case RoleTool:
-			input = append(input, object{"type": "function_call_output", "call_id": m.CallID, "output": inputContent(m)})
+			input = append(input, object{"type": outputType[m.CallID], "call_id": m.CallID, "output": inputContent(m)})
 		default:
 			input = append(input, object{"type": "message", "role": "user", "content": inputContent(m)})
 		}
@@ -55,6 +70,10 @@ func responsesBody(req Request) object {
 	}
 	var tools []object
 	for _, tool := range req.Tools {
+		if tool.FreeText != "" {
+			tools = append(tools, object{"type": "custom", "name": tool.Name, "description": tool.Description})
+			continue
+		}
 		function := tool.function()
 		// Strict is this API's default, and makes every optional parameter required.
 		function["type"], function["strict"] = "function", false
@@ -80,24 +99,23 @@ func inputContent(m Message) any {
 	return parts
 }
 
-func assistantItems(m Message) []any {
-	if items, ok := originalItems(m); ok {
+func assistantItems(m Message, calls []object) []any {
+	if items, ok := originalItems(m, calls); ok {
 		return items
 	}
 	var items []any
 	if m.Text != "" {
 		items = append(items, object{"type": "message", "role": "assistant", "content": m.Text})
 	}
-	for _, call := range m.ToolCalls {
-		items = append(items, callItem(call))
+	for _, call := range calls {
+		items = append(items, call)
 	}
 	return items
 }
 
 // originalItems returns m as the endpoint gave it, if that was kept and the caller has not edited m since.
-func originalItems(m Message) (items []any, ok bool) {
+func originalItems(m Message, calls []object) (items []any, ok bool) {
 	var text strings.Builder
-	calls := m.ToolCalls
 	for _, raw := range extraOf[responsesExtra](m).Items {
 		var it item
 		if json.Unmarshal(raw, &it) != nil {
@@ -106,14 +124,15 @@ func originalItems(m Message) (items []any, ok bool) {
 		if it.Type == "message" {
 			text.WriteString(it.text())
 		}
-		if it.Type != "function_call" {
+		if it.Type != functionCall && it.Type != customCall {
 			items = append(items, raw)
 			continue
 		}
-		if len(calls) == 0 {
+		// An id belongs to one type of call, and the tool may have changed its type since.
+		if len(calls) == 0 || calls[0]["type"] != it.Type {
 			return nil, false
 		}
-		call := callItem(calls[0])
+		call := maps.Clone(calls[0])
 		if it.ID != "" {
 			call["id"] = it.ID
 		}
@@ -122,8 +141,11 @@ func originalItems(m Message) (items []any, ok bool) {
 	return items, len(calls) == 0 && text.String() == m.Text
 }
 
-func callItem(call ToolCall) object {
-	return object{"type": "function_call", "call_id": call.ID, "name": call.Name, "arguments": call.Arguments}
+func callItem(call ToolCall, tools []Tool) object {
+	if text, ok := freeTextOf(call, tools); ok {
+		return object{"type": customCall, "call_id": call.ID, "name": call.Name, "input": text}
+	}
+	return object{"type": functionCall, "call_id": call.ID, "name": call.Name, "arguments": call.Arguments}
 }
 
 type response struct {
@@ -225,7 +247,10 @@ func (r *responsesDecoder) takeItems() error {
 		case "message":
 			wanted = wanted || it.Phase != ""
 			text.WriteString(it.text())
-		case "function_call":
+		case functionCall, customCall:
+			if it.Type == customCall {
+				it.Arguments = freeTextArguments(it.Name, string(it.Input), r.draft.tools)
+			}
 			r.draft.calls = append(r.draft.calls, ToolCall{ID: it.CallID, Name: it.Name, Arguments: string(it.Arguments)})
 			raw, _ = json.Marshal(object{"type": it.Type, "id": it.ID}) // Strings always encode.
 		default:

@@ -11,6 +11,9 @@ import (
 	"devgate/internal/model"
 )
 
+// freeTextKey is the parameter of the one free-text tool that there is.
+const freeTextKey = "patch"
+
 // Request is what a client sent, in the same form for both APIs.
 type Request struct {
 	// API is chat or responses.
@@ -21,6 +24,8 @@ type Request struct {
 	Messages      []model.Message
 	// Tools holds the tools' names.
 	Tools []string
+	// FreeText holds the names of those that take free text. In Messages, such a call has its text as {"patch": …}.
+	FreeText []string
 	// Body is the request as it was sent.
 	Body []byte
 }
@@ -155,9 +160,10 @@ func parseChat(data []byte) (Request, error) {
 func parseResponses(data []byte) (Request, error) {
 	var body struct {
 		Model, Instructions string
-		Tools               []struct{ Name string }
+		Tools               []struct{ Type, Name string }
 		Input               []struct {
 			Type, Name, Arguments string
+			ID, Input             string
 			Role                  model.Role
 			Content, Output       content
 			CallID                string `json:"call_id"`
@@ -167,20 +173,34 @@ func parseResponses(data []byte) (Request, error) {
 	req := Request{API: "responses", Model: body.Model, Instructions: body.Instructions}
 	for _, tool := range body.Tools {
 		req.Tools = append(req.Tools, tool.Name)
+		if tool.Type == "custom" {
+			req.FreeText = append(req.FreeText, tool.Name)
+		}
 	}
+	callTypes := map[string]string{}
 	for _, item := range body.Input {
 		switch item.Type {
 		case "", "message":
 			req.Messages = append(req.Messages,
 				model.Message{Role: item.Role, Text: item.Content.text, Images: item.Content.images})
-		case "function_call":
+		case "function_call", "custom_tool_call":
+			callTypes[item.CallID] = item.Type
+			if item.Type == "custom_tool_call" {
+				item.Arguments = string(encode(object{freeTextKey: item.Input}))
+			}
+			if item.ID != "" && strings.HasPrefix(item.ID, "ctc_") != (item.Type == "custom_tool_call") {
+				err = fmt.Errorf("the id %q is not that of a %s", item.ID, item.Type)
+			}
 			if req.Last().Role != model.RoleAssistant {
 				req.Messages = append(req.Messages, model.Message{Role: model.RoleAssistant})
 			}
 			last := &req.Messages[len(req.Messages)-1]
 			last.ToolCalls = append(last.ToolCalls,
 				model.ToolCall{ID: item.CallID, Name: item.Name, Arguments: item.Arguments})
-		case "function_call_output":
+		case "function_call_output", "custom_tool_call_output":
+			if called, ok := callTypes[item.CallID]; ok && called+"_output" != item.Type {
+				err = fmt.Errorf("a %s cannot answer a %s", item.Type, called)
+			}
 			req.Messages = append(req.Messages,
 				model.Message{Role: model.RoleTool, CallID: item.CallID, Text: item.Output.text, Images: item.Output.images})
 		}

@@ -1,6 +1,7 @@
 package modeltest
 
 import (
+	"encoding/json"
 	"fmt"
 	"io"
 	"maps"
@@ -13,7 +14,7 @@ type object = map[string]any
 // events is a reply's stream, split where it can stall or be cut.
 type events struct{ text, calls, end []string }
 
-func (s *Server) handler(parse func([]byte) (Request, error), render func(Reply) events) http.HandlerFunc {
+func (s *Server) handler(parse func([]byte) (Request, error), render func(Request, Reply) events) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		body, err := io.ReadAll(r.Body)
 		if err != nil {
@@ -36,7 +37,7 @@ func (s *Server) handler(parse func([]byte) (Request, error), render func(Reply)
 			return
 		}
 		w.Header().Set("Content-Type", "text/event-stream")
-		stream := render(reply)
+		stream := render(req, reply)
 		send(w, stream.text)
 		if reply.Hold != nil {
 			select {
@@ -79,7 +80,7 @@ func pieces(s string) []string {
 	return out
 }
 
-func chatEvents(r Reply) events {
+func chatEvents(_ Request, r Reply) events {
 	chunk := func(usage any, choices ...object) string {
 		return fmt.Sprintf("data: %s\n\n", encode(object{
 			"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1, "model": "scripted",
@@ -113,7 +114,7 @@ func chatEvents(r Reply) events {
 	return e
 }
 
-func responsesEvents(r Reply) events {
+func responsesEvents(req Request, r Reply) events {
 	var e events
 	sequence := 0
 	add := func(to *[]string, kind string, fields object) {
@@ -142,14 +143,19 @@ func responsesEvents(r Reply) events {
 		output = append(output, item)
 	}
 	for _, call := range r.Calls {
-		id, index := "fc_"+call.ID, len(output)
-		item := object{"id": id, "type": "function_call", "status": "in_progress", "call_id": call.ID, "name": call.Name, "arguments": ""}
-		add(&e.calls, "response.output_item.added", object{"output_index": index, "item": item})
-		for _, piece := range pieces(call.Arguments) {
-			add(&e.calls, "response.function_call_arguments.delta", object{"item_id": id, "output_index": index, "delta": piece})
+		id, kind, field, stream, text := "fc_"+call.ID, "function_call", "arguments", "response.function_call_arguments", call.Arguments
+		var arguments map[string]string
+		if slices.Contains(req.FreeText, call.Name) && json.Unmarshal([]byte(text), &arguments) == nil {
+			id, kind, field, stream, text = "ctc_"+call.ID, "custom_tool_call", "input", "response.custom_tool_call_input", arguments[freeTextKey]
 		}
-		item["status"], item["arguments"] = "completed", call.Arguments
-		add(&e.calls, "response.function_call_arguments.done", object{"item_id": id, "output_index": index, "arguments": call.Arguments})
+		index := len(output)
+		item := object{"id": id, "type": kind, "status": "in_progress", "call_id": call.ID, "name": call.Name, field: ""}
+		add(&e.calls, "response.output_item.added", object{"output_index": index, "item": item})
+		for _, piece := range pieces(text) {
+			add(&e.calls, stream+".delta", object{"item_id": id, "output_index": index, "delta": piece})
+		}
+		item["status"], item[field] = "completed", text
+		add(&e.calls, stream+".done", object{"item_id": id, "output_index": index, field: text})
 		add(&e.calls, "response.output_item.done", object{"output_index": index, "item": item})
 		output = append(output, item)
 	}
