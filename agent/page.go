@@ -2,10 +2,11 @@ package agent
 
 import (
 	"bufio"
-	"bytes"
 	"errors"
 	"fmt"
 	"io"
+
+	"devgate/internal/charset"
 )
 
 const (
@@ -30,13 +31,13 @@ type page struct {
 // readPage numbers at most limit lines, from line first on. It holds little in memory, whatever the file.
 func readPage(file io.Reader, first, limit int) (page, error) {
 	bounded := &io.LimitedReader{R: file, N: maxSkipped}
-	r := bufio.NewReaderSize(bounded, 32<<10)
+	r := bufio.NewReaderSize(charset.NewReader(bounded), 32<<10)
 	var p page
-	start, err := r.Peek(8 << 10)
+	start, err := r.Peek(charset.Sniffed)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return p, err
 	}
-	if p.binary = bytes.IndexByte(start, 0) >= 0; p.binary {
+	if p.binary = charset.IsBinary(string(start)); p.binary {
 		return p, nil
 	}
 	for {
@@ -52,7 +53,7 @@ func readPage(file io.Reader, first, limit int) (page, error) {
 			return p, nil
 		}
 		if p.lines++; p.lines >= first {
-			p.text = fmt.Appendf(p.text, "%6d\t%s", p.lines, line[:min(len(line), maxLine)])
+			p.text = fmt.Appendf(p.text, "%6d\t%s", p.lines, charset.Show(charset.Cut(string(line), maxLine)))
 			if len(line) > maxLine {
 				p.text = append(p.text, " [the rest of this line is left out]"...)
 			}

@@ -7,7 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"devgate/internal/charset"
 	"devgate/internal/config"
+	"devgate/internal/search"
+	"devgate/internal/wire"
 )
 
 const basePrompt = `You are a coding agent. You work in the user's devbox, a machine that the user also reaches by SSH and SFTP, and
@@ -17,7 +20,7 @@ whose files last from one task to the next.
 
 - Do the task to its end with the tools. Often nobody is watching, so do not stop to ask or to offer a plan. Where
   the task leaves room, take the most reasonable reading, and say which you took.
-- Look before you act: read the files that matter, and any README or AGENTS.md of the project. Never guess what a
+- Look before you act: read the files that matter, and any README of the project. Never guess what a
   file holds or what a command prints. Compute figures with a program, not in your head.
 - Fix causes, not symptoms. Change no more than the task needs, in the style of the code around it.
 - Check your work: run the tests or the program, and read the result. Never weaken a test to make it pass. When
@@ -42,11 +45,24 @@ func instructionsPart(settings config.Agent) part {
 	return part{prompt: prompt}
 }
 
-// environmentPart changes most often, so it goes last.
-func environmentPart(_ context.Context, w *workspace) part {
+const (
+	surveyPatience = 10 * time.Second
+	// maxGuideSection leaves room for the paths and notes around the guides' texts.
+	maxGuideSection = wire.MaxGuides + 8<<10
+)
+
+// environmentPart changes most often, so it goes last. While the files stay the same, only its last line changes.
+func environmentPart(ctx context.Context, w *workspace) part {
+	ctx, cancel := context.WithTimeout(ctx, surveyPatience)
+	defer cancel()
 	var text strings.Builder
+	var found wire.Surveyed
+	// The model can look for itself, and a box that is really broken fails the first call.
+	if w.askGuest(ctx, guestRequest{name: wire.ToolSurvey, body: wire.Survey{Home: w.box.Home(), Dir: w.dir}}, &found) == nil {
+		text.WriteString(guideSection(found) + treeSection(found.Tree))
+	}
 	fmt.Fprintf(&text, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",
-		w.dir, clip(w.box.Home(), maxPath), clip(w.box.User(), 100))
+		search.Quote(w.dir), search.Quote(clip(w.box.Home(), maxPath)), search.Quote(clip(w.box.User(), 100)))
 	if w.box.Template().Network.Mode == "none" {
 		text.WriteString("- There is no network, so nothing can be downloaded or installed from outside.\n")
 	}
@@ -55,4 +71,29 @@ func environmentPart(_ context.Context, w *workspace) part {
 	}
 	fmt.Fprintf(&text, "- Date: %s", time.Now().UTC().Format(time.DateOnly))
 	return part{prompt: text.String()}
+}
+
+func guideSection(found wire.Surveyed) string {
+	if len(found.Guides) == 0 && found.Deeper == "" {
+		return ""
+	}
+	var text strings.Builder
+	text.WriteString("# AGENTS.md\n\nThese files are the user's rules for their folders. Follow them. " +
+		"A deeper file wins over one above it, and the task wins over both.\n\n")
+	for _, guide := range found.Guides {
+		fmt.Fprintf(&text, "<file path=%q>\n%s\n</file>\n", guide.Path, strings.TrimSpace(guide.Text))
+		if guide.Cut {
+			text.WriteString("[this file is cut here; read it for the rest]\n")
+		}
+		text.WriteString("\n")
+	}
+	if found.Deeper != "" {
+		fmt.Fprintf(&text, "Read each of these before you work in its folder:\n%s\n", found.Deeper)
+	}
+	return strings.TrimSpace(asText(clip(text.String(), maxGuideSection))) + "\n\n"
+}
+
+func treeSection(tree string) string {
+	return "# Files in the working directory\n\nAs they were when this task began, without caches and ignored files:\n\n" +
+		cmp.Or(asText(charset.Cut(tree, wire.MaxTree)), "[none]\n") + "\n"
 }

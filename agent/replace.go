@@ -6,12 +6,14 @@ import (
 	"strings"
 )
 
+var errNotInFile = errors.New("old_string is not in the file; read the file, and copy the text with its exact white space")
+
 // replaceText replaces before with after in content, and returns how often. Models see and write LF, so a line end
 // in before matches either kind, and after gets the kind of the place where it goes. All other bytes are kept.
 func replaceText(content, before, after string, all bool) (string, int, error) {
 	switch before {
 	case "":
-		return "", 0, errors.New("old_string is empty; give the text to replace, or use write_file for the whole file")
+		return "", 0, errors.New("old_string is empty; give the text to replace")
 	case after:
 		return "", 0, errors.New("old_string and new_string are the same, so nothing would change")
 	}
@@ -19,7 +21,7 @@ func replaceText(content, before, after string, all bool) (string, int, error) {
 	count := strings.Count(plain, before)
 	switch {
 	case count == 0:
-		return "", 0, errors.New("old_string is not in the file; read the file, and copy the text with its exact white space")
+		return "", 0, errNotInFile
 	case !all && strings.Index(plain, before) != strings.LastIndex(plain, before):
 		return "", 0, fmt.Errorf("old_string occurs %d times; add lines around it to make it unique, or set replace_all", max(count, 2))
 	case before == after:

@@ -110,36 +110,61 @@ func replaceFile(path string, content io.Reader, size int64) error {
 	if err != nil {
 		return err
 	}
-	dir, _ := filepath.Split(path)
-	old, err := os.Stat(path)
-	if err == nil {
-		if err := checkRegular(path, old); err != nil {
-			return err
-		}
-		// A rename needs only the folder's permission, and must not get around the file's.
-		probe, err := os.OpenFile(path, os.O_WRONLY, 0)
-		if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
-			return err
-		}
-		_ = probe.Close()
-	} else if errors.Is(err, syscall.ENOTDIR) {
-		return err // MkdirAll would say "file exists"
-	} else if err := os.MkdirAll(dir, 0o777); err != nil { //nolint:gosec // the umask applies
+	old, err := replaceable(path)
+	if err != nil {
 		return err
 	}
-	temporary := dir + ".devgate-" + rand.Text()
+	dir, _ := filepath.Split(path)
+	if err := os.MkdirAll(dir, 0o777); err != nil { //nolint:gosec // the umask applies
+		return err
+	}
+	temporary := beside(path)
 	err = writeNew(temporary, old, content, size)
 	if err == nil {
 		err = unix.Rename(temporary, path)
 	}
 	if err != nil {
 		_ = os.Remove(temporary)
-		if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
-			err = pathErr.Err
-		}
-		return &fs.PathError{Op: "write", Path: path, Err: err}
 	}
-	return nil
+	return blame("write", path, err)
+}
+
+// replaceable checks that path may be written, and describes the file that is there, if any.
+func replaceable(path string) (fs.FileInfo, error) {
+	old, err := os.Stat(path)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err := checkRegular(path, old); err != nil {
+		return nil, err
+	}
+	// A rename needs only the folder's permission, and must not get around the file's.
+	probe, err := os.OpenFile(path, os.O_WRONLY|syscall.O_NONBLOCK, 0)
+	if errors.Is(err, fs.ErrPermission) || errors.Is(err, syscall.EROFS) {
+		return nil, err
+	}
+	_ = probe.Close()
+	return old, nil
+}
+
+// beside returns an unused name in path's folder.
+func beside(path string) string {
+	dir, _ := filepath.Split(path)
+	return dir + ".devgate-" + rand.Text()
+}
+
+// blame makes an error name path, in place of a temporary file.
+func blame(op, path string, err error) error {
+	if err == nil {
+		return nil
+	}
+	if pathErr, ok := errors.AsType[*fs.PathError](err); ok {
+		err = pathErr.Err
+	}
+	return &fs.PathError{Op: op, Path: path, Err: err}
 }
 
 func writeNew(path string, like fs.FileInfo, content io.Reader, size int64) error {

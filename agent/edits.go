@@ -1,0 +1,137 @@
+package agent
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"strings"
+
+	"devgate/internal/charset"
+	"devgate/internal/config"
+	"devgate/internal/wire"
+)
+
+const (
+	// maxEditedFile bounds a file that is edited, before and after, and maxEditedFiles all of one patch.
+	maxEditedFile  = 16 << 20
+	maxEditedFiles = 32 << 20
+)
+
+var errTooLargeToEdit = fmt.Errorf("files of up to %v can be edited; use a command such as sed", config.Size(maxEditedFile))
+
+// edits are changes to files that are worked out in memory, and then made all at once.
+type edits struct {
+	files
+	drafts []*fileDraft
+	held   int
+}
+
+// fileDraft is a file as it was found, and as it is to be.
+type fileDraft struct {
+	path       string
+	before, is fileState
+	digest     []byte
+	changed    bool
+	// from is the file that this one was moved from.
+	from *fileDraft
+}
+
+type fileState struct {
+	exists  bool
+	text    string
+	charset charset.Charset
+	// unknown says why text is not known. Such a file can still be replaced or removed.
+	unknown error
+}
+
+// open reads a file once, and from then on gives it with the changes so far.
+func (e *edits) open(ctx context.Context, path string) (*fileDraft, error) {
+	for _, d := range e.drafts {
+		if d.path == path {
+			return d, nil
+		}
+	}
+	content, err := e.head(ctx, path, maxEditedFile+1)
+	d := &fileDraft{path: path, before: fileState{exists: !errors.Is(err, fs.ErrNotExist), unknown: err}}
+	switch {
+	case isFatal(err) || err != nil && ctx.Err() != nil:
+		return nil, err
+	case err != nil:
+	case len(content) > maxEditedFile:
+		d.before.unknown = errTooLargeToEdit
+	case e.held+len(content) > maxEditedFiles:
+		d.before.unknown = fmt.Errorf("one patch changes up to %v of files; split it", config.Size(maxEditedFiles))
+	default:
+		e.held += len(content)
+		hash := sha256.New()
+		_, _ = io.WriteString(hash, content) // never fails
+		d.digest = hash.Sum(nil)
+		d.before.text, d.before.charset, d.before.unknown = charset.Decode(content)
+	}
+	d.is = d.before
+	e.drafts = append(e.drafts, d)
+	return d, nil
+}
+
+// update changes a part of the file's text.
+func (d *fileDraft) update(change func(text string) (string, error)) error {
+	if d.is.unknown != nil {
+		return d.is.unknown
+	}
+	text, err := change(d.is.text)
+	if err == nil && len(text) > max(maxEditedFile, len(d.is.text)) {
+		return errTooLargeToEdit
+	}
+	d.is.text, d.changed = text, true
+	return err
+}
+
+// overwrite gives the file new text, in the old one's encoding and line ends. It returns a note if it cannot.
+func (d *fileDraft) overwrite(text string) (note string) {
+	old := d.is
+	d.is, d.changed = fileState{exists: true, text: text}, true
+	if old.unknown != nil || charset.IsBinary(old.text) {
+		return ""
+	}
+	if !strings.Contains(text, "\r") {
+		d.is.text = withLineEndsOf(old.text, text)
+	}
+	if _, err := old.charset.Encode(text); err != nil {
+		return " (now UTF-8: Latin-1 cannot hold this text)"
+	}
+	if d.is.charset = old.charset; old.charset != charset.UTF8 {
+		d.is.text = strings.TrimPrefix(d.is.text, "\ufeff")
+	}
+	return ""
+}
+
+func (d *fileDraft) remove() {
+	d.is, d.changed, d.from = fileState{unknown: fmt.Errorf("an earlier part of the patch removes %s", d.path)}, true, nil
+}
+
+// commit makes all changes or none.
+func (e *edits) commit(ctx context.Context, output string) (result, error) {
+	var changes []wire.FileChange
+	var contents []string
+	for _, d := range e.drafts {
+		if !d.changed || !d.before.exists && !d.is.exists {
+			continue
+		}
+		content, err := d.is.charset.Encode(d.is.text)
+		if err != nil {
+			return result{}, fmt.Errorf("%s: %w", d.path, err)
+		}
+		change := wire.FileChange{Path: d.path, Remove: !d.is.exists, Size: int64(len(content)), Was: d.digest}
+		if d.from != nil {
+			change.Like = d.from.path
+		}
+		changes, contents = append(changes, change), append(contents, content)
+	}
+	if err := e.askGuest(ctx, guestRequest{wire.ToolCommit, changes, contents}, &wire.None{}); err != nil {
+		return result{}, err
+	}
+	return result{output: output, diff: e.diff()}, nil
+}
