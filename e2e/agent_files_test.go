@@ -178,3 +178,15 @@ func checkLongLine(t *testing.T, a *agentRig) {
 	wantPhrases(t, a.use("apply_patch", patchOf("*** Delete File: long")), "D long")
 	a.box.ssh("test ! -e long").ok()
 }
+
+func TestPatchOutlastsALostLinkAndTakesEffectOnce(t *testing.T) {
+	t.Parallel()
+	a := startAgentRig(t, onDockerExec, "chat")
+	// A commit waits for the lock on the home directory, so the link drops between its staging and its renames.
+	a.box.ssh(`mkdir w; echo old | tee w/a > w/b; mkfifo held
+		flock . sh -c 'echo > held; until ls w/.devgate-*; do sleep 0.02; done; kill -KILL $(pgrep -f " relay$") && touch dropped' >/dev/null 2>&1 &
+		cat held`).ok()
+	wantPhrases(t, a.use("apply_patch", patchOf("*** Update File: w/a", "+new", "*** Update File: w/b", "*** Move to: w/c", "+new")), "is applied")
+	testrig.Eventually(t, "both attempts to end", func() bool { return a.box.ssh("ls -A w").ok() == "a\nc\n" })
+	a.box.ssh("cat w/a w/c dropped").prints("old\nnew\nold\nnew\n")
+}
