@@ -188,9 +188,9 @@ func (b *Backend) owns(labels map[string]string) bool {
 // List implements devbox.Backend.
 func (b *Backend) List(ctx context.Context) (devbox.Inventory, error) {
 	inventory := devbox.Inventory{Containers: map[string]bool{}}
-	// The SDK's listings read its API version without waiting until that is negotiated, as this call does.
-	if _, err := b.client.ServerVersion(ctx); err != nil {
-		return inventory, b.explain("ask the engine for its version", err)
+	// The SDK's listings read its API version without waiting until that is negotiated, as this cheap call does.
+	if _, err := b.client.VolumeInspect(ctx, b.guestVolume("none")); ignoreMissing(err) != nil {
+		return inventory, b.explain("reach the engine", err)
 	}
 	containers, err := b.client.ContainerList(ctx, container.ListOptions{All: true, Filters: b.ours()})
 	if err != nil {

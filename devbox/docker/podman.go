@@ -10,33 +10,45 @@ import (
 	"net/http"
 	"path"
 	"slices"
-	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/containerd/errdefs/pkg/errhttp"
-	"github.com/docker/docker/api/types"
 	"github.com/docker/docker/api/types/network"
+	"github.com/docker/docker/client"
 
 	"devgate/internal/config"
 )
 
 // Podman accepts settings of Docker's that it ignores, and repeats some of them when asked. Its own API tells the truth.
 
-// isPodman asks the engine, since Podman often serves Docker's socket.
+// isPodman asks the engine, since Podman often serves Docker's socket. A ping tells. To tell its version, Podman
+// searches the machine's package database, which takes seconds on a busy one.
 func (b *Backend) isPodman(ctx context.Context) (bool, error) {
-	version, err := b.client.ServerVersion(ctx)
-	return slices.ContainsFunc(version.Components, func(c types.ComponentVersion) bool { return strings.HasPrefix(c.Name, "Podman") }), err
+	response, err := b.get(ctx, "/_ping")
+	if err != nil {
+		return false, err
+	}
+	defer response.Body.Close()
+	if response.StatusCode != http.StatusOK {
+		return false, fmt.Errorf("it answers %s", response.Status)
+	}
+	return response.Header.Get("Libpod-Api-Version") != "", nil
 }
 
-func (b *Backend) askPodman(ctx context.Context, resource string, answer any) error {
-	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://podman/v4.0.0/libpod/"+resource, nil)
+// get asks for what the SDK has no call for.
+func (b *Backend) get(ctx context.Context, resource string) (*http.Response, error) {
+	request, err := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+client.DummyHost+resource, nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	transport := http.Transport{DisableKeepAlives: true, DialContext: func(ctx context.Context, _, _ string) (net.Conn, error) {
 		return b.client.Dialer()(ctx)
 	}}
-	response, err := transport.RoundTrip(request)
+	return transport.RoundTrip(request)
+}
+
+func (b *Backend) askPodman(ctx context.Context, resource string, answer any) error {
+	response, err := b.get(ctx, "/v4.0.0/libpod/"+resource)
 	if err != nil {
 		return err
 	}
@@ -62,7 +74,7 @@ func (b *Backend) checkPodman(ctx context.Context, limits config.Resources) erro
 		return nil
 	}
 	if podman, err := b.isPodman(ctx); !podman {
-		return b.explain("ask the engine for its version", err)
+		return b.explain("reach the engine", err)
 	}
 	var info struct{ Host podmanHost }
 	if err := b.askPodman(ctx, "info", &info); err != nil {

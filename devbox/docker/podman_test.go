@@ -1,6 +1,10 @@
 package docker
 
 import (
+	"io"
+	"net/http"
+	"net/http/httptest"
+	"path"
 	"strings"
 	"testing"
 
@@ -27,5 +31,28 @@ func TestLimitsThatPodmanWouldIgnoreAreRefused(t *testing.T) {
 		if err := host.check("", c.limits); (err == nil) != (c.refused == "") || err != nil && !strings.Contains(err.Error(), c.refused) {
 			t.Errorf("%+v: got %v", c, err)
 		}
+	}
+}
+
+func TestPodmanIsKnownAndListedWithoutItsSlowCalls(t *testing.T) {
+	engine := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Libpod-Api-Version", "4.3.1")
+		switch path.Base(r.URL.Path) {
+		case "version", "info":
+			t.Errorf("the engine was asked for %s", r.URL.Path)
+		case "json":
+			_, _ = io.WriteString(w, "[]")
+		default:
+			_, _ = io.WriteString(w, "{}")
+		}
+	}))
+	defer engine.Close()
+	backend := New(Config{Settings: config.Backend{Type: "docker", Host: "tcp://" + engine.Listener.Addr().String()}})
+	defer backend.Close()
+	if podman, err := backend.isPodman(t.Context()); !podman || err != nil {
+		t.Errorf("got %v, %v", podman, err)
+	}
+	if _, err := backend.List(t.Context()); err != nil {
+		t.Error(err)
 	}
 }

@@ -55,7 +55,7 @@ func (b *Backend) ensureNetwork(ctx context.Context, spec devbox.Spec) (string, 
 	}
 	switch podman, err := b.isPodman(ctx); {
 	case err != nil:
-		return "", b.explain("ask the engine for its version", err)
+		return "", b.explain("reach the engine", err)
 	case podman:
 		return name(spec.Container), b.explain("make the box's network", b.ensureOwnNetwork(ctx, name(spec.Container)))
 	}
