@@ -2,9 +2,35 @@
 
 package guest
 
-import "fmt"
+import (
+	"encoding/json"
+	"fmt"
+	"os"
 
-// runChanges records, prints or takes back what a run changed.
+	"devgate/internal/changes"
+)
+
+// runChanges records, prints or takes back what a run changed. The working directory is the workspace.
 func runChanges(arguments []string) error {
+	var request changes.Request
+	if len(arguments) != 2 || json.Unmarshal([]byte(arguments[1]), &request) != nil {
+		return fmt.Errorf("unknown request %q", arguments)
+	}
+	switch workspace := changes.In("."); arguments[0] {
+	case "share":
+		return changes.Share(".")
+	case "start":
+		return workspace.Start(request)
+	case "end":
+		return workspace.End(request)
+	case "diff":
+		return workspace.Diff(request, os.Stdout)
+	case "undo":
+		report, err := workspace.Undo(request)
+		if err != nil {
+			return err
+		}
+		return json.NewEncoder(os.Stdout).Encode(report)
+	}
 	return fmt.Errorf("unknown request %q", arguments)
 }
