@@ -12,6 +12,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/archive"
+	"devgate/internal/changes"
 	"devgate/internal/printable"
 	"devgate/internal/wire"
 )
@@ -49,6 +50,8 @@ func start(ctx context.Context, box *devbox.Box, name string) (*program, error) 
 	for _, pattern := range box.Template().SnapshotExclude {
 		command.Builtin = append(command.Builtin, "-exclude="+pattern)
 	}
+	// A snapshot carries no runs, so their records would be dead weight, with old copies of deleted files.
+	command.Builtin = append(command.Builtin, "-exclude=/"+changes.OwnFolder, "-exclude=/"+changes.SharedFolder)
 	p := &program{}
 	p.ctx, p.cancel = context.WithCancelCause(ctx)
 	p.stall = time.AfterFunc(patience, func() { p.cancel(errStalled) })

@@ -125,6 +125,9 @@ func (p *patch) file(name string, before, after version) {
 		return
 	}
 	from, to := quote("a/"+name), quote("b/"+name)
+	if strings.Contains(name, " /") && from[0] != '"' {
+		from, to = `"`+from+`"`, `"`+to+`"` // git would not quote it, and then could not read it
+	}
 	fmt.Fprintf(p.out, "diff --git %s %s\n", from, to)
 	if strings.Contains(name, " ") {
 		from, to = from+"\t", to+"\t"
