@@ -21,7 +21,7 @@ type agentRig struct {
 	agent, box *client
 }
 
-func startAgentRig(t *testing.T, on target, api string, configs ...string) *agentRig {
+func startAgentRig(t testing.TB, on target, api string, configs ...string) *agentRig {
 	t.Helper()
 	endpoint := modeltest.New(t)
 	models := fmt.Sprintf("models: {default: {base_url: %q, api: %s, model: scripted, api_key_env: MODEL_KEY}}", endpoint.URL, api)

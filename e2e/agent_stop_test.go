@@ -11,10 +11,10 @@ import (
 )
 
 func (a *agentRig) scriptSleeping() {
-	a.model.Script(modeltest.Calls(execCall(sleepingTree).Calls[0], execCall("echo second >> starts").Calls[0]))
+	a.model.Script(modeltest.Calls(execCall(sleepingTree).Calls[0], modeltest.ToolCall("write_file", toolArgs{"path": "starts", "content": "second"})))
 }
 
-// startSleeping starts a run that is stuck in the first of two calls.
+// startSleeping starts a run that is stuck in the first of two calls. The second is an edit, which waits.
 func (a *agentRig) startSleeping(line string, options ...string) *liveRun {
 	a.t.Helper()
 	a.scriptSleeping()
@@ -159,7 +159,7 @@ func TestRunEndsWithItsBox(t *testing.T) {
 
 func TestClientThatStopsReadingMissesNothingAndStallsNothing(t *testing.T) {
 	t.Parallel()
-	a := startAgentRig(t, onLocal, "chat")
+	a := startAgentRig(t, onLocal, "chat", "models: {default: {context_window: 2000000}}")
 	// More than SSH's window and the pipes hold.
 	big := modeltest.ToolCall("exec_command", toolArgs{"cmd": "seq 35000", "max_output_tokens": 64000, "yield_time_ms": 600000})
 	const calls = 20

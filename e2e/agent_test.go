@@ -162,7 +162,7 @@ func TestConversationBelongsToTheBox(t *testing.T) {
 		a.start()
 
 		a.model.Script(modeltest.Overflow(), modeltest.Forever(modeltest.Text("ok")))
-		a.agent.ssh("run far too long").fails(1, "context window", "--new")
+		a.agent.ssh("run far too long"+strings.Repeat(" by far", 100)).fails(1, "context window", "was not kept")
 		heard(a.agent, "run three", "one", "two", "three")
 		heard(a.agent, "run --new four", "four")
 		heard(a.agent, "run five", "four", "five")

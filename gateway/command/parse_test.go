@@ -63,6 +63,22 @@ func TestWordsAreUnquotedAndNeverExpanded(t *testing.T) {
 	})
 }
 
+func TestCheckTakesAllUpToTheDashes(t *testing.T) {
+	for line, want := range map[string]string{
+		"--check make  test --json -- a -- b":   "make  test --json|a -- b",
+		"--check=test $x = 'a b'\n--\nfix":      "test $x = 'a b'|fix",
+		`--check "$GO" test ./... -- it's`:      `"$GO" test ./...|it's`,
+		`--check 'npm test -- --ci' -- fix`:     "npm test -- --ci|fix",
+		"--check grep it's a--b --x --  spaced": "grep it's a--b --x| spaced",
+	} {
+		flags := runCommand().allFlags()
+		_, text, err := parse(runCommand(), flags, &scanner{rest: line})
+		if got := flags.Lookup("check").Value.String() + "|" + text; got != want || err != nil {
+			t.Errorf("%q gives %q, %v", line, got, err)
+		}
+	}
+}
+
 func TestWrongUsageNamesTheMistake(t *testing.T) {
 	for line, want := range map[string]string{
 		"": "an argument is missing", "a b": `"b" is one word too many`, "'a": "is not closed", "--thread 'a": "is not closed",
