@@ -84,6 +84,9 @@ func BenchmarkHardRun(b *testing.B) {
 	large := modeltest.ToolCall("exec_command", toolArgs{"cmd": "seq 100000", "max_output_tokens": 64000})
 	a.model.Script(modeltest.Calls(slices.Repeat([]model.ToolCall{large}, 1000)...), modeltest.Forever(modeltest.Text("done")))
 	a.agent.ssh("run --quiet flood").prints("done\n")
+	for b.Loop() { // with it, the function runs only once
+		continue
+	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(plain, "plain-MiB")
 	b.ReportMetric(a.peakMiB(), "hard-MiB")

@@ -31,6 +31,13 @@ for i in range(50000):
 
 var peakKiB = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
 
+// peakMiB is the most memory that the gateway's process has had.
+func (g *gateway) peakMiB() float64 {
+	kib, err := strconv.ParseFloat(peakKiB.FindStringSubmatch(readFile(g.t, fmt.Sprintf("/proc/%d/status", g.cmd.Process.Pid)))[1], 64)
+	must(g.t, err)
+	return kib / 1024
+}
+
 // It takes a fixed number of rounds, whatever -benchtime says, and needs 16 GiB of disk.
 func BenchmarkSnapshot(b *testing.B) {
 	testrig.Need(b, "tar", "zstd")
@@ -72,9 +79,7 @@ func BenchmarkSnapshot(b *testing.B) {
 			times[1] = append(times[1], timed(`tar -C "$1" -c . | zstd -q >plain.tar.zst`))
 			timed("rm plain.tar.zst")
 		}
-		kib, err := strconv.ParseFloat(peakKiB.FindStringSubmatch(readFile(b, fmt.Sprintf("/proc/%d/status", g.cmd.Process.Pid)))[1], 64)
-		must(b, err)
-		return percentileMS(times[0], 50), percentileMS(times[1], 50), kib / 1024
+		return percentileMS(times[0], 50), percentileMS(times[1], 50), g.peakMiB()
 	}
 	grow(1)
 	size := decodeJSON[listedSnapshot](b, agent.ssh("snapshot create --json first").ok()).Size
