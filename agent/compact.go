@@ -46,8 +46,12 @@ func (c *compactor) size(l *loop) int {
 }
 
 func (c *compactor) whenNear(ctx context.Context, l *loop) error {
-	_, messages := c.journal.current()
+	state, messages := c.journal.current()
 	if c.size(l) < c.room*4/5 && bytesOf(messages...) < maxConversation {
+		return nil
+	}
+	// A new task that may not fit by itself is tried first, with the conversation whole.
+	if state.TaskAt == len(messages)-1 && tokensOf(messages[state.TaskAt]) > c.room*4/5 {
 		return nil
 	}
 	// Where the prompt or the task is what fills the window, a summary in every turn would gain nothing.

@@ -211,6 +211,12 @@ func (s shell) await(ctx context.Context, job store.Job, yieldMS int, tokens int
 	case err != nil:
 		return result{}, err
 	}
+	if out.Exit != nil && out.Exit.Code != 0 {
+		// A box that stops ends its commands first. That is no failure of theirs.
+		if err := s.checkRunning(ctx); errors.Is(err, errStopped) {
+			return result{output: "Output:\n" + outputText(out, job.Terminal)}, err
+		}
+	}
 	job.Seen, job.Closed = out.Next, out.Exit != nil
 	r := result{job: &job, command: &CommandState{Session: job.Number}}
 	state := fmt.Sprintf("Process running with session ID %d", job.Number)

@@ -88,5 +88,5 @@ func (c *call) report(err error) int {
 
 // notify writes a message of the gateway's to stderr.
 func (c *call) notify(format string, arguments ...any) {
-	_, _ = fmt.Fprintf(c.Stderr, "devgate: %s\n", printable.Text(fmt.Sprintf(format, arguments...)))
+	_, _ = fmt.Fprintf(c.Stderr, "devgate: %s\n", printable.Log(fmt.Sprintf(format, arguments...)))
 }

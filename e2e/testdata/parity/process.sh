@@ -55,9 +55,13 @@ case_the_umask_is_022() {
 }
 
 case_no_signal_is_ignored_or_blocked() {
-	for terminal in -T -tt; do ssh $terminal box 'exec grep -E "^Sig(Blk|Ign)" /proc/self/status' | lines | xargs; done
-	#> SigBlk: 0000000000000000 SigIgn: 0000000000000000
-	#> SigBlk: 0000000000000000 SigIgn: 0000000000000000
+	# glibc's posix_spawn, as in make, leaves its own signals 32 and 33 ignored. Every server inherits that, sshd too.
+	for terminal in -T -tt; do
+		ssh $terminal box 'exec grep -E "^Sig(Blk|Ign)" /proc/self/status' | lines | xargs |
+			while read -r _ blocked _ ignored; do printf 'blocked %x, ignored %x\n' $((16#$blocked)) $((16#$ignored & ~(3 << 31))); done
+	done
+	#> blocked 0, ignored 0
+	#> blocked 0, ignored 0
 }
 
 case_only_three_descriptors_are_open() {
