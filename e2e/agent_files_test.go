@@ -190,3 +190,18 @@ func TestPatchOutlastsALostLinkAndTakesEffectOnce(t *testing.T) {
 	testrig.Eventually(t, "both attempts to end", func() bool { return a.box.ssh("ls -A w").ok() == "a\nc\n" })
 	a.box.ssh("cat w/a w/c dropped").prints("old\nnew\nold\nnew\n")
 }
+
+func TestFileToolsHaveOnlyTheRightsOfRunAs(t *testing.T) {
+	t.Parallel()
+	a := startAgentRig(t, onDocker, "chat", "templates: {default: {users: [{name: analyst}]}}", "agents: {default: {run_as: analyst}}")
+	a.box.ssh(`chmod 755 .; mkdir -m 777 w; mkdir -m 700 w/closed; echo secret | tee AGENTS.md w/private > w/closed/inner
+		chmod 600 AGENTS.md w/private; echo fixed > w/fixed`).ok()
+	a.wantResult("grep", toolArgs{"pattern": "secret", "path": "w"}, "[no line matches]\n[files and folders that could not be read: 2]\n")
+	if prompt := a.lastRequest().Instructions; strings.Contains(prompt, "secret") || strings.Contains(prompt, "inner") {
+		t.Errorf("the prompt has what the user may not read: %s", prompt)
+	}
+	wantPhrases(t, a.use("apply_patch", patchOf("*** Add File: w/new", "+x", "*** Update File: w/fixed", "+x")), "permission denied")
+	a.box.ssh("ls -A w").prints("closed\nfixed\nprivate\n")
+	a.use("apply_patch", patchOf("*** Add File: w/new", "+x"))
+	a.box.ssh("stat -c %U w/new").prints("analyst\n")
+}

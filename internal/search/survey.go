@@ -27,7 +27,7 @@ const (
 // Survey describes a working directory.
 func Survey(request wire.Survey) (wire.Surveyed, error) {
 	top := &node{path: request.Dir, rules: ignore.For(request.Dir), open: true}
-	deeper := top.scan()
+	deeper := scan(top)
 	if more := len(deeper) - maxDeeper; more > 0 {
 		deeper = append(deeper[:maxDeeper], fmt.Sprintf("[%d more]", more))
 	}
@@ -90,7 +90,7 @@ type node struct {
 }
 
 // scan fills the tree level by level, so that its room goes to the top first. It returns the guides on the way.
-func (top *node) scan() (deeper []string) {
+func scan(top *node) (deeper []string) {
 	// Each drawn entry leaves room for one line that counts what is left out.
 	const countLine = 2*maxDepth + len("[1000000 more]\n")
 	scanned, entries, room := 0, 0, wire.MaxTree-countLine
