@@ -1,3 +1,181 @@
 package command
 
-func runsChangeCommands() []spec { return nil }
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"unicode/utf8"
+
+	"devgate/agent"
+	"devgate/internal/changes"
+	"devgate/internal/printable"
+)
+
+func runsChangeCommands() []spec {
+	return []spec{
+		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, define: plain(diffRun)},
+		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, define: plain(undoRun)},
+	}
+}
+
+type changesJSON struct {
+	ID string `json:"id"`
+	changes.Report
+}
+
+func diffRun(ctx context.Context, c *call) error {
+	info, err := c.findRun(ctx)
+	if err != nil {
+		return err
+	}
+	text, began := &textWriter{to: c.Stdout, convert: printable.Text}, false
+	out := agent.DiffOutput{Patch: text, UTF8: c.json}
+	if c.json {
+		text.convert = inJSONString
+	} else if c.Terminal == nil {
+		out.Patch = c.Stdout
+	}
+	out.Report = func(report changes.Report) error {
+		if info.Status == agent.Running {
+			report.Notes = append(report.Notes, "the run is still going; these are its changes so far")
+		}
+		c.notifyList("changed outside the working directory, so not in the patch", report.Elsewhere)
+		c.notifyGaps(report)
+		if !c.json {
+			return nil
+		}
+		// The patch is the object's last field, so that it can be streamed.
+		head, err := json.Marshal(changesJSON{info.ID, report})
+		if began = err == nil; began {
+			_, err = fmt.Fprintf(c.Stdout, `%s,"patch":"`, bytes.TrimSuffix(head, []byte("}")))
+		}
+		return err
+	}
+	err = c.Runner.Diff(ctx, info, out)
+	if err == nil {
+		err = text.flush()
+	}
+	switch {
+	case began && err == nil:
+		_, err = fmt.Fprintln(c.Stdout, `"}`)
+	case began:
+		fmt.Fprintln(c.Stdout) // the object stays open, so that no parser takes half a patch for the whole
+	}
+	return changesFailure(err)
+}
+
+func undoRun(ctx context.Context, c *call) error {
+	info, err := c.findRun(ctx)
+	if err != nil {
+		return err
+	}
+	report, err := c.Runner.Undo(ctx, info, c.Stderr)
+	if err != nil {
+		return changesFailure(err)
+	}
+	if report.Conflicts.Count > 0 {
+		const code = "conflict"
+		message := fmt.Sprintf("nothing was undone, because of %s; put them back as the run left them, or take a part back with `runs diff` and `git apply -R`",
+			someOf(report.Conflicts))
+		c.notify("%s", message)
+		if c.json {
+			_ = c.printJSON(map[string]any{"error": map[string]string{"code": code, "message": message}, "conflicts": report.Conflicts})
+		}
+		return statusError(statusFailed)
+	}
+	c.notifyList("also undone, outside the working directory", report.Elsewhere)
+	c.notifyGaps(report)
+	switch count := report.Files.Count + report.Elsewhere.Count; {
+	case c.json:
+		return c.printJSON(changesJSON{info.ID, report})
+	case count == 0:
+		c.notify("run %s has no files to take back", info.ID)
+	case count == 1:
+		c.notify("took back what run %s did to 1 file", info.ID)
+	default:
+		c.notify("took back what run %s did to %d files", info.ID, count)
+	}
+	return nil
+}
+
+// changesFailure is boxFailure for work that the runner can refuse too.
+func changesFailure(err error) error {
+	if _, own := errors.AsType[*agent.Error](err); own {
+		return err
+	}
+	return boxFailure(err)
+}
+
+// notifyGaps says what a report does not cover.
+func (c *call) notifyGaps(report changes.Report) {
+	c.notifyList("changed, but left out", report.LeftOut)
+	c.notifyList("folders left out", report.Unseen)
+	for _, note := range report.Notes {
+		c.notify("%s", note)
+	}
+}
+
+func (c *call) notifyList(what string, list changes.List) {
+	if list.Count > 0 {
+		c.notify("%s: %s", what, someOf(list))
+	}
+}
+
+func someOf(list changes.List) string {
+	const most = 20
+	var names []string
+	for _, item := range list.Items[:min(len(list.Items), most)] {
+		names = append(names, fmt.Sprintf("%s (%s)", item.Path, item.Status))
+	}
+	if more := list.Count - len(names); more > 0 {
+		names = append(names, fmt.Sprintf("and %d more", more))
+	}
+	return strings.Join(names, ", ")
+}
+
+// textWriter converts a stream in pieces that split no character.
+type textWriter struct {
+	to      io.Writer
+	convert func(string) string
+	held    []byte
+}
+
+func (w *textWriter) Write(p []byte) (int, error) {
+	w.held = append(w.held, p...)
+	end := len(w.held)
+	for i := max(0, end-utf8.UTFMax+1); i < end; i++ {
+		if !utf8.FullRune(w.held[i:]) {
+			end = i
+		}
+	}
+	_, err := io.WriteString(w.to, w.convert(string(w.held[:end])))
+	w.held = append(w.held[:0], w.held[end:]...)
+	return len(p), err
+}
+
+func (w *textWriter) flush() error {
+	_, err := io.WriteString(w.to, w.convert(string(w.held)))
+	return err
+}
+
+// inJSONString escapes text for a JSON string, and with it all that a terminal could act on.
+func inJSONString(text string) string {
+	var out strings.Builder
+	for _, r := range text {
+		switch {
+		case r == '\n':
+			out.WriteString(`\n`)
+		case r == '"' || r == '\\':
+			out.Write([]byte{'\\', byte(r)})
+		case r < ' ' || r > '~' && printable.Line(string(r)) != string(r):
+			fmt.Fprintf(&out, `\u%04x`, r)
+		default:
+			out.WriteRune(r)
+		}
+	}
+	return out.String()
+}

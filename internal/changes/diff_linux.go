@@ -33,7 +33,7 @@ func (w Workspace) Diff(request Request, to io.Writer) error {
 		if err != nil {
 			return err
 		}
-		r.close(now, s.EndedAgo)
+		r.close(now, s.ended)
 	}
 	packs, err := s.openPacks(r.Changes)
 	if err != nil {

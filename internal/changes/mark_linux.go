@@ -19,6 +19,8 @@ type session struct {
 	binds     []string
 	limits    limits
 	store     *store
+	// ended is EndedAgo by this box's clock, or zero.
+	ended int64
 }
 
 // Workspace is a folder whose changes are recorded.
@@ -35,6 +37,9 @@ func (w Workspace) open(request Request, mode access) (*session, error) {
 		return nil, fmt.Errorf("%.60q is not a run's id", request.Run)
 	}
 	s := &session{Request: request, limits: w.limits}
+	if request.EndedAgo > 0 {
+		s.ended = time.Now().Add(-request.EndedAgo).UnixNano()
+	}
 	var err error
 	if s.workspace, err = realPath(w.path); err != nil {
 		return nil, err
@@ -189,7 +194,7 @@ func (s *session) end(r *record) error {
 	if err != nil {
 		return err
 	}
-	r.close(found, s.EndedAgo)
+	r.close(found, s.ended)
 	if err := s.saveRecord(r); err != nil {
 		return err
 	}

@@ -38,10 +38,10 @@ const startSuffix = ".start"
 
 func (r *record) isOpen() bool { return len(r.Spans) > 0 && r.Spans[len(r.Spans)-1].End == 0 }
 
-// close ends the open span. If the run ended a while ago, files that have changed since are left out.
-func (r *record) close(end tree, ago time.Duration) {
-	ended := time.Now().Add(-ago).UnixNano()
-	r.Spans[len(r.Spans)-1].End, r.Unmarked = ended, r.Unmarked || ago > 0
+// close ends the open span. If that ended at an earlier time, files that have changed since are left out.
+func (r *record) close(end tree, earlier int64) {
+	ended := cmp.Or(earlier, time.Now().UnixNano())
+	r.Spans[len(r.Spans)-1].End, r.Unmarked = ended, r.Unmarked || earlier != 0
 	if r.LeftOut == nil {
 		r.LeftOut = map[string]reason{}
 	}
@@ -62,7 +62,7 @@ func (r *record) close(end tree, ago time.Duration) {
 		case before.isOmitted() || after.isOmitted():
 			r.omit(name, before, after)
 		case same(before, after), !r.start.knows(name), !end.knows(name):
-		case ago > 0 && after.hasContent() && after.Stamp.Changed > ended:
+		case earlier != 0 && after.hasContent() && after.Stamp.Changed > ended:
 			r.LeftOut[name] = afterEnd
 		case again && same(r.Changes[i].New, before):
 			r.Changes[i].New = after

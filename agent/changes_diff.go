@@ -1,0 +1,154 @@
+package agent
+
+import (
+	"bytes"
+	"context"
+	"encoding/json"
+	"io"
+	"strings"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/changes"
+	"devgate/internal/printable"
+)
+
+// The bounds of a box's answer.
+const (
+	maxChangesReport = 16 << 20
+	maxPatch         = 8 << 30
+	// changesPatience is how long the answer may stand still.
+	changesPatience = 10 * time.Minute
+)
+
+var errBadChanges = errorf(CodeBoxFailed, "the box's account of the changes is malformed or too long; stop the box, and try again")
+
+// DiffOutput takes a run's changes.
+type DiffOutput struct {
+	// Report is called first, once. Its texts are printable.
+	Report func(changes.Report) error
+	// Patch gets the box's bytes as they are.
+	Patch io.Writer
+	// UTF8 asks for text in other encodings to be given as binary patches.
+	UTF8 bool
+}
+
+// Diff streams what a run has changed so far. It does not start a box.
+func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
+	if !info.Marked {
+		return out.Report(printableReport(changes.Report{}))
+	}
+	if info.BoxGone {
+		return errBoxGone(info)
+	}
+	return r.config.Boxes.Read(ctx, info.Ref, func(ctx context.Context, box *devbox.Box) error {
+		return askAbout(ctx, box, "diff", info, out)
+	})
+}
+
+// Undo takes back what a run changed. If the report has conflicts, it has changed nothing.
+func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (changes.Report, error) {
+	report := printableReport(changes.Report{})
+	if info.BoxGone {
+		return report, errBoxGone(info)
+	}
+	if going := r.Active(info.Ref); len(going) > 0 {
+		return report, errorf(CodeBusy, "run %s is still going in thread %s; try again when it has ended, or `runs cancel` it",
+			strings.Join(going, ", "), info.Ref.Thread)
+	}
+	if !info.Marked {
+		return report, nil
+	}
+	box, err := r.config.Boxes.Open(ctx, info.Ref, devbox.Options{Existing: true, Progress: progress})
+	if err != nil {
+		return report, err
+	}
+	defer box.Close()
+	err = askAbout(ctx, box, "undo", info, DiffOutput{Patch: io.Discard, Report: func(got changes.Report) error {
+		report = got
+		return nil
+	}})
+	return report, err
+}
+
+func errBoxGone(info Info) error {
+	return errorf(CodeNotFound, "the box of run %s has been removed, and the record of its changes with it; leave out --rm to keep them", info.ID)
+}
+
+func askAbout(ctx context.Context, box *devbox.Box, verb string, info Info, out DiffOutput) error {
+	box = box.As(info.User)
+	request := changesRequest(box, info.ID, info.Dir)
+	request.UTF8, request.Stopped = out.UTF8, verb == "diff" && !box.Info().Running
+	if info.Status != Running {
+		// Not a time, since the box's clock may differ. The record's is rounded down.
+		request.EndedAgo = max(time.Since(info.Updated)-time.Millisecond, 1)
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	answer := &changesAnswer{out: out, stall: time.AfterFunc(changesPatience, func() {
+		cancel(errorf(CodeBoxFailed, "the box has moved no data for %v; stop it, and try again", changesPatience))
+	})}
+	defer answer.stall.Stop()
+	err := askChanges(ctx, box, verb, request, answer)
+	if err == nil && !answer.reported {
+		return errBadChanges
+	}
+	return err
+}
+
+// changesAnswer parts the program's output into the report, which is its first line, and the patch.
+type changesAnswer struct {
+	out      DiffOutput
+	stall    *time.Timer
+	line     []byte
+	reported bool
+	size     int64
+}
+
+func (a *changesAnswer) Write(p []byte) (int, error) {
+	a.stall.Reset(changesPatience)
+	if a.size += int64(len(p)); a.size > maxPatch || len(a.line) > maxChangesReport {
+		return 0, errBadChanges
+	}
+	if a.reported {
+		return a.out.Patch.Write(p)
+	}
+	line, rest, whole := bytes.Cut(p, []byte("\n"))
+	if a.line = append(a.line, line...); !whole {
+		return len(p), nil
+	}
+	// An item takes far more memory than "{}", so they are counted first, with room for paths that have such marks.
+	const mostMarks = 100 * changes.MaxListed
+	var report changes.Report
+	if bytes.Count(a.line, []byte("{"))+bytes.Count(a.line, []byte(",")) > mostMarks || json.Unmarshal(a.line, &report) != nil {
+		return 0, errBadChanges
+	}
+	a.line, a.reported = nil, true
+	if err := a.out.Report(printableReport(report)); err != nil {
+		return 0, err
+	}
+	_, err := a.out.Patch.Write(rest)
+	return len(p), err
+}
+
+// printableReport also gives each list that is shown a value, so that JSON has no null for it.
+func printableReport(report changes.Report) changes.Report {
+	lists := []*changes.List{&report.Files, &report.Elsewhere, &report.LeftOut, &report.Unseen}
+	if report.Conflicts.Count > 0 {
+		lists = append(lists, &report.Conflicts)
+	} else {
+		report.Conflicts = changes.List{}
+	}
+	for _, list := range lists {
+		list.Items = append([]changes.Item{}, list.Items[:min(len(list.Items), changes.MaxListed)]...)
+		for i, item := range list.Items {
+			list.Items[i] = changes.Item{Path: printable.Line(item.Path), Status: printable.Line(item.Status)}
+		}
+	}
+	const mostNotes = 10
+	report.Notes = append([]string{}, report.Notes[:min(len(report.Notes), mostNotes)]...)
+	for i, note := range report.Notes {
+		report.Notes[i] = printable.Line(note)
+	}
+	return report
+}
