@@ -61,6 +61,17 @@ type Spec struct {
 	Reader bool
 	// Binds is set for Create and Start. A backend that cannot mount them refuses the template in Check.
 	Binds []Bind
+
+	manifestImage bool
+}
+
+// BadImage is the error for an image that cannot be had. It sends the user to whichever named the image, and
+// otherwise, which may be empty, follows that advice.
+func (s Spec) BadImage(cause, otherwise string) error {
+	if s.manifestImage {
+		return failure(ErrSetup, "%s; correct the manifest's image%s", cause, otherwise)
+	}
+	return errors.New(cause + "; correct the template's image" + otherwise)
 }
 
 // Status is the state of a container and its workspace.

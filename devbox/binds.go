@@ -48,8 +48,8 @@ func (m *Manager) CheckBinds(owner string, template config.Template) error {
 // checkCopies refuses a template that copies what its owner may not be given, before anything is made.
 func (m *Manager) checkCopies(owner string, template config.Template) error {
 	for _, name := range slices.Sorted(maps.Keys(template.Workspace)) {
-		if local := template.Workspace[name].Local; local != "" {
-			if _, err := m.config.Folders.Find(owner, local); err != nil {
+		if entry := template.Workspace[name]; entry.Local != "" {
+			if _, err := m.config.Folders.Find(owner, entry); err != nil {
 				return failure(ErrRefused, "%v", inEntry(name, err))
 			}
 		}
@@ -64,9 +64,9 @@ func inEntry(name string, err error) error {
 func (m *Manager) binds(owner string, template config.Template) ([]Bind, error) {
 	var binds []Bind
 	for _, name := range bindTargets(template) {
-		source, err := m.config.Folders.Find(owner, template.Workspace[name].Bind)
+		source, err := m.config.Folders.Find(owner, template.Workspace[name])
 		if err == nil && !source.Info.IsDir() {
-			err = fmt.Errorf("%q is not a folder; bind a folder, or copy the file with local", source.Path)
+			err = fmt.Errorf("%q is not a folder; bind a folder, or copy the file with local", template.Workspace[name].Written())
 		}
 		if err != nil {
 			return nil, inEntry(name, err)

@@ -22,6 +22,8 @@ var (
 	ErrExists = fs.ErrExist
 	// ErrRefused means that a request asks for what its template or backend does not allow.
 	ErrRefused = errors.New("refused")
+	// ErrSetup means that the box worked, and a step that its template or manifest asks for did not.
+	ErrSetup = errors.New("setup failed")
 	// ErrBusy means that a box is in use.
 	ErrBusy = errors.New("busy")
 	// ErrRemoved is the cause with which a Box's context ends when the box is removed.
@@ -49,6 +51,8 @@ type use struct {
 	account  wire.Account
 	config   config.Template
 	closed   sync.Once
+	// interrupted is guarded by entry.mu.
+	interrupted error
 }
 
 // Info describes the box as it was when it was opened.
@@ -81,6 +85,16 @@ func (b *Box) Root() (*Box, bool) {
 
 // Context ends when the use is closed, or with the cause ErrRemoved.
 func (b *Box) Context() context.Context { return b.ctx }
+
+// Interrupted returns why the gateway has ended the box's processes during this use, or nil if it has not.
+func (b *Box) Interrupted() error {
+	if b.entry == nil {
+		return nil
+	}
+	b.entry.mu.Lock()
+	defer b.entry.mu.Unlock()
+	return b.interrupted
+}
 
 // Close ends the use. Processes, jobs and connections that came from it are the caller's to end.
 func (b *Box) Close() {

@@ -110,6 +110,9 @@ func (m *Manager) provision(ctx context.Context, e *entry, record store.Box, fil
 		_ = m.discard(fresh)
 		return cmp.Or(context.Cause(ctx), err)
 	}
+	if fill != nil { // a new box has no uses yet
+		e.interrupt(errRestored)
+	}
 	e.detach().close()
 	m.attach(e, record, g)
 	return nil
@@ -144,7 +147,7 @@ func (m *Manager) Rebuild(ctx context.Context, ref Ref, progress io.Writer) erro
 		if err := m.CheckBinds(record.Owner, template); err != nil {
 			return err
 		}
-		if err := m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), progress); err != nil {
+		if err := m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), errRebuilt, progress); err != nil {
 			return err
 		}
 		record.Template = template

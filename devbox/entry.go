@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"syscall"
 	"time"
 
 	"devgate/internal/store"
@@ -51,6 +52,8 @@ func (m *Manager) release(e *entry) {
 	}
 }
 
+var errDiskFull = errors.New("the gateway's disk is full; make room with `box rm` or `snapshot rm`, or tell its operator")
+
 // inTurn runs change while it holds the lock of ref's box. ctx covers the wait for the lock: a change that has
 // begun goes on until it is done, the box is removed by force, or the manager closes.
 func (m *Manager) inTurn(ctx context.Context, ref Ref, change func(context.Context, *entry) error) error {
@@ -70,7 +73,12 @@ func (m *Manager) inTurn(ctx context.Context, ref Ref, change func(context.Conte
 	e.mu.Lock()
 	e.abort = abort
 	e.mu.Unlock()
-	return change(work, e)
+	err := change(work, e)
+	if store.LacksRoom(err) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
+		m.config.Log.Error("the disk is full", "error", err)
+		return errDiskFull
+	}
+	return err
 }
 
 // withBox is inTurn for a box that must exist.
@@ -121,6 +129,15 @@ func (m *Manager) detachUnused(e *entry, record store.Box, since time.Time) (gue
 	g := guest{e.link, e.account}
 	e.link = nil
 	return g, true
+}
+
+// interrupt tells the box's open uses why their processes are about to end. nil takes that back.
+func (e *entry) interrupt(why error) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for u := range e.uses {
+		u.interrupted = why
+	}
 }
 
 func (e *entry) useCount() int {

@@ -58,7 +58,7 @@ func runStep(ctx context.Context, box *Box, command Command, title string, timeo
 		case first && out.Exit != nil && out.Exit.Code == 0:
 			return nil
 		case first:
-			_, _ = fmt.Fprintf(progress, "devgate: %s\n", title)
+			_, _ = fmt.Fprintf(progress, "devgate: %s\n", printable.Log(title))
 		}
 		read.From = out.Next
 		text := unfinished + string(out.Head)
@@ -69,9 +69,9 @@ func runStep(ctx context.Context, box *Box, command Command, title string, timeo
 		switch {
 		case out.Exit == nil && time.Now().After(deadline):
 			_ = box.KillJob(ctx, id)
-			return fmt.Errorf("%s was ended after %v; start servers in the background, with &", title, config.Duration(timeout))
+			return failure(ErrSetup, "%s was ended after %v; start servers in the background, with &", title, config.Duration(timeout))
 		case out.Exit != nil && out.Exit.Code != 0:
-			return fmt.Errorf("%s failed with status %d; correct it in the template or manifest", title, out.Exit.Code)
+			return failure(ErrSetup, "%s failed with status %d; correct it in the template or manifest", title, out.Exit.Code)
 		case out.Exit != nil:
 			return nil
 		}
@@ -88,7 +88,7 @@ func showLines(w io.Writer, text string, all bool) (rest string) {
 		}
 		// Of a progress bar, only the last state counts.
 		line = strings.TrimRight(line, "\r\n")
-		shown.WriteString("  " + printable.Text(line[strings.LastIndexByte(line, '\r')+1:]) + "\n")
+		shown.WriteString("  " + printable.Log(line[strings.LastIndexByte(line, '\r')+1:]) + "\n")
 	}
 	_, _ = io.WriteString(w, shown.String())
 	return rest

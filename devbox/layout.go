@@ -5,7 +5,6 @@ import (
 	"bufio"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -39,7 +38,7 @@ func (m *Manager) layOut(ctx context.Context, box *Box, progress io.Writer) erro
 			continue
 		}
 		if !manyUsers {
-			return inEntry(name, fmt.Errorf("this box has only the user %s; remove owner", box.User()))
+			return inEntry(name, failure(ErrSetup, "this box has only the user %s; remove owner", box.User()))
 		}
 		if err := layoutStep(ctx, root, nil, append([]string{"chown", name, owner}, bindTargets(box.Template())...)...); err != nil {
 			return inEntry(name, err)
@@ -79,7 +78,7 @@ func (m *Manager) addEntry(ctx context.Context, box *Box, name string, entry con
 		command := Command{Builtin: []string{"layout", "clone", name, entry.Git, entry.Ref, entry.Subpath}}
 		return runStep(ctx, box, command, "cloning "+withoutCredentials(entry.Git), layoutTimeout, progress)
 	case entry.Local != "":
-		source, err := m.config.Folders.Find(box.Info().Owner, entry.Local)
+		source, err := m.config.Folders.Find(box.Info().Owner, entry)
 		if err != nil {
 			return failure(ErrRefused, "%v", err)
 		}
@@ -112,7 +111,7 @@ func addOne(ctx context.Context, box *Box, header *tar.Header, content string) e
 
 // layoutStep runs one of the guest's steps, with what input writes, if that is not nil, as its stdin.
 func layoutStep(ctx context.Context, box *Box, input func(io.Writer) error, arguments ...string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, layoutTimeout, fmt.Errorf("it was ended after %v", config.Duration(layoutTimeout)))
+	ctx, cancel := context.WithTimeoutCause(ctx, layoutTimeout, failure(ErrSetup, "it was ended after %v", config.Duration(layoutTimeout)))
 	defer cancel()
 	process, err := box.Start(ctx, Command{Builtin: append([]string{"layout"}, arguments...)})
 	if err != nil {
@@ -143,7 +142,7 @@ func layoutStep(ctx context.Context, box *Box, input func(io.Writer) error, argu
 		return err
 	case exit.Code != 0:
 		text := strings.TrimPrefix(strings.TrimSpace(printable.Line(string(*complaint))), "devgate-guest: ")
-		return errors.New(cmp.Or(text, fmt.Sprintf("it ended with status %d", exit.Code)))
+		return failure(ErrSetup, "%s", cmp.Or(text, fmt.Sprintf("it ended with status %d", exit.Code)))
 	}
 	return inputErr
 }
@@ -180,7 +179,7 @@ type copyReport struct {
 func (r *copyReport) Write(p []byte) (int, error) {
 	if time.Since(r.shown) >= 2*time.Second {
 		r.shown = time.Now()
-		_, _ = fmt.Fprintf(r.progress, "devgate: copying %s: %.1f MiB so far\n", printable.Line(r.name), float64(r.sent)/(1<<20))
+		_, _ = fmt.Fprintf(r.progress, "devgate: copying %s: %.1f MiB so far\n", printable.Log(r.name), float64(r.sent)/(1<<20))
 	}
 	r.sent += int64(len(p))
 	return r.to.Write(p)

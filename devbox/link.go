@@ -42,7 +42,7 @@ func (g guest) close() {
 func (m *Manager) spec(record store.Box) Spec {
 	return Spec{
 		Container: record.Container, Workspace: record.Workspace, Template: record.Template, Token: record.Token,
-		LinkDir: m.linkDir(record.Container),
+		LinkDir: m.linkDir(record.Container), manifestImage: record.Manifest != nil && record.Manifest.Image != "",
 	}
 }
 

@@ -22,7 +22,11 @@ func (m *Manager) maintain() {
 		names, err := m.config.Store.BackendsInUse(m.ctx)
 		m.report("cannot read the store", err)
 		for _, name := range names {
-			if done, tried := reconciled[name]; !done {
+			done, tried := reconciled[name]
+			if _, known := m.config.Backends[name]; !known && !tried {
+				reconciled[name] = true
+				m.config.Log.Warn("boxes are on a backend that the config no longer has; put it back under this name", "backend", name)
+			} else if !done {
 				err := m.reconcile(m.ctx, name)
 				if reconciled[name] = err == nil; !tried {
 					m.report("cannot check the boxes of backend "+name, err)

@@ -7,14 +7,22 @@ import (
 	"io"
 	"time"
 
+	"devgate/internal/printable"
 	"devgate/internal/store"
 	"devgate/internal/wire"
+)
+
+// Why a box's processes end, for those who are using it.
+var (
+	errStopped  = errors.New("the box stopped, because of `box stop`; connect again to go on")
+	errRebuilt  = errors.New("the box stopped, because of `box rebuild`; connect again to go on")
+	errRestored = errors.New("the box stopped, because of `snapshot restore`; connect again to go on")
 )
 
 // Stop ends every process of a box and keeps its files. Any use starts it again.
 func (m *Manager) Stop(ctx context.Context, ref Ref, progress io.Writer) error {
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-		return m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), progress)
+		return m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), errStopped, progress)
 	})
 }
 
@@ -28,7 +36,7 @@ func (m *Manager) detachForHooks(ctx context.Context, e *entry, record store.Box
 }
 
 // stop stops a box during its turn. g is its link, already detached.
-func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest, progress io.Writer) error {
+func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest, why error, progress io.Writer) error {
 	defer g.close()
 	backend, err := m.backend(record.Backend)
 	if err != nil {
@@ -44,7 +52,9 @@ func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest,
 	if err := m.config.Store.PutBox(ctx, stopped); err != nil {
 		return err
 	}
+	e.interrupt(why)
 	if err := backend.Stop(ctx, record.Container); err != nil {
+		e.interrupt(nil)
 		return errors.Join(err, m.config.Store.PutBox(m.ctx, record))
 	}
 	m.config.Log.Info("box stopped", "owner", e.ref.Owner, "thread", e.ref.Thread, "box", record.ID)
@@ -58,7 +68,7 @@ func (m *Manager) beforeStop(ctx context.Context, record store.Box, g guest, pro
 	}
 	if err := m.runHooks(ctx, record, g, beforeStopHooks(record), progress); err != nil {
 		m.config.Log.Warn("before_stop failed", "owner", record.Owner, "thread", record.Thread, "error", err)
-		_, _ = fmt.Fprintf(progress, "devgate: %v; the box stops all the same\n", err)
+		_, _ = fmt.Fprintf(progress, "devgate: %s; the box stops all the same\n", printable.Log(err.Error()))
 	}
 }
 
@@ -75,6 +85,9 @@ func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.W
 		e.mu.Unlock()
 	}
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		if _, lost := m.backend(record.Backend); lost != nil {
+			return m.removeStranded(record, force, lost, progress)
+		}
 		if force {
 			return m.remove(e, record, e.detach())
 		}
@@ -88,6 +101,19 @@ func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.W
 		m.beforeStop(ctx, record, g, progress)
 		return m.remove(e, record, g)
 	})
+}
+
+// removeStranded is Remove for a box whose backend is lost. collect deletes its files should that come back.
+func (m *Manager) removeStranded(record store.Box, force bool, lost error, progress io.Writer) error {
+	if !force {
+		return failure(ErrRefused, "%v, or --force forgets the box and leaves its files until then", lost)
+	}
+	if err := m.config.Store.DeleteBox(m.ctx, record.ID); err != nil {
+		return err
+	}
+	m.config.Log.Info("box removed", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
+	_, _ = fmt.Fprintf(progress, "devgate: the box is removed, and its files will be once the backend %q is back in the gateway's config\n", record.Backend)
+	return nil
 }
 
 // remove deletes a box during its turn. g is its link, already detached.

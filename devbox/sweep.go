@@ -71,7 +71,7 @@ func (m *Manager) expire(ctx context.Context, e *entry, record store.Box) error 
 	if deleting || stopping {
 		if g, unused := m.detachUnused(e, record, used); unused {
 			if record.Used = used; !deleting {
-				return m.stop(ctx, e, record, g, io.Discard)
+				return m.stop(ctx, e, record, g, nil, io.Discard)
 			}
 			m.beforeStop(ctx, record, g, io.Discard)
 			return m.remove(e, record, g)

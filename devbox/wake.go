@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 
+	"devgate/internal/printable"
 	"devgate/internal/store"
 )
 
@@ -48,7 +49,7 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 		// The workspace matters more than the set-up, so the user gets in either way.
 		if !status.Exists {
 			if err := m.runHooks(ctx, record, guest, setupHooks(record), progress); err != nil {
-				_, _ = fmt.Fprintf(progress, "devgate: %v\n", err)
+				_, _ = fmt.Fprintf(progress, "devgate: %s\n", printable.Log(err.Error()))
 			}
 		}
 	}

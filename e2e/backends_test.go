@@ -112,3 +112,30 @@ func TestPodmanBoxesAreConfined(t *testing.T) {
 		t.Errorf("networks are left: %s", left)
 	}
 }
+
+func TestBoxOfARenamedBackendIsRemovedOnlyByForce(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, onLocal, "{backends: {old: {type: local}}, templates: {own: {backend: old}}}")
+	agent := g.as(alice, "agent")
+	agent.ssh("box create --template own").ok()
+	agent.ssh("box stop").ok()
+	g.stop()
+	g.configure("{backends: {old: null, new: {type: local}}, templates: {own: {backend: new}}}")
+	g.start()
+	testrig.Eventually(t, "a warning", func() bool { return strings.Contains(g.log(), `put it back under this name" backend=old`) })
+	agent.ssh("box rm").fails(1, `"old" is no longer`, "--force")
+	wantBoxes(agent, "default:stopped")
+	agent.ssh("box rm --force").fails(0, "its files will be")
+	wantBoxes(agent, "")
+}
+
+func TestSnapshotUnderGVisorKeepsHoles(t *testing.T) {
+	t.Parallel()
+	testrig.NeedRuntime(t, "runsc")
+	g := startGateway(t, onDocker, fmt.Sprintf(
+		"{backends: {gvisor: {type: docker, runtime: runsc}}, templates: {default: {backend: gvisor, image: %s, network: {mode: none}}}}", testrig.BusyboxImage))
+	agent := g.as(alice, "agent+main")
+	sums := g.as(alice, "main").ssh("echo a >f; truncate -s 9M f; echo b >>f; cp f g; truncate -s 20M f empty; md5sum empty f g").ok()
+	agent.ssh("snapshot create s").ok()
+	agent.run(agent.ssh("snapshot export s").ok(), "sh", "-ec", "mkdir out; cd out; tar --zstd -x; md5sum empty f g; test $(du -ck empty f | tail -1 | cut -f1) -lt 100").prints(sums)
+}

@@ -75,7 +75,7 @@ func TestAFullDiskRefusesNewBoxesAndLetsOldOnesGo(t *testing.T) {
 	keeper.ssh("true").ok()
 	g.as(alice, "hog").ssh("cat /dev/zero >all").fails(1, "No space left")
 
-	agent.ssh("box create third").fails(255, "full")
+	agent.ssh("box create third").fails(255, "disk is full; make room")
 	keeper.ssh("cat made").prints("one\ntwo\n")
 	g.kill()
 	g.start()

@@ -88,6 +88,13 @@ func TestListsFilterPageAndMeasure(t *testing.T) {
 			t.Errorf("box ls %s lists %q, want %q", flags, got, want)
 		}
 	}
+	agent.ssh("box ls --limit 3").fails(0, "--after c")
+	agent.ssh("box create b --ttl 1h --label team=red").fails(0, "unchanged, and --label, --ttl had no effect")
+	for _, line := range []string{"box ls --limit 4", "box create b --label team=blue"} {
+		if quiet := agent.ssh(line); quiet.status != 0 || quiet.stderr != "" {
+			t.Errorf("want no notice from %v", quiet)
+		}
+	}
 	agent.ssh("box ls --label team").fails(2, "NAME=VALUE")
 	agent.ssh("box ls --limit 0").fails(2, "at least 1")
 
@@ -132,7 +139,10 @@ func TestAHarmedContainerComesBackWithItsWorkspace(t *testing.T) {
 	comesBack("test -e /usr/local/bin/installed", "stopped unexpectedly")
 
 	// A hog costs only itself. To lose the box, the guest must be made the kernel's first choice.
-	box.ssh("exec tail /dev/zero").fails(255)
+	box.ssh("exec tail /dev/zero").fails(255, "ran out of memory")
+	if killed := box.ssh("kill -KILL $$"); killed.stderr != "" {
+		t.Errorf("a kill is blamed on memory: %v", killed)
+	}
 	if after := box.ssh("true"); after.status != 0 || after.stderr != "" {
 		t.Errorf("the box did not outlast a hog: %v", after)
 	}
@@ -160,11 +170,13 @@ func TestRebuildTakesTodaysTemplateAndKeepsTheFiles(t *testing.T) {
 		}
 		reconfigure("{env: {AGE: new}, before_stop: null, setup: ['echo no luck; exit 7']}")
 		box.ssh("echo $AGE").prints("old\n")
-		agent.ssh("box rebuild a").fails(255, "grumble", "before_stop", "no luck", "status 7")
+		agent.ssh("box rebuild a").fails(1, "grumble", "before_stop", "no luck", "status 7")
 		box.ssh("echo $AGE; cat log").prints("old\nwork\nbye\n")
 
 		reconfigure("{setup: ['echo again >>log']}")
+		session := holdSession(box)
 		agent.ssh("box rebuild a").ok()
+		wantPhrases(t, session().stderr, "because of `box rebuild`")
 		box.ssh("echo $AGE; cat log").prints("new\nwork\nbye\nbye\nagain\n")
 		agent.ssh("box rebuild none").fails(1, "has no box")
 		g.awaitNoLeaks(on, label)

@@ -64,7 +64,7 @@ func TestSnapshotsSaveAndBringBackRunningAndStoppedBoxes(t *testing.T) {
 		agent.ssh("snapshot restore v1").ok()
 		box.ssh("ls -A; cat .work").prints(".work\none\n")
 		agent.ssh("box rm").ok()
-		agent.ssh("box create --snapshot v2").ok()
+		agent.createFrom("workspace: {extra: {dir: true}}", "--snapshot v2").fails(0, "left out: extra")
 		box.ssh("ls -A; cat .work").prints(".work\nlater\ntwo\n")
 		agent.ssh("box create --snapshot v1").fails(0, "unchanged")
 		box.ssh("cat .work").prints("two\n")

@@ -117,7 +117,7 @@ templates:
 	const owners = "stat -c '%n %a %U %G' . mine out out/note"
 	box.ssh(owners).prints(". 755 root root\nmine 644 root root\nout 2770 analyst data\nout/note 644 analyst data\n")
 	agent.ssh("exec --user analyst id -Gn; touch out/new ~/own && ! touch mine").prints("analyst staff data\n")
-	agent.ssh("box create --template broken other").fails(255, `entry "out"`, "no user ghost")
+	agent.ssh("box create --template broken other").fails(1, `entry "out"`, "no user ghost")
 
 	g.stop()
 	g.configure("templates: {default: {user: dev, users: [{name: first}, {name: analyst, groups: [data]}]}}")
@@ -173,7 +173,7 @@ func TestClonesTakeABranchATagACommitOrAFolder(t *testing.T) {
 			"r: {git: 'ext::touch ran'}":               "not allowed",
 			"r: {git: a}, r/outside/file: {dir: true}": `entry "r/outside/file"`,
 		} {
-			agent.createFrom("workspace: {a: {local: data/app.git}, "+entries+"}", "other").fails(255, want)
+			agent.createFrom("workspace: {a: {local: data/app.git}, "+entries+"}", "other").fails(1, want)
 		}
 	})
 }
@@ -196,9 +196,9 @@ func TestACloneNeverAsksForAPasswordOrShowsOne(t *testing.T) {
 	manifest := func(user, name string) string {
 		return fmt.Sprintf("workspace: {repo: {git: 'http://%s%s/%s'}}", user, server.Listener.Addr(), name)
 	}
-	agent.createFrom(manifest("", "app.git"), "").fails(255, "terminal prompts disabled")
+	agent.createFrom(manifest("", "app.git"), "").fails(1, "terminal prompts disabled")
 	missing := agent.createFrom(manifest("me:s3cret@", "missing.git"), "")
-	missing.fails(255, "cloning http://127.0.0.1", "git cannot clone it")
+	missing.fails(1, "cloning http://127.0.0.1", "git cannot clone it")
 	if strings.Contains(missing.stderr+g.log(), "s3cret") {
 		t.Errorf("the password shows in the log or in %v", missing)
 	}
@@ -217,8 +217,8 @@ func TestAFailedSetupShowsItsOutputAndLeavesNothing(t *testing.T) {
 			gatewayID = gatewayLabelOf(t, agent)
 			agent.ssh("box rm").ok()
 		}
-		agent.createFrom(`{workspace: {a: {content: x}}, setup: ["echo no compiler >&2; exit 7", "echo never"]}`, "").
-			fails(255, "no compiler", "status 7")
+		agent.createFrom(`{workspace: {a: {content: x}}, setup: ["echo no compiler >&2; echo ::error::x; exit 7", "echo never"]}`, "").
+			fails(1, "no compiler", `  \::error::x`, "status 7")
 		g.wantNothingMade(on, gatewayID)
 	})
 }
@@ -287,12 +287,15 @@ templates:
 		{strings.Repeat("#", 1<<20+1), 2, "limit of 1MiB"},
 		{"image: " + testrig.SSHDImage, 1, "is not allowed; the template allows: devgate-test/busy*"},
 		{"workspace: {x: {content: '', owner: root}}", 1, `"root" is not among`},
-		{"workspace: {x: {local: bobs/file}}", 1, `bobs/file" is outside your grants`},
-		{"workspace: {x: {bind: data/../bobs}}", 1, `bobs" is outside your grants`},
+		{"workspace: {x: {local: bobs/file}}", 1, `"bobs/file" is outside your grants`},
+		{"workspace: {x: {bind: data/../bobs}}", 1, `"data/../bobs" is outside your grants`},
+		{"workspace: {x: {local: ~/proj}}", 1, `"~/proj" is outside your grants`},
+		{"workspace: {x: {local: data/nope}}", 1, `"data/nope": the gateway cannot read`},
+		{"image: devgate-test/busyBox", 1, "correct the manifest's image"},
 		{"workspace: {x: {local: data/out/file}}", 1, `data/out" leaves its grant`},
 		{"workspace: {x: {bind: data/out}}", 1, `data/out" leaves its grant`},
 		{"workspace: {x: {local: data/leaky}}", 1, `data/leaky/link" leaves its grant`},
-		{"{image: " + testrig.BusyboxImage + ", workspace: {x: {git: x.bundle}}}", 255, "this box has no git"},
+		{"{image: " + testrig.BusyboxImage + ", workspace: {x: {git: x.bundle}}}", 1, "this box has no git"},
 	} {
 		agent.createFrom(refusal.manifest, "").fails(refusal.status, refusal.want)
 	}
@@ -323,8 +326,12 @@ templates:
 	}
 
 	g.stop()
-	g.configure("templates: {default: {env: {A: today}}}")
+	g.configure(`{grants: [{path: typo}, {path: bobs}], backends: {odd: {type: docker, runtime: runcs}}, templates: {default: {env: {A: today}},
+		odd: {backend: odd, image: ` + testrig.BusyboxImage + `}, wrong: {backend: local, workspace: {a: {local: typo/a}, b: {bind: bobs/file}}}}}`)
 	g.start()
+	testrig.Eventually(t, "the start-up message", func() bool { return strings.Contains(g.log(), "Try it") })
+	wantPhrases(t, g.log(), fmt.Sprintf("a grant's path is %q", g.path("typo")), `template wrong cannot make boxes yet: the source of "a"`, "not a folder")
+	agent.ssh("box create --template odd").fails(255, `no runtime "runcs"`, "backends.odd.runtime")
 	bobs.ssh("box rebuild").ok()
 	bobs.ssh(look).prints("today 😀\nkept\nbob's\ntemplate\nmanifest\n")
 }

@@ -243,7 +243,7 @@ func (c crlfWriter) Write(p []byte) (int, error) {
 }
 
 func (s *session) notify(err error) {
-	_, _ = fmt.Fprintf(s.text(s.channel.Stderr()), "devgate: %s\n", printable.Text(err.Error()))
+	_, _ = fmt.Fprintf(s.text(s.channel.Stderr()), "devgate: %s\n", printable.Log(err.Error()))
 }
 
 func (s *session) fail(status int, err error) {

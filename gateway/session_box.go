@@ -56,9 +56,16 @@ func (s *session) runInBox(action string, command devbox.Command) {
 	})()
 
 	exited := false
+	var why error // what the user was told of the exit
 	_, err = process.Wait(devbox.Output{
 		Stdout: s.channel, Stderr: s.channel.Stderr(),
-		Exited: func(exit devbox.Exit) { exited = true; s.sendExit(exit) },
+		Exited: func(exit devbox.Exit) {
+			exited = true
+			if why = box.Interrupted(); why != nil {
+				s.notify(why)
+			}
+			s.sendExit(exit)
+		},
 	})
 	switch {
 	case err == nil:
@@ -69,6 +76,10 @@ func (s *session) runInBox(action string, command devbox.Command) {
 		}
 	case errors.Is(context.Cause(box.Context()), devbox.ErrRemoved):
 		s.fail(statusBoxFailed, devbox.ErrRemoved)
+	case why != nil:
+		s.sendExit(devbox.Exit{Code: statusBoxFailed})
+	case box.Interrupted() != nil:
+		s.fail(statusBoxFailed, box.Interrupted())
 	case exited: // a second status replaces the first, since output may be missing
 		s.fail(statusBoxFailed, errors.New("the link to the box was lost before the output ended"))
 	default:

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -65,6 +66,7 @@ func (s *setup) welcome(w io.Writer) {
 			s.note("boxes of template %s have NO ISOLATION: they, and the agent, can do all that this user can", name)
 		}
 	}
+	s.notePaths()
 	for _, note := range s.notes {
 		fmt.Fprintf(w, "\nNote: %s\n", note)
 	}
@@ -85,6 +87,28 @@ To leave out -F, and for editors, put this line at the top of ~/.ssh/config:
   Include %[2]s
 
 `, quoteIfNeeded(file, "'"+strings.ReplaceAll(file, "'", `'\''`)+"'"), quoteIfNeeded(file, strconv.Quote(file)))
+}
+
+// notePaths names the grants and sources that are not there. They may yet be made or mounted, so the start goes on.
+func (s *setup) notePaths() {
+	check := func(what, path string, folder bool) {
+		if info, err := os.Stat(path); err != nil {
+			s.note("%s is %q, which the gateway cannot read (%v); make it, or correct the path", what, path, errors.Unwrap(err))
+		} else if folder && !info.IsDir() {
+			s.note("%s is %q, which is not a folder; bind a folder, or copy the file with local", what, path)
+		}
+	}
+	for _, grant := range s.Grants {
+		check("a grant's path", grant.Path, false)
+	}
+	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
+		entries := s.Templates[name].Workspace
+		for _, destination := range slices.Sorted(maps.Keys(entries)) {
+			if entry := entries[destination]; entry.Source() != "" {
+				check(fmt.Sprintf("template %s cannot make boxes yet: the source of %q", name, destination), entry.Source(), entry.Bind != "")
+			}
+		}
+	}
 }
 
 func quoteIfNeeded(path, quoted string) string {

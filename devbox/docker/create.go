@@ -41,7 +41,7 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writ
 		return err
 	}
 	image := cmp.Or(spec.Template.Image, DefaultImage)
-	arch, err := b.ensureImage(ctx, image, progress)
+	arch, err := b.ensureImage(ctx, spec, progress)
 	if err != nil {
 		return err
 	}
@@ -65,6 +65,10 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writ
 		b.noSocket = true
 		b.shared.Unlock()
 		err = b.createContainer(ctx, spec, image, arch, network, false)
+	}
+	if runtime := b.config.Settings.Runtime; runtime != "" && errdefs.IsInvalidArgument(err) && strings.Contains(strings.ToLower(err.Error()), "runtime") {
+		return fmt.Errorf("the engine has no runtime %q; correct backends.%s.runtime, or add it to the engine (`docker info` lists its runtimes)",
+			runtime, b.config.Name)
 	}
 	if err != nil {
 		return b.explain("make the container", err)

@@ -14,6 +14,7 @@ import (
 	"github.com/docker/docker/api/types/image"
 	"github.com/docker/docker/client"
 
+	"devgate/devbox"
 	"devgate/internal/config"
 	"devgate/internal/printable"
 )
@@ -27,22 +28,23 @@ const (
 
 // Pull gets a template's image, unless the engine has it.
 func (b *Backend) Pull(ctx context.Context, template config.Template, progress io.Writer) error {
-	_, err := b.ensureImage(ctx, cmp.Or(template.Image, DefaultImage), progress)
+	_, err := b.ensureImage(ctx, devbox.Spec{Template: template}, progress)
 	return err
 }
 
 // ensureImage returns the architecture of an image, which it pulls if need be.
-func (b *Backend) ensureImage(ctx context.Context, name string, progress io.Writer) (string, error) {
+func (b *Backend) ensureImage(ctx context.Context, spec devbox.Spec, progress io.Writer) (string, error) {
+	name := cmp.Or(spec.Template.Image, DefaultImage)
 	if _, err := reference.ParseAnyReference(name); err != nil {
-		return "", fmt.Errorf("%q is not the name of an image (%w); correct the template's image", name, err)
+		return "", spec.BadImage(fmt.Sprintf("%q is not the name of an image (%v)", name, err), "")
 	}
 	found, err := b.client.ImageInspect(ctx, name)
 	if errdefs.IsNotFound(err) {
 		if err := b.pull(ctx, name, progress); client.IsErrConnectionFailed(err) {
 			return "", b.explain("pull the image", err)
 		} else if err != nil {
-			return "", fmt.Errorf("the engine does not have the image %s, and cannot pull it (%s); correct the template's image, "+
-				"or run `%s pull %[1]s` on the engine's machine", name, printable.Line(engineText(err)), b.config.Settings.Type)
+			return "", spec.BadImage(fmt.Sprintf("the engine does not have the image %s, and cannot pull it (%s)", name, printable.Line(engineText(err))),
+				fmt.Sprintf(", or run `%s pull %s` on the engine's machine", b.config.Settings.Type, name))
 		}
 		found, err = b.client.ImageInspect(ctx, name)
 	}

@@ -3,6 +3,9 @@ package command
 import (
 	"context"
 	"errors"
+	"maps"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
@@ -51,9 +54,9 @@ func createBox(flags *pflag.FlagSet) action {
 		if err != nil {
 			return err
 		}
+		options := devbox.Options{Template: *template, Manifest: manifest, TTL: time.Duration(*ttl), Labels: labels}
 		info, err := c.Boxes.Get(ctx, c.ref)
 		if errors.Is(err, devbox.ErrNotFound) {
-			options := devbox.Options{Template: *template, Manifest: manifest, TTL: time.Duration(*ttl), Labels: labels}
 			if flags.Changed("snapshot") {
 				return createFromSnapshot(ctx, c, *snapshot, options)
 			}
@@ -64,11 +67,35 @@ func createBox(flags *pflag.FlagSet) action {
 		}
 		if flags.Changed("snapshot") {
 			c.notifyNotSeeded()
-		} else if manifest != nil || *template != "" && *template != info.Template {
-			c.notify("thread %s has a box already, from the template %s; it is unchanged", info.Thread, info.Template)
+		} else if unmet := unmetOptions(options, info); unmet != "" {
+			c.notify("thread %s has a box already, from the template %s; it is unchanged, and %s had no effect", info.Thread, info.Template, unmet)
 		}
 		return changedBox(ctx, c)
 	}
+}
+
+// unmetOptions lists the flags that ask for something else than a box has.
+func unmetOptions(options devbox.Options, info devbox.Info) string {
+	unmet := map[string]bool{
+		"--template": options.Template != "" && options.Template != info.Template,
+		"--manifest": options.Manifest != nil,
+		"--ttl":      options.TTL != 0 && options.TTL != info.DeleteAfter,
+	}
+	for name, value := range options.Labels {
+		if has, ok := info.Labels[name]; !ok || has != value {
+			unmet["--label"] = true
+		}
+	}
+	maps.DeleteFunc(unmet, func(_ string, is bool) bool { return !is })
+	return strings.Join(slices.Sorted(maps.Keys(unmet)), ", ")
+}
+
+// makingFailure is boxFailure for a command that fills or sets up a box, where a step's failure is the command's own.
+func makingFailure(err error) error {
+	if errors.Is(err, devbox.ErrSetup) {
+		return &failure{status: statusFailed, code: "failed", err: err}
+	}
+	return boxFailure(err)
 }
 
 func startBox(ctx context.Context, c *call) error {
@@ -78,7 +105,7 @@ func startBox(ctx context.Context, c *call) error {
 func openBox(ctx context.Context, c *call, options devbox.Options) error {
 	box, err := c.open(ctx, options)
 	if err != nil {
-		return err
+		return makingFailure(err)
 	}
 	box.Close()
 	return changedBox(ctx, c)
@@ -93,7 +120,7 @@ func stopBox(ctx context.Context, c *call) error {
 
 func rebuildBox(ctx context.Context, c *call) error {
 	if err := c.Boxes.Rebuild(ctx, c.ref, c.Stderr); err != nil {
-		return boxFailure(err)
+		return makingFailure(err)
 	}
 	return changedBox(ctx, c)
 }

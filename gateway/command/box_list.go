@@ -118,6 +118,12 @@ func listBoxes(flags *pflag.FlagSet) action {
 		if err != nil {
 			return err
 		}
+		if !c.json && len(infos) > 0 && len(infos) == filter.Limit {
+			next := devbox.Filter{Labels: filter.Labels, After: infos[len(infos)-1].Thread, Limit: 1}
+			if more, _ := c.Boxes.List(ctx, c.ref.Owner, next); len(more) > 0 {
+				defer c.notify("there are more; for the next page, add --after %s", next.After)
+			}
+		}
 		views := c.measure(ctx, infos...)
 		if c.json {
 			boxes := make([]boxJSON, len(views))

@@ -2,6 +2,7 @@ package command
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -131,7 +132,10 @@ func (e *execution) do(ctx context.Context, c *call) error {
 	}
 	result, err := e.wait(ctx, process, devbox.Output{Stdout: stdout, Stderr: stderr})
 	if err != nil {
-		return boxFailure(err)
+		return boxFailure(cmp.Or(box.Interrupted(), err))
+	}
+	if why := box.Interrupted(); why != nil {
+		c.notify("%v", why)
 	}
 	if result.Truncated = stdout.cut || stderr.cut; c.json {
 		result.Stdout, result.StdoutBytes = jsonText(kept[0].Bytes(), stdout.cut)

@@ -4,13 +4,17 @@ import (
 	"context"
 	"errors"
 	"io/fs"
+	"maps"
+	"slices"
 	"strconv"
+	"strings"
 
 	"github.com/docker/go-units"
 	"github.com/spf13/pflag"
 
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
+	"devgate/internal/config"
 )
 
 func snapshotCommands() []spec {
@@ -29,12 +33,12 @@ func snapshotCommands() []spec {
 	}
 }
 
-// snapshotFailure is boxFailure for work in which the snapshot can be at fault too.
+// snapshotFailure is makingFailure for work in which the snapshot can be at fault too.
 func snapshotFailure(err error) error {
 	if own, ok := errors.AsType[*snapshot.Error](err); ok {
 		return own
 	}
-	return boxFailure(err)
+	return makingFailure(err)
 }
 
 // findSnapshot returns a snapshot of the caller's, if the caller may do this command to the thread that it came from.
@@ -177,8 +181,18 @@ func createFromSnapshot(ctx context.Context, c *call, name string, options devbo
 	}
 	if !made {
 		c.notifyNotSeeded()
+	} else if dropped := laidOut(options.Manifest); len(dropped) > 0 {
+		c.notify("the snapshot takes the place of the manifest's workspace, all but its binds; left out: %.500s", strings.Join(dropped, ", "))
 	}
 	return changedBox(ctx, c)
+}
+
+// laidOut lists the entries of a manifest, which may be nil, that only a new layout gets.
+func laidOut(manifest *config.Manifest) []string {
+	if manifest == nil {
+		return nil
+	}
+	return slices.DeleteFunc(slices.Sorted(maps.Keys(manifest.Workspace)), func(name string) bool { return manifest.Workspace[name].Bind != "" })
 }
 
 func (c *call) notifyNotSeeded() {

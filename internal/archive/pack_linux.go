@@ -6,12 +6,30 @@ import (
 	"io"
 	"os"
 	"slices"
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
 const openFolder = unix.O_RDONLY | unix.O_DIRECTORY | unix.O_NOFOLLOW | unix.O_CLOEXEC
+
+// leastScanned spares most files the second reading that scanExtents costs.
+const leastScanned = 1 << 20
+
+// hidesHoles tells whether the kernel shows every file as full, as gVisor does, by asking it about one that is all hole.
+var hidesHoles = sync.OnceValue(func() bool {
+	fd, err := unix.MemfdCreate("hole", unix.MFD_CLOEXEC)
+	if err != nil {
+		return false
+	}
+	defer unix.Close(fd)
+	if unix.Ftruncate(fd, leastScanned) != nil {
+		return false
+	}
+	_, err = unix.Seek(fd, 0, unix.SEEK_DATA)
+	return !errors.Is(err, unix.ENXIO)
+})
 
 // Pack writes the folder top as an archive. Others may change the folder meanwhile: it follows no link, and leaves
 // out what vanishes.
@@ -199,6 +217,9 @@ func (p *packer) file(parent int, base, name string) error {
 	e := describe(File, name, &before)
 	if e.Size = before.Size; before.Blocks*512 < before.Size {
 		e.Extents = FindExtents(fd, e.Size)
+	}
+	if e.Extents == nil && e.Size >= leastScanned && hidesHoles() {
+		e.Extents = scanExtents(fd, e.Size)
 	}
 	if err := p.leaf(e, &before, Content(fd, e)); err != nil {
 		return fmt.Errorf("cannot pack %.200q: %w", name, err)

@@ -1,16 +1,20 @@
 package archive
 
 import (
+	"bytes"
 	"errors"
 	"io"
+	"slices"
 
 	"golang.org/x/sys/unix"
 )
 
+const pageSize = 4096
+
 // FindExtents returns where the first size bytes of an open file hold data, or nil if it knows of no holes.
 func FindExtents(fd int, size int64) []Extent {
-	extents := []Extent{}
-	for at, least := int64(0), int64(1); at < size; {
+	var found extentList
+	for at := int64(0); at < size; {
 		start, err := unix.Seek(fd, at, unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) || err == nil && start >= size {
 			break
@@ -24,20 +28,57 @@ func FindExtents(fd int, size int64) []Extent {
 		}
 		start -= start % blockSize
 		at = min(max(end+int64(padding(end)), start+blockSize), size)
-		// A file with more holes than a map can hold loses the smallest.
-		for extents = appendExtent(extents, Extent{start, at - start}, least); len(extents) > maxExtents; {
-			least *= 2
-			merged := extents[:0]
-			for _, extent := range extents {
-				merged = appendExtent(merged, extent, least)
+		found.add(Extent{start, at - start})
+	}
+	return found.of(size)
+}
+
+// scanExtents is FindExtents for a kernel that hides holes: pages of zeros count as holes.
+func scanExtents(fd int, size int64) []Extent {
+	var (
+		found extentList
+		zeros [pageSize]byte
+	)
+	buffer := make([]byte, min(size, bufferSize))
+	for at := int64(0); at < size; {
+		data := buffer[:min(size-at, bufferSize)]
+		if n, err := unix.Pread(fd, data, at); err != nil || n < len(data) {
+			return nil
+		}
+		for page := range slices.Chunk(data, pageSize) {
+			if !bytes.Equal(page, zeros[:len(page)]) {
+				found.add(Extent{at, int64(len(page))})
 			}
-			extents = merged
+			at += int64(len(page))
 		}
 	}
-	if size == 0 || len(extents) == 1 && extents[0].Length == size {
+	return found.of(size)
+}
+
+// extentList collects a file's extents, in order. A file with more holes than a map can hold loses the smallest.
+type extentList struct {
+	extents []Extent
+	// doublings gives the least size of a hole that is kept.
+	doublings int
+}
+
+func (l *extentList) add(next Extent) {
+	for l.extents = appendExtent(l.extents, next, 1<<l.doublings); len(l.extents) > maxExtents; {
+		l.doublings++
+		merged := l.extents[:0]
+		for _, extent := range l.extents {
+			merged = appendExtent(merged, extent, 1<<l.doublings)
+		}
+		l.extents = merged
+	}
+}
+
+// of returns the extents of a file of this size, or nil if it has no holes.
+func (l *extentList) of(size int64) []Extent {
+	if size == 0 || len(l.extents) == 1 && l.extents[0].Length == size {
 		return nil
 	}
-	return extents
+	return append([]Extent{}, l.extents...)
 }
 
 // appendExtent joins next to the last extent, unless the hole between them has the least size.

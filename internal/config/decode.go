@@ -104,6 +104,8 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, at *place) {
 			d.decode(e.value, into.Field(i), section.Field(i).Tag, here)
 		case isUnsupported(section, key):
 			here.failf("this key is not supported by this version; remove it")
+		case homes[key] != "" && section != reflect.TypeFor[Manifest]():
+			here.failf("this key belongs elsewhere; write it as %s", homes[key])
 		case strings.Contains(key, ":"):
 			here.failf("unknown key; put a space after the colon")
 		default:

@@ -15,8 +15,8 @@ type Grant struct {
 	Write bool   `yaml:"write"`
 	// Owners holds patterns. It is nil for every owner.
 	Owners []string `yaml:"owners"`
-	// base is the config file's folder, where a manifest's relative paths start.
-	base string
+	// base and home are where a manifest's relative and ~/ paths start. All grants have the same.
+	base, home string
 }
 
 // Grants is all the folders that boxes may be given.
@@ -78,6 +78,18 @@ func RealPath(path string) string {
 	return path
 }
 
+// anchor has a manifest's paths mean what they would in the config file, or without one, on the command line.
+func (gs Grants) anchor(configFile string, here paths) {
+	base, _ := here.absolute(".")
+	if file, err := here.absolute(configFile); configFile != "" && err == nil {
+		base = filepath.Dir(file)
+	}
+	home, _ := here.home()
+	for i := range gs {
+		gs[i].base, gs[i].home = base, home
+	}
+}
+
 // checkGrants runs when the flags have had their say.
 func (c *Config) checkGrants(at *place) {
 	for i, grant := range c.Grants {
@@ -87,9 +99,9 @@ func (c *Config) checkGrants(at *place) {
 	}
 	for name, template := range c.Templates {
 		for destination, entry := range template.Workspace {
-			if _, ok := c.Grants.Holding(entry.Local + entry.Bind); !ok && entry.Local+entry.Bind != "" {
+			if _, ok := c.Grants.Holding(entry.Source()); !ok && entry.Source() != "" {
 				at.key("templates").key(name).key("workspace").key(destination).key(entry.Kind()).failf(
-					"%s is outside the grants; add it, or a folder that holds it, under grants", strconv.Quote(entry.Local+entry.Bind))
+					"%s is outside the grants; add it, or a folder that holds it, under grants", strconv.Quote(entry.Source()))
 			}
 		}
 	}

@@ -39,6 +39,7 @@ func Load(flags Flags, getenv func(string) string) (*Config, error) {
 	c.fillSnapshots(l.getenv, file)
 	c.checkReferences(file)
 	l.override(c, flags)
+	c.Grants.anchor(file.source, paths{getenv: l.getenv})
 	c.checkGrants(file)
 	if err := l.report.err(); err != nil {
 		return nil, err
@@ -64,9 +65,6 @@ func (l *loader) readFile(c *Config, file *place) error {
 		file.line = root.Line
 		d := decoder{paths: paths{base: filepath.Dir(path), getenv: l.getenv}, merging: map[*yaml.Node]bool{}}
 		d.decode(root, reflect.ValueOf(c).Elem(), "", file)
-		for i := range c.Grants {
-			c.Grants[i].base = d.paths.base
-		}
 	}
 	return nil
 }

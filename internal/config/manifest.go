@@ -33,7 +33,7 @@ type Manifest struct {
 	Setup     []string          `yaml:"setup" json:"setup,omitempty"`
 }
 
-// ReadManifest reads a manifest in YAML or JSON. Its relative paths start where those of the grants do.
+// ReadManifest reads a manifest in YAML or JSON. Its paths mean what they would in the config file.
 // Its error has one line for each problem.
 func ReadManifest(input io.Reader, grants Grants) (*Manifest, error) {
 	data, err := io.ReadAll(io.LimitReader(input, int64(maxManifest)+1))
@@ -51,16 +51,22 @@ func ReadManifest(input io.Reader, grants Grants) (*Manifest, error) {
 	case expandedSize(root, map[*yaml.Node]Size{}) > maxExpanded:
 		return nil, fmt.Errorf("the manifest's values and aliases expand to more than the limit of %v; use fewer", maxExpanded)
 	}
-	// Nothing of the gateway's environment may show in a message.
-	d := decoder{paths: paths{base: "/", getenv: func(string) string { return "/" }}, merging: map[*yaml.Node]bool{}}
+	var anchor Grant // without a grant every path is refused, wherever it starts
 	if len(grants) > 0 {
-		d.paths.base = cmp.Or(grants[0].base, grants[0].Path)
+		anchor = grants[0]
 	}
+	d := decoder{merging: map[*yaml.Node]bool{}, paths: paths{
+		base: cmp.Or(anchor.base, "/"), getenv: func(string) string { return cmp.Or(anchor.home, "/") }, written: map[string]string{},
+	}}
 	manifest := &Manifest{}
 	file.line = root.Line
 	d.decode(root, reflect.ValueOf(manifest).Elem(), "", file)
 	if err := file.report.err(); err != nil {
 		return nil, err
+	}
+	for name, entry := range manifest.Workspace {
+		entry.written = d.paths.written[entry.Source()]
+		manifest.Workspace[name] = entry
 	}
 	return manifest, nil
 }

@@ -12,9 +12,12 @@ import (
 type paths struct {
 	base   string // where relative paths start; empty for the working directory
 	getenv func(string) string
+	// written, unless nil, collects how each absolute path was spelt.
+	written map[string]string
 }
 
-func (p paths) absolute(path string) (string, error) {
+func (p paths) absolute(written string) (string, error) {
+	path := written
 	switch {
 	case path == "~" || strings.HasPrefix(path, "~/"):
 		home, err := p.home()
@@ -27,7 +30,11 @@ func (p paths) absolute(path string) (string, error) {
 	case !filepath.IsAbs(path):
 		path = filepath.Join(p.base, path)
 	}
-	return filepath.Abs(path)
+	path, err := filepath.Abs(path)
+	if p.written != nil {
+		p.written[path] = written
+	}
+	return path, err
 }
 
 func (p paths) home() (string, error) {

@@ -20,3 +20,11 @@ var unsupported = map[reflect.Type]string{
 func isUnsupported(section reflect.Type, entry string) bool {
 	return slices.Contains(strings.Fields(unsupported[section]), entry)
 }
+
+// homes gives the place of keys that people look for in another section.
+var homes = map[string]string{
+	"snapshot_ttl":     "limits.snapshot_ttl",
+	"snapshot_exclude": "templates.NAME.snapshot_exclude",
+	"idle_stop":        "templates.NAME.idle_stop",
+	"delete_after":     "templates.NAME.delete_after",
+}

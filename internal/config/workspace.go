@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -35,7 +36,15 @@ type Entry struct {
 	Mode string `yaml:"mode" json:"mode,omitempty"`
 	// Owner is USER or USER:GROUP, or empty for the box's user.
 	Owner string `yaml:"owner" json:"owner,omitempty"`
+
+	written string
 }
+
+// Source is the absolute path of a copy or a bind, and empty for other entries.
+func (e Entry) Source() string { return e.Local + e.Bind }
+
+// Written is Source for messages: as its user spelt it, in a manifest that was just read.
+func (e Entry) Written() string { return cmp.Or(e.written, e.Source()) }
 
 // User is a user that a box has besides its image's.
 type User struct {

@@ -46,6 +46,7 @@ func TestEachMistakeInUsersAndGrantsIsRefusedByName(t *testing.T) {
 		"templates: {a: {user: 1000}}":                            `user: "1000" is not a user's`,
 		"templates: {a: {users: [{name: a, groups: ['b,c']}]}}":   `users.0.groups.0: "b,c" is not`,
 		"templates: {a: {users: [{name: a}, {name: a}]}}":         `users.1: "a" is listed already`,
+		"templates: {a: {snapshot_ttl: 7d}}":                      `write it as limits.snapshot_ttl`,
 		"grants: [{write: true}]":                                 `grants.0: the path is missing`,
 		"grants: [{path: /a, owners: []}]":                        `grants.0.owners: it names no one`,
 		"grants: [{path: /a, write: true}, {path: /a/b/inside/}]": `grants.1.path: "/a/b/inside" lies inside the writable grant "/a"`,
@@ -108,8 +109,18 @@ func TestBindHasTheAgentWorkInAFolderThatNeedsNoGrant(t *testing.T) {
 	equal(t, os.Mkdir(dir, 0o700), nil)
 	c := mustLoad(t, "templates: {default: {workdir: other}}", Flags{}, env{"DEVGATE_BIND": dir})
 	equal(t, c.Templates["default"], Template{Workdir: "app", Workspace: map[string]Entry{"app": {Bind: dir}}})
-	equal(t, c.Grants.For("anyone"), Grants{{Path: dir, Write: true}})
+	equal(t, c.Grants.For("anyone"), Grants{{Path: dir, Write: true, base: c.Grants[0].base, home: c.Grants[0].home}})
 
 	_, err := loadText(t, "", Flags{Bind: dir + "/missing"}, env{"DEVGATE_BIND": dir})
 	equal(t, fmt.Sprint(err), `--bind: "`+dir+`/missing" is not a folder that can be bound; name a project's folder`)
+}
+
+func TestAManifestsPathsMeanWhatTheConfigsDoForEveryOwner(t *testing.T) {
+	c := mustLoad(t, "grants: [{path: data, owners: [ana]}, {path: ~/proj, owners: [ana]}]", Flags{Bind: t.TempDir()}, env{"HOME": "/home/op"})
+	for _, owner := range []string{"ana", "bob"} {
+		manifest, err := ReadManifest(strings.NewReader("workspace: {a: {local: data/x}, b: {bind: ~/proj}}"), c.Grants.For(owner))
+		equal(t, err, nil)
+		a, b := manifest.Workspace["a"], manifest.Workspace["b"]
+		equal(t, []string{a.Source(), a.Written(), b.Source(), b.Written()}, []string{c.Grants[0].Path + "/x", "data/x", "/home/op/proj", "~/proj"})
+	}
 }

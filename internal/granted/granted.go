@@ -42,12 +42,21 @@ type grant struct {
 	private []string
 }
 
-// Find returns what an owner gets for path. Its errors name the path.
-func (f Folders) Find(owner, path string) (Source, error) {
-	given, ok := f.Grants.For(owner).Holding(path)
+// Find returns what an owner gets for a copy or a bind. Its errors name the path as it was written.
+func (f Folders) Find(owner string, entry config.Entry) (Source, error) {
+	given, ok := f.Grants.For(owner).Holding(entry.Source())
 	if !ok {
-		return Source{}, fmt.Errorf("%.300q is outside your grants; `templates` lists them, and the gateway's operator can add one", path)
+		return Source{}, fmt.Errorf("%.300q is outside your grants; `templates` lists their full paths, and the gateway's operator can add one",
+			entry.Written())
 	}
+	source, err := f.find(given, entry.Source())
+	if err != nil && entry.Written() != entry.Source() {
+		err = fmt.Errorf("%.300q: %w", entry.Written(), err)
+	}
+	return source, err
+}
+
+func (f Folders) find(given config.Grant, path string) (Source, error) {
 	g := grant{dir: config.RealPath(given.Path)}
 	for _, private := range f.Private {
 		if private != "" {

@@ -25,6 +25,8 @@ type process struct {
 	// With a terminal, stdin and stdout are its master, and stderr is nil. A job's pipes are stdout alone.
 	stdin, stdout, stderr *os.File
 	terminal              bool
+	// killsBefore is memoryKills at the start.
+	killsBefore int
 }
 
 // layout says how a command without a terminal is connected.
@@ -44,7 +46,7 @@ func (g *guest) spawn(userName string, command wire.Command, pipes layout) (*pro
 	if err != nil {
 		return nil, err
 	}
-	p := &process{user: user, terminal: command.PTY != nil}
+	p := &process{user: user, terminal: command.PTY != nil, killsBefore: memoryKills()}
 	var (
 		theirs [3]*os.File
 		env    []string

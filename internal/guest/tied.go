@@ -69,6 +69,7 @@ func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan s
 		_ = p.stdin.Close()
 		await(drained, time.After(settle))
 	}
+	p.explainKill(out)
 	return wire.SendExit(out, p.exit) == nil && await(drained, nil) && wire.SendEnd(out) == nil
 }
 
