@@ -312,3 +312,11 @@ func TestDamagedRecordChangesNothing(t *testing.T) {
 	}
 	r.wantFiles(r.files(r.path), before)
 }
+
+func TestUndoGetsThroughReadOnlyFolders(t *testing.T) {
+	r := newRig(t, "mkdir -p kept gone/deep; echo 1 | tee kept/a gone/deep/a; chmod -R a-w gone")
+	before := r.files(r.path)
+	r.run("chmod -R u+w gone; rm -r gone; mkdir -p new/deep; echo 2 | tee kept/a new/deep/a; chmod -R a-w kept new")
+	r.want(r.undo().Conflicts, "")
+	r.wantFiles(r.files(r.path), before)
+}
