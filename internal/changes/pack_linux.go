@@ -66,7 +66,7 @@ func (p *packWriter) add(hash [sha256.Size]byte, content []byte) (blob, error) {
 	if b, ok := p.known[hash]; ok {
 		return b, nil
 	}
-	p.buffer = s2.Encode(p.buffer[:cap(p.buffer)], content)
+	p.buffer = s2.Encode(p.buffer[:cap(p.buffer)], content) //nolint:staticcheck // its successor would be one more module in the guest
 	b := blob{Hash: hash, Pack: p.id, Offset: p.size, Length: int64(len(p.buffer))}
 	if p.size+b.Length > p.room {
 		return blob{}, errNoRoom

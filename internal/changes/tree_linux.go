@@ -125,7 +125,7 @@ func (t tree) knows(name string) bool {
 		return !e.isOmitted()
 	}
 	for name != "" {
-		name, _ = split(name)
+		name = parentOf(name)
 		if e := t[name]; e != nil {
 			return !e.isOmitted() && !e.Partial
 		}
@@ -133,11 +133,8 @@ func (t tree) knows(name string) bool {
 	return false
 }
 
-// split is path.Split without the slash, so that the top is "".
-func split(name string) (parent, base string) {
-	i := strings.LastIndexByte(name, '/')
-	return name[:max(i, 0)], name[i+1:]
-}
+// parentOf is path.Dir, except that the top is "".
+func parentOf(name string) string { return name[:max(strings.LastIndexByte(name, '/'), 0)] }
 
 // below returns name as seen from folder, if it lies in it.
 func below(name, folder string) (string, bool) {

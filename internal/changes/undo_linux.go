@@ -111,7 +111,7 @@ func (u *undo) perform() error {
 // anchor returns the nearest folder above name that is there, and not locked by the run, throughout an undo.
 func (u *undo) anchor(name string) string {
 	for {
-		name, _ = split(name)
+		name = parentOf(name)
 		c, changed := u.changes[name]
 		if !changed || name == u.workspace || c.Old.isFolder() && c.New.isFolder() && (c.New.Mode&0o700 == 0o700 || u.isMount(name)) {
 			return name
