@@ -88,6 +88,9 @@ func (r *Run) markFiles(ctx context.Context) error {
 	if err := r.journal.write(func(s *step) { s.Marked = true }); err != nil {
 		return err
 	}
+	if err := r.workspace.markStart(ctx, r.id); err != nil && ctx.Err() == nil {
+		r.journal.notify(err.Error())
+	}
 	return nil
 }
 
@@ -152,6 +155,11 @@ func (r *Run) tidy(endCommands bool) {
 		defer cancel()
 		if err := w.endRun(ctx, r.id); err != nil {
 			r.log().Warn("cannot end a run's commands", "error", err)
+		}
+	}
+	if state, _ := r.journal.current(); r.marked || state.Marked && r.recovered {
+		if err := w.markEnd(w.box.Context(), r.id); err != nil && !errors.Is(err, errStopped) {
+			r.journal.notify(err.Error())
 		}
 	}
 }
