@@ -6,7 +6,7 @@ BUILD := CGO_ENABLED=0 go build -trimpath
 GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,amd64 arm64)
 
 # Go knows what is out of date, so every target always runs.
-.PHONY: build $(GUESTS) run install test lint bench clean
+.PHONY: build $(GUESTS) run install test test-model lint bench clean
 
 build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
@@ -27,6 +27,9 @@ install: build
 test:
 	@scripts/setup test
 	scripts/engine run scripts/test $(or $(ARGS),./...)
+
+test-model: build
+	scripts/test-model $(ARGS)
 
 lint:
 	scripts/lint
