@@ -26,7 +26,7 @@ layers, heads = config["num_hidden_layers"], config["num_attention_heads"]
 
 writer = gguf.GGUFWriter(output, "llama", use_temp_file=True)
 writer.add_name(repository)
-writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q8_0)
+writer.add_file_type(gguf.LlamaFileType.MOSTLY_Q4_0)
 writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
 writer.add_context_length(config["max_position_embeddings"])
 writer.add_embedding_length(config["hidden_size"])
@@ -58,7 +58,8 @@ with safe_open(hf_hub_download(repository, "model.safetensors"), "numpy") as wei
         # The hub's layout rotates the two halves of a head against each other, and llama.cpp neighbouring rows.
         if count := rotated.get(name.split(".")[-2]):
             tensor = tensor.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-        kind = gguf.GGMLQuantizationType.Q8_0 if tensor.ndim == 2 else gguf.GGMLQuantizationType.F32
+        # The embedding is also the output layer, which suffers most from few bits.
+        kind = gguf.GGMLQuantizationType["F32" if tensor.ndim == 1 else "Q8_0" if "embed" in name else "Q4_0"]
         writer.add_tensor(names.get_name(name, try_suffixes=[".weight"]), gguf.quantize(tensor, kind), raw_dtype=kind)
 
 writer.write_header_to_file()
