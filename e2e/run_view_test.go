@@ -36,8 +36,9 @@ devgate: run \w+ on thread default
 
 First the gate.
 
-✗ \$ read -r _ <gate; .*…  exit 3 · Ts
-  │ out\x{fffd}c
+✗ \$ read -r _ <gate; .*  exit 3 · Ts
+    .*exit 3 # long.*
+(    .*long.*\n)+  │ out\x{fffd}c
 
 Completed after Ts, 200 tokens in \(0 cached\), 20 out
 

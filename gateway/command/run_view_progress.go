@@ -173,12 +173,13 @@ func (p *progress) finish(event agent.Event) {
 	if event.Command != nil {
 		o.exit, o.session = event.Command.Exit, event.Command.Session
 	}
+	output := func() string { return overwritten.ReplaceAllString(commandOutput(event), "$1") }
 	switch {
 	case event.Type == agent.CheckFinished && event.Failed:
 		p.now.draft = ""
-		o.output = excerpt(commandOutput(event), checkLines/3, checkLines-checkLines/3)
+		o.output = excerpt(output(), checkLines/3, checkLines-checkLines/3)
 	case event.Failed || event.Command != nil:
-		o.output = excerpt(commandOutput(event), outputLines/2, outputLines/2)
+		o.output = excerpt(output(), outputLines/2, outputLines/2)
 	}
 	for _, planned := range event.Plan[:min(len(event.Plan), planSteps)] {
 		o.plan = append(o.plan, agent.PlanStep{Step: clipLine(printable.Line(planned.Step)), Status: planned.Status})
@@ -222,7 +223,11 @@ func shortDuration(d time.Duration) string {
 	return d.Round(time.Second).String()
 }
 
-var colourCodes = regexp.MustCompile("\x1b\\[[0-9;:]*m")
+var (
+	colourCodes = regexp.MustCompile("\x1b\\[[0-9;:]*m")
+	// overwritten matches all but the last state of a progress bar.
+	overwritten = regexp.MustCompile(`(?m)^.*\r([^\r\n])`)
+)
 
 // excerpt returns the first and last lines of text, printable and of bounded length.
 func excerpt(text string, head, tail int) []string {

@@ -70,12 +70,17 @@ func (d *terminalDisplay) finished(s *step, o outcome) {
 		note = ""
 	}
 	width := d.width()
-	rows := []string{d.titleRow(mark, s.title[0], note, width)}
+	// A command is shown whole: what does not fit beside the note goes below.
+	title := expandTabs(s.title[0])
+	head := ansi.Truncate(title, titleRoom(note, width), "")
+	rows := []string{d.titleRow(mark, head, note, width)}
 	add := func(style ansi.Style, prefix, line string) {
 		rows = append(rows, d.paint(style, ansi.Truncate(prefix+expandTabs(line), width, "…")))
 	}
-	for _, line := range s.title[1:] {
-		add(bold, "    ", line)
+	for _, line := range append([]string{strings.TrimPrefix(title, head)}, s.title[1:]...) {
+		for row := range strings.Lines(ansi.Hardwrap(expandTabs(line), width-len("    "), true)) {
+			add(bold, "    ", strings.TrimSuffix(row, "\n"))
+		}
 	}
 	for _, line := range o.output {
 		add(faint, "  │ ", line)
@@ -98,11 +103,16 @@ func (d *terminalDisplay) finished(s *step, o outcome) {
 
 // titleRow cuts the title, not the note, to fit.
 func (d *terminalDisplay) titleRow(mark, title, note string, width int) string {
+	title = ansi.Truncate(expandTabs(title), titleRoom(note, width), "…")
 	if note != "" {
 		note = "  " + note
 	}
-	title = ansi.Truncate(expandTabs(title), max(width-2-ansi.StringWidth(note), width/3), "…")
 	return ansi.Truncate(mark+" "+d.paint(bold, title)+d.paint(faint, note), width, "…")
+}
+
+func titleRoom(note string, width int) int {
+	const markAndGaps = 4
+	return max(width-markAndGaps-ansi.StringWidth(note), width/3)
 }
 
 func diffStyle(line string) ansi.Style {

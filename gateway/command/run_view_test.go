@@ -19,7 +19,7 @@ func busyRun() []agent.Event {
 		{Type: agent.ToolStarted, Call: "a", Title: "$ make\nmake test"},
 		{Type: agent.ToolStarted, Call: "b", Title: "Edit f"},
 		{Type: agent.ToolFinished, Call: "b", Diff: "@@ -1 +1 @@\n-old\n+新\n"},
-		{Type: agent.ToolFinished, Call: "a", Output: "head\n\x1b[1mbuilt\x1b[m\n", Command: &agent.CommandState{Session: 2, OutputAt: 5}},
+		{Type: agent.ToolFinished, Call: "a", Output: "head\n10%\r50%\r\x1b[1mbuilt\x1b[m\r\n", Command: &agent.CommandState{Session: 2, OutputAt: 5}},
 		{Type: agent.ToolStarted, Call: "c", Title: "Plan"},
 		{Type: agent.ToolFinished, Call: "c", Plan: []agent.PlanStep{{Step: "one", Status: "completed"}, {Step: "step\ntwo", Status: "pending"}}},
 		{Type: agent.Message, Text: "Done, I think.", Final: true},
