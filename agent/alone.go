@@ -50,7 +50,7 @@ func (r *Run) saveAlone(failure *Error) (saved bool, end *Error) {
 func (r *Run) removeAlone() {
 	c, ctx := r.runner.config, context.WithoutCancel(r.ctx)
 	var expiry time.Time
-	if ttl := c.Snapshots.TTL(); ttl > 0 {
+	if ttl := c.Snapshots.TTL(r.conversation.Owner); ttl > 0 {
 		expiry = time.Now().Add(ttl)
 	}
 	err := c.Store.KeepRun(ctx, r.id, expiry)

@@ -3,6 +3,7 @@ package agent
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -100,6 +101,18 @@ func (r *Runner) Active(ref devbox.Ref) []string {
 	}
 	slices.Sort(ids)
 	return ids
+}
+
+// CancelIf stops the runs, going or waiting, for which unwanted returns true. It gets a run's box and its Request.Key.
+func (r *Runner) CancelIf(reason string, unwanted func(ref devbox.Ref, key string) bool) {
+	r.mu.Lock()
+	runs := slices.Concat(slices.Collect(maps.Values(r.queues))...)
+	r.mu.Unlock()
+	for _, run := range runs {
+		if run.ctx.Err() == nil && unwanted(run.conversation.Ref, run.request.Key) {
+			run.Cancel(reason)
+		}
+	}
 }
 
 // live returns a run if it is going.

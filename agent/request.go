@@ -51,6 +51,9 @@ type Request struct {
 	// Terminal names a terminal of the box in which the agent may read and type.
 	Terminal string `json:"terminal,omitempty"`
 
+	// Key is the fingerprint of the key that asked for the run, or last resumed it.
+	Key string `json:"key,omitempty"`
+
 	Limits
 	// Alone has the box saved as a snapshot and removed when the run ends. Ref is then from AloneRef.
 	Alone bool `json:"alone,omitempty"`
@@ -109,10 +112,11 @@ var conversationName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
 
 // plan checks all that can be checked without a box, so that a request which cannot work makes none.
 func (r *Runner) plan(id string, request Request) (*Run, error) {
+	all := r.config.Settings.Get()
 	request.Agent = cmp.Or(request.Agent, defaultName)
-	settings, ok := r.config.Agents[request.Agent]
+	settings, ok := all.Agents[request.Agent]
 	if !ok {
-		return nil, notFound("agent", request.Agent, r.config.Agents)
+		return nil, notFound("agent", request.Agent, all.Agents)
 	}
 	if request.Terminal != "" && !settings.Tools.Has("write_stdin") {
 		return nil, errorf(CodeRefused, "the agent %s cannot use a terminal, because it lacks write_stdin; choose another with --agent",
@@ -120,14 +124,15 @@ func (r *Runner) plan(id string, request Request) (*Run, error) {
 	}
 	request.Model = cmp.Or(request.Model, settings.Model, defaultName)
 	request.MaxTurns = cmp.Or(request.MaxTurns, settings.MaxTurns)
-	if err := r.checkModel(request.Model); err != nil {
+	if err := checkModel(all.Models, request.Model); err != nil {
 		return nil, err
 	}
 	if request.Progress == nil {
 		request.Progress = io.Discard
 	}
 	run := &Run{
-		runner: r, id: id, request: request, settings: settings, client: r.clients[request.Model], model: r.config.Models[request.Model],
+		runner: r, id: id, request: request, settings: settings,
+		model: all.Models[request.Model], client: r.client(all.Models[request.Model]),
 		conversation: conversationRef{request.Ref, cmp.Or(request.Conversation, defaultName)},
 		admitted:     make(chan struct{}), begun: make(chan struct{}),
 	}
@@ -141,17 +146,17 @@ func (r *Runner) plan(id string, request Request) (*Run, error) {
 	return run, nil
 }
 
-func (r *Runner) checkModel(name string) error {
-	settings, ok := r.config.Models[name]
+func checkModel(models map[string]config.Model, name string) error {
+	settings, ok := models[name]
 	switch {
-	case len(r.config.Models) == 0:
+	case len(models) == 0:
 		return errorf(CodeNoModel, "no model is configured; set OPENAI_API_KEY in the gateway's environment (for another "+
 			"endpoint, also OPENAI_BASE_URL and DEVGATE_MODEL) or models.default in its config, and restart it")
 	case !ok && name == defaultName:
 		return errorf(CodeNoModel, "there is no default model; set models.default in the gateway's config, or give --model one of: %s",
-			names(r.config.Models))
+			names(models))
 	case !ok:
-		return notFound("model", name, r.config.Models)
+		return notFound("model", name, models)
 	case settings.Problem != "":
 		return errorf(CodeNoModel, "%s", settings.Problem)
 	}

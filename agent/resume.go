@@ -13,7 +13,7 @@ import (
 )
 
 // Resume goes on with a run that did not complete, under the same id. Its limits count afresh. Of changes it takes
-// Model and the Limits that are set, and Detached, Wait and Progress.
+// Model and the Limits that are set, and Key, Detached, Wait and Progress.
 func (r *Runner) Resume(ctx context.Context, info Info, changes Request) (*Run, error) {
 	// A run that is going may be one whose client has just left. The queue sorts that out.
 	if info.Status != Running {
@@ -29,7 +29,7 @@ func (r *Runner) Resume(ctx context.Context, info Info, changes Request) (*Run, 
 	request.Limits = Limits{
 		cmp.Or(changes.MaxTurns, request.MaxTurns), cmp.Or(changes.MaxTokens, request.MaxTokens), cmp.Or(changes.Timeout, request.Timeout),
 	}
-	request.Detached, request.Wait, request.Progress = changes.Detached, changes.Wait, changes.Progress
+	request.Key, request.Detached, request.Wait, request.Progress = changes.Key, changes.Detached, changes.Wait, changes.Progress
 	run, err := r.plan(info.ID, request)
 	if err == nil {
 		err = r.launch(ctx, run, run.beginAgain)

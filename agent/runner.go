@@ -20,15 +20,16 @@ type Config struct {
 	Store     *store.Store
 	Boxes     *devbox.Manager
 	Snapshots *snapshot.Service
-	Models    map[string]config.Model
-	Agents    map[string]config.Agent
-	Log       *slog.Logger
+	Settings  *config.Live
+	// Audit gets the events of the audit log.
+	Audit, Log *slog.Logger
 }
 
 // Runner starts runs and owns them until they end. It is safe for concurrent use, and its errors are *Error.
 type Runner struct {
-	config  Config
-	clients map[string]*model.Client
+	config Config
+	// clients holds a *model.Client for each config.Model, because a client learns its endpoint's habits.
+	clients sync.Map
 	// ctx ends at Close.
 	ctx    context.Context
 	cancel context.CancelFunc
@@ -50,12 +51,7 @@ const defaultName = "default"
 
 // New returns a runner, which takes over the runs that the last gateway left unfinished.
 func New(ctx context.Context, c Config) (*Runner, error) {
-	r := &Runner{config: c, clients: map[string]*model.Client{}, queues: map[conversationRef][]*Run{}}
-	for name, settings := range c.Models {
-		if settings.Problem == "" {
-			r.clients[name] = model.New(settings)
-		}
-	}
+	r := &Runner{config: c, queues: map[conversationRef][]*Run{}}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
 	if err := r.takeOver(ctx); err != nil {
 		r.Close()
@@ -89,7 +85,7 @@ func (r *Runner) Start(ctx context.Context, request Request) (*Run, error) {
 	}
 	if request.Alone && request.TTL == 0 {
 		// Should the gateway die, the box stands in for the snapshot: nothing is lost, and nothing stays for ever.
-		request.TTL = r.config.Snapshots.TTL()
+		request.TTL = r.config.Snapshots.TTL(request.Ref.Owner)
 	}
 	run, err := r.plan(store.NewID(), request)
 	if err != nil {
@@ -123,6 +119,12 @@ func (r *Runner) launch(ctx context.Context, run *Run, begin func() error) error
 	close(run.begun)
 	go run.work()
 	return nil
+}
+
+func (r *Runner) client(settings config.Model) *model.Client {
+	known, _ := r.clients.LoadOrStore(settings, model.New(settings))
+	client, _ := known.(*model.Client)
+	return client
 }
 
 func (r *Runner) workspace(box *devbox.Box) *workspace {

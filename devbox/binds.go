@@ -49,7 +49,7 @@ func (m *Manager) CheckBinds(owner string, template config.Template) error {
 func (m *Manager) checkCopies(owner string, template config.Template) error {
 	for _, name := range slices.Sorted(maps.Keys(template.Workspace)) {
 		if entry := template.Workspace[name]; entry.Local != "" {
-			if _, err := m.config.Folders.Find(owner, entry); err != nil {
+			if _, err := m.folders().Find(owner, entry); err != nil {
 				return failure(ErrRefused, "%v", inEntry(name, err))
 			}
 		}
@@ -64,7 +64,7 @@ func inEntry(name string, err error) error {
 func (m *Manager) binds(owner string, template config.Template) ([]Bind, error) {
 	var binds []Bind
 	for _, name := range bindTargets(template) {
-		source, err := m.config.Folders.Find(owner, template.Workspace[name])
+		source, err := m.folders().Find(owner, template.Workspace[name])
 		if err == nil && !source.Info.IsDir() {
 			err = fmt.Errorf("%q is not a folder; bind a folder, or copy the file with local", template.Workspace[name].Written())
 		}
@@ -125,7 +125,7 @@ func (s Spec) settings() wire.Settings {
 }
 
 // Grants returns the gateway's folders that an owner's boxes may be given.
-func (m *Manager) Grants(owner string) config.Grants { return m.config.Folders.Grants.For(owner) }
+func (m *Manager) Grants(owner string) config.Grants { return m.folders().Grants.For(owner) }
 
 // Templates returns today's templates, which the caller must not change.
-func (m *Manager) Templates() map[string]config.Template { return m.config.Templates }
+func (m *Manager) Templates() map[string]config.Template { return m.config.Settings.Get().Templates }

@@ -20,10 +20,10 @@ type filler = func(context.Context, *Box) error
 
 // template returns today's template of this name, with a manifest laid over it, if its backend can serve that.
 func (m *Manager) template(name string, manifest *config.Manifest) (config.Template, error) {
-	template, ok := m.config.Templates[name]
+	template, ok := m.config.Settings.Get().Templates[name]
 	if !ok {
 		return template, failure(ErrNotFound, "template %.140q does not exist; the templates are: %s",
-			name, strings.Join(slices.Sorted(maps.Keys(m.config.Templates)), ", "))
+			name, strings.Join(slices.Sorted(maps.Keys(m.config.Settings.Get().Templates)), ", "))
 	}
 	template, err := template.With(manifest)
 	if err != nil {

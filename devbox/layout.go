@@ -78,7 +78,7 @@ func (m *Manager) addEntry(ctx context.Context, box *Box, name string, entry con
 		command := Command{Builtin: []string{"layout", "clone", name, entry.Git, entry.Ref, entry.Subpath}}
 		return runStep(ctx, box, command, "cloning "+withoutCredentials(entry.Git), layoutTimeout, progress)
 	case entry.Local != "":
-		source, err := m.config.Folders.Find(box.Info().Owner, entry)
+		source, err := m.folders().Find(box.Info().Owner, entry)
 		if err != nil {
 			return failure(ErrRefused, "%v", err)
 		}

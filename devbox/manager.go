@@ -24,11 +24,12 @@ type Config struct {
 	// Dir is a folder in the state directory, for the sockets of links.
 	Dir      string
 	Backends map[string]Backend
-	// Templates has each template's Backend filled in.
-	Templates map[string]config.Template
-	// Folders is what boxes may copy and bind of the gateway's files.
-	Folders granted.Folders
-	Log     *slog.Logger
+	// Settings has each template's Backend filled in.
+	Settings *config.Live
+	// Private lists the gateway's own files, which no grant gives a box.
+	Private []string
+	// Audit gets the events of the audit log.
+	Audit, Log *slog.Logger
 }
 
 // Manager makes, starts, stops and removes boxes. It is safe for concurrent use.
@@ -177,6 +178,11 @@ func (m *Manager) flushUse(ctx context.Context) error {
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.used, func(id string, at time.Time) bool { return at.Equal(used[id]) })
 	return nil
+}
+
+// folders is what boxes may copy and bind of the gateway's files.
+func (m *Manager) folders() granted.Folders {
+	return granted.Folders{Grants: m.config.Settings.Get().Grants, Private: m.config.Private}
 }
 
 func (m *Manager) backend(name string) (Backend, error) {

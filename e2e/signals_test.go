@@ -12,7 +12,7 @@ func TestSIGHUPLeavesTheGatewayServingAndSIGTERMTellsARunWhy(t *testing.T) {
 	t.Parallel()
 	a := startAgentRig(t, onLocal, "chat")
 	must(t, a.cmd.Process.Signal(syscall.SIGHUP))
-	testrig.Eventually(t, "the log to tell of the signal", func() bool { return strings.Contains(a.log(), "SIGHUP") })
+	testrig.Eventually(t, "the log to tell of the signal", func() bool { return strings.Contains(a.log(), "config reloaded") })
 
 	a.model.Script(execCall("touch started; sleep 600"))
 	live := a.startRun("run work")

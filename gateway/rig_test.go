@@ -16,6 +16,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/devbox/local"
+	"devgate/gateway/command"
 	"devgate/internal/config"
 	"devgate/internal/guestbin"
 	"devgate/internal/store"
@@ -60,9 +61,13 @@ func newRig(t *testing.T, keepalive time.Duration) *rig {
 		Dir: filepath.Join(dir, "local"), Isolation: "bubblewrap",
 		Guests: func(string, bool) (*guestbin.Program, error) { return guest, nil },
 	})
+	loaded, err := config.Load(config.Flags{StateDir: dir}, func(string) string { return "" })
+	must(t, err)
+	loaded.Templates["default"] = config.Template{Backend: "local", Network: config.Network{Mode: "none"}}
+	settings, audit := config.NewLive(loaded), slog.New(slog.DiscardHandler)
 	boxes := devbox.NewManager(devbox.Config{
 		Store: state, Dir: filepath.Join(dir, "links"), Backends: map[string]devbox.Backend{"local": backend}, Log: log,
-		Templates: map[string]config.Template{"default": {Backend: "local", Network: config.Network{Mode: "none"}}},
+		Settings: settings, Audit: audit,
 	})
 	hostKey, userKey, keysFile := newSigner(t), newSigner(t), filepath.Join(dir, "authorized_keys")
 	must(t, os.WriteFile(keysFile, append([]byte(`owner="alice" `), ssh.MarshalAuthorizedKey(userKey.PublicKey())...), 0o600))
@@ -70,7 +75,9 @@ func newRig(t *testing.T, keepalive time.Duration) *rig {
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	server := New(Config{HostKey: hostKey, Keys: authorized, Boxes: boxes, Keepalive: keepalive, Log: log})
+	server := New(Config{HostKey: hostKey, Keepalive: keepalive, Log: log, Services: command.Services{
+		Config: settings, Store: state, Keys: authorized, Boxes: boxes, Audit: audit,
+	}})
 	served := make(chan error)
 	go func() { served <- server.Serve(listener) }()
 	t.Cleanup(func() {

@@ -16,11 +16,7 @@ import (
 	glider "github.com/gliderlabs/ssh"
 	"golang.org/x/crypto/ssh"
 
-	"devgate/agent"
-	"devgate/devbox"
-	"devgate/devbox/snapshot"
 	"devgate/gateway/command"
-	"devgate/keys"
 )
 
 // serverVersion starts as sshd's does, because clients choose behaviour by it: only then does OpenSSH say that
@@ -29,13 +25,9 @@ const serverVersion = "OpenSSH_9.9 devgate"
 
 // Config is what a Server needs.
 type Config struct {
-	HostKey   ssh.Signer
-	Keys      *keys.Authorized
-	Boxes     *devbox.Manager
-	Runner    *agent.Runner
-	Snapshots *snapshot.Service
-	// PublicAddress is the host and port that `ssh-config` prints; by default, the one the client reached.
-	PublicAddress string
+	HostKey ssh.Signer
+	// Services is what logins are served from. New fills in its HostKey.
+	command.Services
 	// Keepalive is how often a quiet client is probed. One that misses three probes is dropped.
 	Keepalive time.Duration
 	// Version is the gateway's own, for protocols that ask.
@@ -60,10 +52,8 @@ var errShuttingDown = errors.New("the gateway is shutting down")
 
 // New returns a server that is ready to Serve.
 func New(config Config) *Server {
-	s := &Server{config: config, services: &command.Services{
-		Boxes: config.Boxes, Runner: config.Runner, Snapshots: config.Snapshots, Address: config.PublicAddress,
-		HostKey: strings.TrimSpace(string(ssh.MarshalAuthorizedKey(config.HostKey.PublicKey()))),
-	}}
+	config.Services.HostKey = strings.TrimSpace(string(ssh.MarshalAuthorizedKey(config.HostKey.PublicKey())))
+	s := &Server{config: config, services: &config.Services}
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.ssh = &glider.Server{
 		Version:              serverVersion,

@@ -19,8 +19,9 @@ import (
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
 	"devgate/gateway"
+	"devgate/gateway/command"
+	"devgate/internal/audit"
 	"devgate/internal/config"
-	"devgate/internal/granted"
 	"devgate/internal/store"
 	"devgate/keys"
 )
@@ -28,21 +29,20 @@ import (
 // setup is what serve has settled before it takes logins.
 type setup struct {
 	*config.Config
-	flags    config.Flags
-	log      *slog.Logger
-	address  *net.TCPAddr
-	hostKey  ssh.Signer
-	keys     *keys.Authorized
-	backends map[string]devbox.Backend
+	flags config.Flags
+	// live holds the settings in force. Config is those of the start.
+	live       *config.Live
+	state      *store.Store
+	log, audit *slog.Logger
+	address    *net.TCPAddr
+	hostKey    ssh.Signer
+	keys       *keys.Authorized
+	backends   map[string]devbox.Backend
 	// notes are things that the operator should know, for the start-up message.
 	notes []string
 }
 
 func (s *setup) path(name string) string { return filepath.Join(s.StateDir, name) }
-
-func (s *setup) folders() granted.Folders {
-	return granted.Folders{Grants: s.Grants, Private: []string{s.StateDir, s.AuthorizedKeys}}
-}
 
 // checkBindFlag refuses at the start a --bind that every login would fail on.
 func (s *setup) checkBindFlag(boxes *devbox.Manager) error {
@@ -70,12 +70,18 @@ func serve(ctx context.Context, flags config.Flags) error {
 	if err != nil {
 		return err
 	}
-	s := &setup{Config: loaded, flags: flags, log: newLogger()}
+	s := &setup{Config: loaded, live: config.NewLive(loaded), flags: flags, log: newLogger()}
 	state, err := store.Open(ctx, s.StateDir)
 	if err != nil {
 		return err
 	}
 	defer state.Close()
+	auditLog, err := audit.Open(s.path("audit"), s.live, s.log)
+	if err != nil {
+		return err
+	}
+	defer auditLog.Close()
+	s.state, s.audit = state, auditLog.Logger()
 	if err := s.loadKeys(); err != nil {
 		return err
 	}
@@ -95,8 +101,8 @@ func serve(ctx context.Context, flags config.Flags) error {
 		return err
 	}
 	boxes := devbox.NewManager(devbox.Config{
-		Store: state, Dir: s.path("links"), Backends: s.backends, Templates: s.Templates, Log: s.log,
-		Folders: s.folders(),
+		Store: state, Dir: s.path("links"), Backends: s.backends, Settings: s.live, Audit: s.audit, Log: s.log,
+		Private: []string{s.StateDir, s.AuthorizedKeys},
 	})
 	defer func() {
 		if err := boxes.Close(); err != nil {
@@ -107,20 +113,22 @@ func serve(ctx context.Context, flags config.Flags) error {
 		return err
 	}
 	snapshots, err := snapshot.New(snapshot.Config{
-		Store: state, Boxes: boxes, Dir: s.path("snapshots"), Settings: s.Snapshots, TTL: time.Duration(*s.Limits.SnapshotTTL), Log: s.log,
+		Store: state, Boxes: boxes, Dir: s.path("snapshots"), Settings: s.Snapshots, Live: s.live, Log: s.log,
 	})
 	if err != nil {
 		return err
 	}
 	defer snapshots.Close()
-	runner, err := agent.New(ctx, agent.Config{Store: state, Boxes: boxes, Snapshots: snapshots, Models: s.Models, Agents: s.Agents, Log: s.log})
+	runner, err := agent.New(ctx, agent.Config{Store: state, Boxes: boxes, Snapshots: snapshots, Settings: s.live, Audit: s.audit, Log: s.log})
 	if err != nil {
 		return err
 	}
 	defer runner.Close()
 	server := gateway.New(gateway.Config{
-		HostKey: s.hostKey, Keys: s.keys, Boxes: boxes, Runner: runner, Snapshots: snapshots, PublicAddress: s.PublicAddress,
-		Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), Log: s.log,
+		HostKey: s.hostKey, Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), Log: s.log,
+		Services: command.Services{
+			Config: s.live, Store: state, Keys: s.keys, Boxes: boxes, Runner: runner, Snapshots: snapshots, Audit: s.audit, AuditLog: auditLog,
+		},
 	})
 	defer server.Close()
 	if err := s.writeClientFiles(); err != nil {
@@ -135,7 +143,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 		case err := <-ended:
 			return err
 		case <-hangUps:
-			s.log.Warn("SIGHUP changes nothing; restart the gateway to apply a new config")
+			s.reload(ctx)
 		case <-ctx.Done():
 			s.log.Info("shutting down; boxes keep running")
 			return nil
@@ -160,24 +168,4 @@ func listen(ctx context.Context, address string) (net.Listener, error) {
 		return nil, fmt.Errorf("%w; choose another address with --listen", err)
 	}
 	return listener, nil
-}
-
-func (s *setup) loadKeys() (err error) {
-	if s.hostKey, err = keys.HostKey(s.path("host_key")); err != nil {
-		return err
-	}
-	if s.AuthorizedKeys != "" {
-		s.keys, err = keys.OpenFile(s.AuthorizedKeys, s.log)
-		return err
-	}
-	client, err := keys.ClientKey(s.path("client_key"))
-	if err != nil {
-		return err
-	}
-	sshDir := s.path("no-home")
-	if home, err := os.UserHomeDir(); err == nil {
-		sshDir = filepath.Join(home, ".ssh")
-	}
-	s.keys, err = keys.Operator(sshDir, client, s.log)
-	return err
 }

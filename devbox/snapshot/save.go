@@ -106,8 +106,9 @@ func (s *Service) save(ctx context.Context, ref devbox.Ref, name string, options
 }
 
 func (s *Service) record(ctx context.Context, record *store.Snapshot, options Options) error {
-	if record.Created = time.Now(); options.Expire && s.config.TTL > 0 {
-		record.Expires = record.Created.Add(s.config.TTL)
+	record.Created = time.Now()
+	if ttl := s.TTL(record.Owner); options.Expire && ttl > 0 {
+		record.Expires = record.Created.Add(ttl)
 	}
 	recorded, err := s.config.Store.PutSnapshot(ctx, *record, options.Replace)
 	if err != nil {

@@ -28,9 +28,9 @@ type Config struct {
 	// Dir is a folder in the state directory, for archives and for what an import has to put aside.
 	Dir      string
 	Settings config.Snapshots
-	// TTL is how long a snapshot that expires is kept; 0 is for good.
-	TTL time.Duration
-	Log *slog.Logger
+	// Live has the owners' limits.
+	Live *config.Live
+	Log  *slog.Logger
 }
 
 // The names of shelves, as the store has them.
@@ -87,7 +87,9 @@ func (s *Service) Close() {
 }
 
 // TTL is how long a snapshot that expires is kept; 0 is for good.
-func (s *Service) TTL() time.Duration { return s.config.TTL }
+func (s *Service) TTL(owner string) time.Duration {
+	return time.Duration(s.config.Live.Get().QuotaOf(owner).SnapshotTTL)
+}
 
 // Info describes a snapshot.
 type Info struct {

@@ -10,21 +10,9 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"devgate/agent"
 	"devgate/devbox"
-	"devgate/devbox/snapshot"
 	"devgate/keys"
 )
-
-// Services is what commands act on.
-type Services struct {
-	Boxes     *devbox.Manager
-	Runner    *agent.Runner
-	Snapshots *snapshot.Service
-	// Address is the host and port at which clients reach the gateway, and HostKey its public key in the form
-	// of authorized_keys. Without an Address, the one that the client connected to is used.
-	Address, HostKey string
-}
 
 // Session is the caller of one command.
 type Session struct {
@@ -101,6 +89,8 @@ func commands() []spec {
 	all = append(all, boxCommands()...)
 	all = append(all, snapshotCommands()...)
 	all = append(all, termCommands()...)
+	all = append(all, secretCommands()...)
+	all = append(all, usageCommands()...)
 	return append(all, templatesCommand(), whoamiCommand(), sshConfigCommand(), helpCommand())
 }
 

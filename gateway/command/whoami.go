@@ -34,7 +34,7 @@ func sshConfigCommand() spec {
 }
 
 func printSSHConfig(_ context.Context, c *call) error {
-	host, port, err := net.SplitHostPort(cmp.Or(c.Address, c.LocalAddress))
+	host, port, err := net.SplitHostPort(cmp.Or(c.Config.Get().PublicAddress, c.LocalAddress))
 	if err != nil {
 		return err
 	}

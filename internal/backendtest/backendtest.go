@@ -124,8 +124,9 @@ func (r *rig) start(t *testing.T) {
 	r.backend = r.New(r.gateway)
 	r.manager = devbox.NewManager(devbox.Config{
 		Store: r.store, Dir: filepath.Join(filepath.Dir(r.gateway.Dir), "links"), Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
-		Backends:  map[string]devbox.Backend{backendName: r.backend},
-		Templates: map[string]config.Template{"default": r.Template},
+		Backends: map[string]devbox.Backend{backendName: r.backend},
+		Settings: config.NewLive(&config.Config{Templates: map[string]config.Template{"default": r.Template}}),
+		Audit:    slog.New(slog.DiscardHandler),
 	})
 }
 

@@ -17,6 +17,9 @@ type Config struct {
 	StateDir      string `yaml:"state_dir" is:"path"`
 	// AuthorizedKeys is empty when no file was named.
 	AuthorizedKeys string `yaml:"authorized_keys" is:"path"`
+	// RevokedKeys lists keys and certificates that may not log in, and HostCertificate is one for the host key.
+	RevokedKeys     string `yaml:"revoked_keys" is:"path"`
+	HostCertificate string `yaml:"host_certificate" is:"path"`
 	// Keepalive is how often a quiet client is probed.
 	Keepalive Duration `yaml:"keepalive" is:"positive"`
 	Grants    Grants   `yaml:"grants"`
@@ -29,8 +32,12 @@ type Config struct {
 	// Agents always has default.
 	Agents map[string]Agent `yaml:"agents"`
 
-	Limits    Limits    `yaml:"limits"`
-	Snapshots Snapshots `yaml:"snapshots"`
+	Secrets   map[string]Secret `yaml:"secrets"`
+	Owners    map[string]Owner  `yaml:"owners"`
+	Caps      Caps              `yaml:"caps"`
+	Audit     Audit             `yaml:"audit"`
+	Limits    Limits            `yaml:"limits"`
+	Snapshots Snapshots         `yaml:"snapshots"`
 }
 
 // Backend is a place where boxes run.
@@ -82,12 +89,6 @@ type Resources struct {
 	Memory Size    `yaml:"memory" json:"memory,omitempty"`
 	PIDs   int64   `yaml:"pids" json:"pids,omitempty"`
 	Disk   Size    `yaml:"disk" json:"disk,omitempty"`
-}
-
-// Network says what a box can reach.
-type Network struct {
-	// Mode is open, none, or empty for the default.
-	Mode string `yaml:"mode" oneof:"open none" json:"mode,omitempty"`
 }
 
 // Model is a model at an OpenAI-compatible endpoint.

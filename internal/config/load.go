@@ -121,6 +121,8 @@ func (l *loader) override(c *Config, flags Flags) {
 func (c *Config) fill(getenv func(string) string) {
 	c.Listen = cmp.Or(c.Listen, defaultListen)
 	c.Keepalive = cmp.Or(c.Keepalive, defaultKeepalive)
+	c.Caps.fill()
+	c.Audit.fill()
 
 	c.Backends = withEntries(c.Backends, builtinBackends...)
 	for name, backend := range c.Backends {

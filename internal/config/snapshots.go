@@ -9,12 +9,6 @@ import (
 	"time"
 )
 
-// Limits bounds what each owner has.
-type Limits struct {
-	// SnapshotTTL is how long the snapshot of a `run --rm` is kept; 0 is for good. After Load it is not nil.
-	SnapshotTTL *Duration `yaml:"snapshot_ttl"`
-}
-
 // Snapshots says how large a snapshot may be, and where it is kept.
 type Snapshots struct {
 	MaxSize    Size  `yaml:"max_size" is:"positive"`

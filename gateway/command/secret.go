@@ -1,0 +1,3 @@
+package command
+
+func secretCommands() []spec { return nil }
