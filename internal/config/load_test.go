@@ -56,6 +56,7 @@ func TestNoConfigAndAnEmptyFileGiveTheDefaults(t *testing.T) {
 		Templates: map[string]Template{"default": {}},
 		Models:    map[string]Model{},
 		Agents:    map[string]Agent{"default": {Model: "default", MaxTurns: 100}},
+		Caps:      Caps{Starts: 16}, Audit: Audit{MaxSize: 100 << 20, Keep: 10},
 		Limits:    Limits{SnapshotTTL: new(Duration(168 * time.Hour))},
 		Snapshots: Snapshots{MaxSize: 100 << 30, MaxEntries: 3_000_000},
 	}
