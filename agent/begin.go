@@ -72,10 +72,16 @@ func (r *Run) allow() allowance {
 func (r *Run) open(options devbox.Options) error {
 	options.Progress = r.request.Progress
 	box, err := r.runner.config.Boxes.Open(r.ctx, r.request.Ref, options)
-	if errors.Is(err, devbox.ErrNotFound) {
+	switch {
+	case errors.Is(err, devbox.ErrNotFound):
 		return errorf(CodeNotFound, "%v", err)
-	}
-	if err != nil {
+	case errors.Is(err, devbox.ErrQuota):
+		return errorf(CodeQuota, "%v", err)
+	case errors.Is(err, devbox.ErrBusy):
+		return errorf(CodeBusy, "%v", err)
+	case errors.Is(err, devbox.ErrRefused):
+		return errorf(CodeRefused, "%v", err)
+	case err != nil:
 		return errorf(CodeBoxFailed, "%v", err)
 	}
 	r.workspace = r.runner.workspace(box)

@@ -73,6 +73,11 @@ func (l *loop) call(ctx context.Context, call model.ToolCall, a action) (int, er
 	}); err != nil {
 		return 0, err
 	}
+	for _, p := range l.parts {
+		if p.beforeCall != nil {
+			p.beforeCall(call)
+		}
+	}
 	r, err := do(ctx)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)

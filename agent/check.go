@@ -101,6 +101,7 @@ func (r *Run) startCheck(ctx context.Context, call string) (store.Job, error) {
 	if err := r.journal.log(Event{Type: CheckStarted, Text: r.request.Check}); err != nil {
 		return store.Job{}, err
 	}
+	r.audit().Info("check", "command", r.request.Check)
 	command, job := devbox.Script(r.request.Check), store.Job{Call: call}
 	command.Dir, command.Env = r.workspace.dir, commandEnv
 	err := r.workspace.startJob(ctx, &job, command)

@@ -11,6 +11,7 @@ const (
 	CodeNotFound     Code = "not_found"
 	CodeNoModel      Code = "no_model"
 	CodeBusy         Code = "busy"
+	CodeQuota        Code = "quota"
 	CodeModelFailed  Code = "model_failed"
 	CodeBoxFailed    Code = "box_failed"
 	CodeCheckFailed  Code = "check_failed"

@@ -110,6 +110,7 @@ type step struct {
 	events   []Event
 	request  *Request
 	job      *store.Job
+	spent    *store.Usage
 }
 
 func (s *step) log(events ...Event)           { s.events = append(s.events, events...) }
@@ -117,11 +118,17 @@ func (s *step) add(messages ...model.Message) { s.messages = append(s.messages, 
 
 // spend counts the tokens of one request to the model.
 func (s *step) spend(usage Usage, price config.Price) {
+	// An endpoint's figures must not give tokens back, or overflow the totals.
+	const most = 1 << 32
+	usage = Usage{Input: min(max(usage.Input, 0), most), Cached: min(max(usage.Cached, 0), most), Output: min(max(usage.Output, 0), most)}
+	s.spent = &store.Usage{
+		Model: s.Model, Input: usage.Input, Cached: usage.Cached, Output: usage.Output, Cost: price.Of(usage.Input, usage.Cached, usage.Output),
+	}
 	s.Usage.Input += usage.Input
 	s.Usage.Cached += usage.Cached
 	s.Usage.Output += usage.Output
 	s.Allowance.Tokens += usage.Input + usage.Output
-	s.Cost += price.Of(usage.Input, usage.Cached, usage.Output)
+	s.Cost += s.spent.Cost
 }
 
 // write records what build makes of a step, or nothing if that fails. It takes no context, because what has
@@ -155,7 +162,7 @@ func (j *journal) write(build func(*step)) error {
 }
 
 func (j *journal) commit(s *step) (err error) {
-	record, rows := j.record, store.Step{FirstEvent: j.state.Events, FirstMessage: s.keep, Job: s.job}
+	record, rows := j.record, store.Step{FirstEvent: j.state.Events, FirstMessage: s.keep, Job: s.job, Spent: s.spent}
 	record.Status = string(s.status)
 	if record.State, err = json.Marshal(s.state); err != nil {
 		return err

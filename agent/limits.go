@@ -8,7 +8,7 @@ import (
 )
 
 func (r *Run) limitsPart() part {
-	return part{beforeAsk: func(context.Context, *loop) error {
+	return part{beforeAsk: func(ctx context.Context, _ *loop) error {
 		state, _ := r.journal.current()
 		switch used, limits := state.Allowance, r.request.Limits; {
 		case used.Turns >= limits.MaxTurns:
@@ -18,7 +18,7 @@ func (r *Run) limitsPart() part {
 			return errorf(CodeMaxTokens, "the run reached its limit of %d tokens; `runs resume %s` goes on with it, "+
 				"and --max-tokens sets the limit", limits.MaxTokens, r.id)
 		}
-		return nil
+		return r.runner.checkTokens(ctx, r.conversation.Owner)
 	}}
 }
 

@@ -24,6 +24,8 @@ type part struct {
 	onOverflow func(ctx context.Context, l *loop, attempt int, cause error) error
 	// beforeCalls runs before the calls of one reply.
 	beforeCalls func(context.Context) error
+	// beforeCall sees each call that is about to run. Several can run at once.
+	beforeCall func(model.ToolCall)
 	// afterCall may change a result before it is recorded. Several can run at once.
 	afterCall func(ctx context.Context, call string, r *result)
 	// review judges an answer, and may tidy it. To object, it adds to the conversation and returns false.
@@ -137,10 +139,7 @@ func (l *loop) ask(ctx context.Context) (model.Reply, error) {
 		message := reply.Message
 		s.Turns++
 		s.Allowance.Turns++
-		if s.spend(reply.Usage, l.price); reply.Usage == (Usage{}) {
-			// A limit must hold also at an endpoint that counts nothing.
-			s.Allowance.Tokens += int64(tokensOfRequest(request) + tokensOf(message))
-		}
+		s.spend(reply.Usage, l.price)
 		if s.add(message); message.Text != "" {
 			s.log(Event{Type: Message, Text: message.Text, Final: len(message.ToolCalls) == 0})
 		}
@@ -158,6 +157,10 @@ func (l *loop) complete(ctx context.Context, request model.Request, show func(st
 	})
 	if err != nil && !errors.Is(err, model.ErrContextOverflow) {
 		err = errorf(CodeModelFailed, "%v", err)
+	}
+	if err == nil && reply.Usage == (Usage{}) {
+		// Limits must hold also at an endpoint that counts nothing.
+		reply.Usage = Usage{Input: int64(tokensOfRequest(request)), Output: int64(tokensOf(reply.Message))}
 	}
 	return reply, err
 }

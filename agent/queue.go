@@ -20,7 +20,7 @@ const (
 // claim makes run the one run of its conversation, after those that came before it. The caller must release it,
 // also after an error.
 func (r *Runner) claim(run *Run) error {
-	if err := r.enqueue(run); err != nil {
+	if err := r.enqueuePatiently(run); err != nil {
 		return err
 	}
 	patience := time.NewTimer(handoverPatience)
@@ -58,6 +58,9 @@ func (r *Runner) enqueue(run *Run) error {
 		return errorf(CodeBusy, "%d runs wait for run %s already; try again later, or use another --conversation or thread",
 			maxQueued, queue[0].id)
 	case len(queue) == 0:
+		if err := r.checkRuns(run.conversation.Owner); err != nil && !run.recovered {
+			return err
+		}
 		close(run.admitted)
 	}
 	r.queues[run.conversation] = append(queue, run)

@@ -192,7 +192,8 @@ func (r *Runner) recoverRun(ctx context.Context, j *journal) error {
 func (r *Run) reopenPatiently() error {
 	for wait := time.Second; ; wait *= 2 {
 		err := r.reopen()
-		if failure, _ := errors.AsType[*Error](err); r.workspace != nil || failure.Code != CodeBoxFailed || wait > 2*time.Minute {
+		failure, _ := errors.AsType[*Error](err)
+		if r.workspace != nil || failure.Code != CodeBoxFailed && failure.Code != CodeBusy || wait > 2*time.Minute {
 			return err
 		}
 		select {

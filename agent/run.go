@@ -71,6 +71,7 @@ func (r *Run) parts() []part {
 		r.checkPart(),
 		r.steeringPart(),
 		r.compactionPart(),
+		r.auditPart(),
 		{beforeCalls: r.markFiles},
 	}
 }
@@ -138,6 +139,7 @@ func (r *Run) end(output string, err error) {
 		log = log.With("code", failure.Code)
 	}
 	log.Info("run finished", "status", last.Status, "input_tokens", last.Usage.Input, "output_tokens", last.Usage.Output)
+	r.audit().Info("run", "status", last.Status, "model", state.Model, "input_tokens", last.Usage.Input, "output_tokens", last.Usage.Output)
 	j.unload()
 	// In this order, so that whoever has seen the end finds the conversation and the box free.
 	r.release()

@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"sync"
@@ -104,7 +105,13 @@ func (r *Runner) Start(ctx context.Context, request Request) (*Run, error) {
 func (r *Runner) launch(ctx context.Context, run *Run, begin func() error) error {
 	detach := context.AfterFunc(ctx, func() { run.Cancel("the client went away") })
 	defer detach()
-	err := r.claim(run)
+	err := r.checkTokens(ctx, run.conversation.Owner)
+	if err == nil {
+		err = r.claim(run)
+	}
+	if failure, ok := errors.AsType[*Error](err); ok && failure.Code == CodeQuota {
+		run.audit().Info("refusal", "reason", err)
+	}
 	if err == nil {
 		err = begin()
 	}

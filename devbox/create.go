@@ -42,9 +42,13 @@ func (m *Manager) template(name string, manifest *config.Manifest) (config.Templ
 // create makes a box during its turn.
 func (m *Manager) create(ctx context.Context, e *entry, options Options, progress io.Writer) error {
 	record := store.Box{
-		TemplateName: cmp.Or(options.Template, "default"), Manifest: options.Manifest, TTL: options.TTL, Labels: options.Labels,
+		TemplateName: cmp.Or(options.Template, m.usualTemplate(e.ref.Owner)),
+		Manifest:     options.Manifest, TTL: options.TTL, Labels: options.Labels,
 	}
-	var err error
+	err := m.checkMayUse(e.ref.Owner, record.TemplateName)
+	if err != nil {
+		return err
+	}
 	if record.Template, err = m.template(record.TemplateName, record.Manifest); err != nil {
 		return err
 	}
@@ -65,6 +69,11 @@ func (m *Manager) create(ctx context.Context, e *entry, options Options, progres
 func (m *Manager) createLike(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) error {
 	record.ID, record.Owner, record.Thread, record.Backend = store.NewID(), e.ref.Owner, e.ref.Thread, record.Template.Backend
 	record.Created, record.Disk = time.Now(), 0
+	done, err := m.admit(ctx, e.ref, startNew)
+	if err != nil {
+		return err
+	}
+	defer done()
 	if err := m.provision(ctx, e, record, fill, progress); err != nil {
 		return err
 	}
@@ -124,6 +133,11 @@ func (m *Manager) replace(ctx context.Context, e *entry, record store.Box, fill 
 	if fill == nil {
 		old = old[:1]
 	}
+	done, err := m.admit(ctx, e.ref, startExisting)
+	if err != nil {
+		return err
+	}
+	defer done()
 	defer m.claim(old)()
 	if err := m.provision(ctx, e, record, fill, progress); err != nil {
 		return err
@@ -136,6 +150,9 @@ func (m *Manager) replace(ctx context.Context, e *entry, record store.Box, fill 
 // with its old container.
 func (m *Manager) Rebuild(ctx context.Context, ref Ref, progress io.Writer) error {
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		if err := m.checkMayUse(ref.Owner, record.TemplateName); err != nil {
+			return err
+		}
 		template, err := m.template(record.TemplateName, record.Manifest)
 		if err != nil {
 			return err

@@ -20,6 +20,9 @@ func (m *Manager) Fork(ctx context.Context, from Ref, thread string, transfer fu
 	if err != nil {
 		return err
 	}
+	if err := m.checkMayUse(from.Owner, source.TemplateName); err != nil {
+		return err
+	}
 	to := Ref{from.Owner, thread}
 	return m.reporting(ctx, progress, func(progress io.Writer) error {
 		return m.inTurn(ctx, to, func(ctx context.Context, e *entry) error {
@@ -79,6 +82,11 @@ func (m *Manager) readStopped(ctx context.Context, record store.Box, read func(c
 	if !status.WorkspaceExists {
 		return fmt.Errorf("the workspace of thread %s was deleted outside devgate; restore a snapshot, or `box rm` it", record.Thread)
 	}
+	done, err := m.admit(ctx, Ref{record.Owner, record.Thread}, startReader)
+	if err != nil {
+		return err
+	}
+	defer done()
 	reader := record
 	reader.Container, reader.Token = store.NewID(), rand.Text()
 	reader.Template.Workspace = nil

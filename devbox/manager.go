@@ -40,6 +40,7 @@ type Manager struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	tasks  sync.WaitGroup
+	starts starts
 
 	// mu guards the fields below, and is never held while waiting.
 	mu      sync.Mutex

@@ -15,9 +15,16 @@ import (
 // maintainEvery is how often times of use are stored, and unfinished removals are tried again.
 const maintainEvery = 15 * time.Second
 
+// meterEvery is how closely a running box's time is put in the hour to which it belongs.
+const meterEvery = 5 * time.Minute
+
 func (m *Manager) maintain() {
 	reconciled := map[string]bool{}
-	for {
+	for metered := time.Now(); ; {
+		if time.Since(metered) > meterEvery {
+			metered = time.Now()
+			m.report("cannot count box time", m.config.Store.MeterBoxes(m.ctx))
+		}
 		m.collect(m.ctx)
 		names, err := m.config.Store.BackendsInUse(m.ctx)
 		m.report("cannot read the store", err)

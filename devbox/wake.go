@@ -42,6 +42,13 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 		if err != nil {
 			return err
 		}
+		if !status.Running {
+			done, err := m.admit(ctx, e.ref, startExisting)
+			if err != nil {
+				return err
+			}
+			defer done()
+		}
 		record.Notice = harm(record, status)
 		if guest, err = m.boot(ctx, backend, record, progress); err != nil {
 			return err

@@ -82,6 +82,13 @@ func (s *Service) save(ctx context.Context, ref devbox.Ref, name string, options
 	if replacing && !options.Replace {
 		return Info{}, taken(name)
 	}
+	if !replacing && !options.Expire {
+		done, err := s.reserve(ctx, ref.Owner)
+		if err != nil {
+			return Info{}, err
+		}
+		defer done()
+	}
 	record := store.Snapshot{Owner: ref.Owner, Name: name, Thread: ref.Thread, Archive: store.Archive{ID: store.NewID(), Shelf: s.current}}
 	s.writing.Store(record.Archive.ID, true)
 	defer s.writing.Delete(record.Archive.ID)

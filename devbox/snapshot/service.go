@@ -47,7 +47,8 @@ type Service struct {
 	shelves map[string]shelf.Shelf
 	current string
 	// writing has the ids of the loose archives that someone is working on.
-	writing sync.Map
+	reserved reservations
+	writing  sync.Map
 
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup

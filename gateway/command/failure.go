@@ -65,6 +65,8 @@ func classify(err error) *failure {
 		return &failure{statusFailed, "exists", err}
 	case errors.Is(err, devbox.ErrRefused):
 		return &failure{statusFailed, "refused", err}
+	case errors.Is(err, devbox.ErrQuota):
+		return &failure{statusBusy, "quota", err}
 	case errors.Is(err, devbox.ErrBusy):
 		return &failure{statusBusy, "busy", err}
 	case errors.Is(err, devbox.ErrLinkLost), errors.Is(err, devbox.ErrRemoved):

@@ -160,7 +160,7 @@ func statusOfRun(failure *agent.Error) int {
 		return statusLimit
 	case failure.Code == agent.CodeUsage:
 		return statusUsage
-	case failure.Code == agent.CodeBusy:
+	case failure.Code == agent.CodeBusy || failure.Code == agent.CodeQuota:
 		return statusBusy
 	case failure.Code == agent.CodeBoxFailed:
 		return statusBox

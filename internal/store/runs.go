@@ -30,6 +30,8 @@ type Step struct {
 	Messages     [][]byte
 	// Job, unless nil, has a new Seen and Closed.
 	Job *Job
+	// Spent, unless nil, adds to the owner's tokens and cost.
+	Spent *Usage
 }
 
 // RunsPerBox is how many runs a box keeps. A new one takes the place of the oldest.
@@ -61,6 +63,9 @@ func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
 			run.Box, run.Conversation, step.FirstMessage)
 		for i, message := range step.Messages {
 			exec(`INSERT INTO messages VALUES (?, ?, ?, ?)`, run.Box, run.Conversation, step.FirstMessage+i, string(message))
+		}
+		if u := step.Spent; u != nil {
+			exec(`INSERT INTO add_usage VALUES (?, ?, ?, ?, ?, ?, 0)`, run.Owner, u.Model, u.Input, u.Cached, u.Output, u.Cost)
 		}
 		if job := step.Job; job != nil {
 			exec(`UPDATE jobs SET seen = ?, open = open AND ? WHERE id = ?`, job.Seen, !job.Closed, job.ID)

@@ -1,0 +1,50 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+)
+
+// Usage is what an owner has used of one model, or with an empty Model, of boxes.
+type Usage struct {
+	Owner, Model          string
+	Input, Cached, Output int64
+	Cost                  float64
+	BoxTime               time.Duration
+}
+
+// UsageSince returns the totals of an owner, or of all if that is empty, from the start of since's hour on.
+func (s *Store) UsageSince(ctx context.Context, owner string, since time.Time) ([]Usage, error) {
+	scan := func(row scanner) (u Usage, err error) {
+		var ms int64
+		err = row.Scan(&u.Owner, &u.Model, &u.Input, &u.Cached, &u.Output, &u.Cost, &ms)
+		u.BoxTime = time.Duration(min(ms, int64(1<<63-1)/1e6)) * time.Millisecond
+		return u, err
+	}
+	return queryAll(ctx, s, scan, `SELECT owner, model, sum(input_tokens), sum(cached_tokens), sum(output_tokens), total(cost), sum(box_ms)
+		FROM (SELECT owner, model, input_tokens, cached_tokens, output_tokens, cost, box_ms FROM usage WHERE hour >= ?2
+			UNION ALL SELECT owner, '', 0, 0, 0, 0, max(ms - metered_at, 0) FROM boxes, clock WHERE running)
+		WHERE ?1 IN ('', owner) GROUP BY owner, model ORDER BY owner, model`, owner, since.Unix()/3600)
+}
+
+// TokensSince returns the tokens, in and out, that an owner has used from the start of since's hour on.
+func (s *Store) TokensSince(ctx context.Context, owner string, since time.Time) (tokens int64, err error) {
+	err = s.reader.QueryRowContext(ctx, `SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM usage
+		WHERE owner = ? AND hour >= ?`, owner, since.Unix()/3600).Scan(&tokens)
+	return tokens, err
+}
+
+// MeterBoxes adds the time of running boxes to the current hour.
+func (s *Store) MeterBoxes(ctx context.Context) error {
+	_, err := s.writer.ExecContext(ctx, `UPDATE boxes SET running = running WHERE running`) // for the trigger
+	return err
+}
+
+// CountBoxes returns how many boxes an owner has, and how many of them run, apart from those of some threads.
+func (s *Store) CountBoxes(ctx context.Context, owner string, except []string) (all, running int64, err error) {
+	threads, _ := json.Marshal(except) // only text
+	err = s.reader.QueryRowContext(ctx, `SELECT count(*), coalesce(sum(running), 0) FROM boxes
+		WHERE owner = ? AND thread NOT IN (SELECT value FROM json_each(?))`, owner, string(threads)).Scan(&all, &running)
+	return all, running, err
+}
