@@ -16,6 +16,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/store"
+	"devgate/keys"
 )
 
 const (
@@ -30,6 +31,7 @@ const (
 // conn is one SSH connection.
 type conn struct {
 	server *Server
+	id     string
 	socket *socket
 	log    *slog.Logger
 	// ctx ends with the connection, or when the server closes.
@@ -65,9 +67,10 @@ func (s *Server) accept(transport glider.Context, raw net.Conn) net.Conn {
 		return nil
 	}
 	ctx, cancel := context.WithCancelCause(s.ctx)
+	id := store.NewID()[:8]
 	c := &conn{
 		server: s, socket: newSocket(raw), ctx: ctx, forwards: map[forwardKey]*forward{},
-		log: s.config.Log.With("conn", store.NewID()[:8]),
+		id: id, log: s.config.Log.With("conn", id),
 	}
 	transport.SetValue(connKey{}, c)
 	go func() {
@@ -175,7 +178,10 @@ func (c *conn) refuseMoreSessions([]byte) ([]byte, error) {
 
 // openBox returns the login's box, if the login may do action there. The caller closes it.
 func (c *conn) openBox(ctx context.Context, action string, options devbox.Options) (*devbox.Box, error) {
-	if err := c.authorize(action, c.login.thread); err != nil {
+	if err := devbox.CheckThread(c.login.thread); err != nil {
+		return nil, err
+	}
+	if err := c.authorize(keys.Act{Name: action, Thread: c.login.thread}); err != nil {
 		return nil, err
 	}
 	return c.server.config.Boxes.Open(ctx, c.login.ref(), options)

@@ -75,15 +75,12 @@ func (c *conn) admit(client ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissi
 }
 
 // authorize is the one check of every command, subsystem, session and forward.
-func (c *conn) authorize(action, thread string) error {
-	if err := devbox.CheckThread(thread); err != nil {
-		return err
-	}
+func (c *conn) authorize(act keys.Act) error {
 	// A connection can last for weeks, so its key is looked up again.
 	now, known := c.server.config.Keys.Lookup(c.login.key)
 	if !known || now.Owner != c.login.identity.Owner || now.Admin != c.login.identity.Admin {
-		c.log.Info("refused: the key was removed or changed", "action", action, "key", c.login.identity.Fingerprint)
+		c.log.Info("refused: the key was removed or changed", "action", act.Name, "key", c.login.identity.Fingerprint)
 		return errors.New("your key was removed or changed since you connected; log in again")
 	}
-	return nil
+	return c.login.identity.Permit(act)
 }

@@ -184,6 +184,9 @@ func (s *session) parseEvent(request *ssh.Request) (event, error) {
 func (s *session) serveEvents(apply func(event) error) {
 	s.conn.spawn(func() {
 		for e := range s.events {
+			if e.resize != nil {
+				s.tapResize(*e.resize)
+			}
 			s.replying.Lock()
 			_ = e.request.Reply(e.granted && apply(e) == nil, nil)
 			s.replying.Unlock()

@@ -17,6 +17,7 @@ func (s *session) runInBox(action string, command devbox.Command) {
 		return
 	}
 	defer box.Close()
+	defer s.tap(s.conn.audit(box), action == "sftp")()
 	command.Login = true
 	command.Env = slices.Concat(s.env, s.conn.environment(), s.forwardAgent())
 	if s.x11 != nil {

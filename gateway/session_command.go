@@ -11,16 +11,18 @@ import (
 	"devgate/devbox"
 	"devgate/gateway/acp"
 	"devgate/gateway/command"
+	"devgate/keys"
 )
 
 // runCommand serves a session from one of the gateway's own commands.
 func (s *session) runCommand(line string) {
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	defer cancel(nil)
+	defer s.tap(s.conn.audit(nil), false)()
 	stdout := &closableWriter{w: s.channel}
 	caller := &command.Session{
 		Identity: s.conn.login.identity, Thread: s.conn.login.thread, LocalAddress: s.conn.socket.LocalAddr().String(),
-		Env: s.env, Authorize: s.conn.authorize,
+		Env: s.env, Authorize: s.conn.authorize, Origin: s.conn.origin(),
 		Stdin: s.channel, Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()),
 	}
 	resized := make(chan devbox.Window, 1)
@@ -64,7 +66,7 @@ func (c *closableWriter) Write(p []byte) (int, error) {
 // runACP serves the subsystem "agent".
 func (s *session) runACP() {
 	s.serveEvents(func(event) error { return nil })
-	err := s.conn.authorize("acp", s.conn.login.thread)
+	err := s.conn.authorize(keys.Act{Name: "acp", Thread: s.conn.login.thread})
 	if err == nil {
 		config := s.conn.server.config
 		err = acp.Serve(s.ctx, acp.Config{Runner: config.Runner, Ref: s.conn.login.ref(), Version: config.Version, Log: s.conn.log},

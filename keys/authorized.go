@@ -26,6 +26,8 @@ type Identity struct {
 	Fingerprint string
 	// Comment is the text after the key, printable and at most 256 bytes long.
 	Comment string
+
+	restrictions
 }
 
 // keySet maps a key in wire format to its identity. It is never changed once it has been built.

@@ -12,6 +12,7 @@ import (
 	"math/big"
 	"os"
 	"path/filepath"
+	"reflect"
 	"strings"
 	"sync"
 	"testing"
@@ -91,7 +92,7 @@ func TestALineGivesItsKeyAnIdentity(t *testing.T) {
 	} {
 		authorized, log := open(t, writeFile(t, text))
 		want.Fingerprint = own
-		if got, ok := authorized.Lookup(key); !ok || got != want || log.Len() > 0 {
+		if got, ok := authorized.Lookup(key); !ok || !reflect.DeepEqual(got, want) || log.Len() > 0 {
 			t.Errorf("%q gave %+v; want %+v; log: %s", text, got, want, log)
 		}
 		wantOwner(t, authorized, stranger, "")

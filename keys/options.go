@@ -63,6 +63,16 @@ func setOwner(identity *Identity, name string) error {
 	return nil
 }
 
+var fingerprintForm = regexp.MustCompile(`^SHA256:[A-Za-z0-9+/]{43}$`)
+
+// CheckOwner returns an error that states the rule, unless name can be an owner's: a given one, or a key's fingerprint.
+func CheckOwner(name string) error {
+	if fingerprintForm.MatchString(name) {
+		return nil
+	}
+	return setOwner(new(Identity), name)
+}
+
 func setRole(identity *Identity, role string) error {
 	if role != "admin" {
 		return errors.New(`the only role is role="admin"; leave the option out for other keys`)

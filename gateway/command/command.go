@@ -23,8 +23,10 @@ type Session struct {
 	LocalAddress string
 	// Env holds the variables that the client has set, such as its locale.
 	Env []string
-	// Authorize returns an error unless the caller may do this command to this thread.
-	Authorize func(command, thread string) error
+	// Authorize returns an error unless the caller may do this.
+	Authorize func(keys.Act) error
+	// Origin holds the audit log's attributes for the key and the connection.
+	Origin []any
 
 	// Stdin is read only when the user asks for that, because CI often leaves it open.
 	Stdin io.Reader
@@ -56,7 +58,14 @@ type spec struct {
 	text bool
 	// threadWord means that the first positional word, if any, names the thread.
 	threadWord bool
-	// define adds the command's own flags and returns what it does. All take --help, --json and --thread.
+	// anyThread means that the command does not act on the login name's thread, or checks that itself.
+	anyThread bool
+	// listing adds an admin's --all. Like anyThread, it leaves the threads of what is listed to the command.
+	listing bool
+	// unrestricted refuses a key with any restriction, and needs is what else the key must have.
+	unrestricted bool
+	needs        keys.Need
+	// define adds the command's own flags and returns what it does. All take --help, --json, --thread and --owner.
 	define func(flags *pflag.FlagSet) action
 }
 
@@ -74,12 +83,19 @@ type call struct {
 	*Session
 	name  string
 	flags *pflag.FlagSet
-	// ref is the caller's box for the thread that the command names or implies.
+	// ref is the box for the thread that the command names or implies: the caller's, or that of --owner.
 	ref   devbox.Ref
 	words []string
 	// text is the free text, byte for byte.
 	text string
 	json bool
+	// all and owner are the values of --all and --owner.
+	all   bool
+	owner string
+
+	// These are for the audit log. target is the other owner that an admin acts on.
+	line, box, target string
+	onThread          bool
 }
 
 // commands lists every command, in the order of the help.
@@ -96,12 +112,13 @@ func commands() []spec {
 
 // Run does the command in line, and returns its exit status.
 func Run(ctx context.Context, services *Services, session *Session, line string) int {
-	c := &call{Services: services, Session: session}
-	err := c.dispatch(ctx, line)
-	if err == nil {
-		return 0
+	c := &call{Services: services, Session: session, ref: devbox.Ref{Thread: session.Thread}}
+	status := 0
+	if err := c.dispatch(ctx, line); err != nil {
+		status = c.report(err)
 	}
-	return c.report(err)
+	c.audit().Info("command", "kind", "gateway", "line", c.line, "status", status, "target", c.target)
+	return status
 }
 
 func (c *call) dispatch(ctx context.Context, line string) error {
@@ -110,12 +127,13 @@ func (c *call) dispatch(ctx context.Context, line string) error {
 	}
 	input := &scanner{rest: line}
 	command, err := findCommand(input)
+	c.line = withoutInput(command, line, "", false)
 	if err != nil {
 		c.json = mentionsJSON(line)
 		return err
 	}
 	thread := c.Thread
-	c.flags = newFlags(&thread, &c.json)
+	c.flags = c.commonFlags(command, &thread)
 	do := command.define(c.flags)
 	c.words, c.text, err = parse(command, c.flags, input)
 	switch {
@@ -131,30 +149,22 @@ func (c *call) dispatch(ctx context.Context, line string) error {
 		}
 		thread = c.words[0]
 	}
-	c.name = command.name
-	if err := c.enter(command.name, thread); err != nil {
+	c.name, c.line = command.name, withoutInput(command, line, c.text, true)
+	if err := c.admit(command, thread); err != nil {
 		return err
 	}
-	return do(ctx, c)
+	return c.audited(ctx, do)
 }
 
-// enter makes thread the one that the call acts on, if the caller may do command there.
-func (c *call) enter(command, thread string) error {
-	if err := devbox.CheckThread(thread); err != nil {
-		return usageError("%v", err)
-	}
-	if err := c.Authorize(command, thread); err != nil {
-		return &failure{status: statusFailed, code: "refused", err: err}
-	}
-	c.ref = devbox.Ref{Owner: c.Identity.Owner, Thread: thread}
-	return nil
-}
-
-func newFlags(thread *string, json *bool) *pflag.FlagSet {
+func (c *call) commonFlags(command spec, thread *string) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.StringVar(thread, "thread", *thread, "act on `THREAD`, not on the login name's")
-	flags.BoolVar(json, "json", false, "print JSON")
+	flags.BoolVar(&c.json, "json", false, "print JSON")
+	flags.StringVar(&c.owner, "owner", "", "as an admin, act for the owner `NAME`")
+	if command.listing {
+		flags.BoolVar(&c.all, "all", false, "as an admin, cover every owner")
+	}
 	return flags
 }
 
@@ -167,5 +177,6 @@ func (c *call) open(ctx context.Context, options devbox.Options) (*devbox.Box, e
 	if err != nil {
 		return nil, boxFailure(err)
 	}
+	c.box = box.Info().ID
 	return box, nil
 }

@@ -11,7 +11,7 @@ import (
 
 func helpCommand() spec {
 	return spec{
-		name: "help", usage: "[COMMAND]", summary: "List the commands, or explain one.", most: 2,
+		name: "help", usage: "[COMMAND]", summary: "List the commands, or explain one.", most: 2, anyThread: true,
 		define: plain(func(_ context.Context, c *call) error { return c.printHelp(strings.Join(c.words, " ")) }),
 	}
 }
@@ -56,7 +56,7 @@ func (c *call) printHelp(topic string) error {
 }
 
 func (s spec) allFlags() *pflag.FlagSet {
-	flags := newFlags(new(string), new(bool))
+	flags := new(call).commonFlags(s, new(string))
 	s.define(flags)
 	return flags
 }

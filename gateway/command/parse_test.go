@@ -11,7 +11,7 @@ import (
 
 // parsed describes what parse makes of a line: the flags that were set, the words and the text.
 func parsed(command spec, line string) (string, error) {
-	flags := newFlags(new(string), new(bool))
+	flags := new(call).commonFlags(spec{}, new(string))
 	flags.Int("count", 0, "")
 	words, text, err := parse(command, flags, &scanner{rest: line})
 	var set strings.Builder

@@ -112,7 +112,7 @@ func (c *call) listRuns(ctx context.Context, after string, limit int) ([]agent.I
 			return infos, err
 		}
 		for _, info := range page {
-			if after = info.ID; c.Authorize(c.name, info.Ref.Thread) == nil {
+			if after = info.ID; c.Identity.MayUse(info.Ref.Thread) {
 				infos = append(infos, info)
 			}
 			if len(infos) == limit {

@@ -15,6 +15,7 @@ import (
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
 	"devgate/internal/config"
+	"devgate/keys"
 )
 
 func snapshotCommands() []spec {
@@ -50,10 +51,7 @@ func (c *call) findSnapshot(ctx context.Context, command, name string) (snapshot
 	if err != nil {
 		return info, err
 	}
-	if err := c.Authorize(command, info.Thread); err != nil {
-		return info, &failure{status: statusFailed, code: "refused", err: err}
-	}
-	return info, nil
+	return info, c.permit(keys.Act{Name: command, Thread: info.Thread})
 }
 
 type snapshotJSON struct {
@@ -80,7 +78,7 @@ func listSnapshots(ctx context.Context, c *call) error {
 	}
 	views, rows := []snapshotJSON{}, [][]string{{"NAME", "THREAD", "ENTRIES", "SIZE", "CREATED", "EXPIRES"}}
 	for _, info := range infos {
-		if c.flags.Changed("thread") && info.Thread != c.ref.Thread || c.Authorize("snapshot ls", info.Thread) != nil {
+		if c.flags.Changed("thread") && info.Thread != c.ref.Thread || !c.Identity.MayUse(info.Thread) {
 			continue
 		}
 		view, expires := toSnapshotJSON(info), "never"
@@ -204,8 +202,8 @@ func forkBox(ctx context.Context, c *call) error {
 	if err := devbox.CheckThread(thread); err != nil {
 		return usageError("%v", err)
 	}
-	if err := c.Authorize("box fork", thread); err != nil {
-		return &failure{status: statusFailed, code: "refused", err: err}
+	if err := c.permit(keys.Act{Name: c.name, Thread: thread}); err != nil {
+		return err
 	}
 	if err := c.Snapshots.Fork(ctx, c.ref, thread, c.Stderr); err != nil {
 		return snapshotFailure(err)

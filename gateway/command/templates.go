@@ -13,7 +13,7 @@ import (
 )
 
 func templatesCommand() spec {
-	return spec{name: "templates", summary: "List what new boxes can be made from.", define: plain(listTemplates)}
+	return spec{name: "templates", summary: "List what new boxes can be made from.", anyThread: true, define: plain(listTemplates)}
 }
 
 // templateJSON leaves out variables, contents, URLs and commands, which may hold secrets.

@@ -11,7 +11,7 @@ import (
 )
 
 func whoamiCommand() spec {
-	return spec{name: "whoami", summary: "Show your owner, key and thread.", define: plain(whoami)}
+	return spec{name: "whoami", summary: "Show your owner, key and thread.", anyThread: true, define: plain(whoami)}
 }
 
 func whoami(_ context.Context, c *call) error {
@@ -30,7 +30,7 @@ func whoami(_ context.Context, c *call) error {
 }
 
 func sshConfigCommand() spec {
-	return spec{name: "ssh-config", summary: "Print entries for your ~/.ssh/config.", define: plain(printSSHConfig)}
+	return spec{name: "ssh-config", summary: "Print entries for your ~/.ssh/config.", anyThread: true, define: plain(printSSHConfig)}
 }
 
 func printSSHConfig(_ context.Context, c *call) error {
