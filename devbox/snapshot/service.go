@@ -44,11 +44,11 @@ type Service struct {
 	config Config
 	limits archive.Limits
 	// New archives go on the shelf named current. Those in the state directory stay usable once there is a bucket.
-	shelves map[string]shelf.Shelf
-	current string
-	// writing has the ids of the loose archives that someone is working on.
+	shelves  map[string]shelf.Shelf
+	current  string
 	reserved reservations
-	writing  sync.Map
+	// writing has the ids of the loose archives that someone is working on.
+	writing sync.Map
 
 	stop    context.CancelFunc
 	sweeper sync.WaitGroup

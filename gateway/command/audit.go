@@ -1,0 +1,64 @@
+package command
+
+import (
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"devgate/internal/audit"
+	"devgate/internal/printable"
+)
+
+func defineAudit(flags *pflag.FlagSet) action {
+	since := sinceFlag(flags, 24*time.Hour)
+	events := flags.StringSlice("event", nil, "show only events of this `KIND`, such as login or egress")
+	return func(ctx context.Context, c *call) error {
+		// The log can be far larger than memory, so it is printed as it is read.
+		out, separator := bufio.NewWriter(c.Stdout), "["
+		oneThread := c.flags.Changed("thread") || c.Thread != "default"
+		err := c.AuditLog.Read(since(), func(entry audit.Entry) (err error) {
+			switch {
+			case !c.all && entry.Owner != c.ref.Owner, oneThread && entry.Thread != c.ref.Thread,
+				len(*events) > 0 && !slices.Contains(*events, entry.Event):
+			case c.json:
+				_, err = fmt.Fprintf(out, "%s%s", separator, entry.Line)
+				separator = ",\n"
+			default:
+				_, err = fmt.Fprintln(out, auditLine(entry))
+			}
+			return cmp.Or(err, context.Cause(ctx))
+		})
+		if c.json && err == nil {
+			fmt.Fprintln(out, strings.TrimPrefix(separator, ",\n")+"]")
+		}
+		return cmp.Or(err, out.Flush())
+	}
+}
+
+// auditLine gives an entry's fields in their order, without those that only join entries up.
+func auditLine(entry audit.Entry) string {
+	line := fmt.Sprintf("%s  %-9s", timestamp(entry.Time), entry.Event)
+	fields := json.NewDecoder(bytes.NewReader(entry.Line))
+	for _, err := fields.Token(); err == nil && fields.More(); {
+		var value json.RawMessage
+		key, _ := fields.Token()
+		if err = fields.Decode(&value); key == "time" || key == "event" || key == "conn" || key == "box" || key == "key" {
+			continue
+		}
+		text := string(value)
+		if json.Unmarshal(value, &text) == nil && (strings.ContainsAny(text, ` "=`) || text != printable.Line(text)) {
+			text = strconv.Quote(text)
+		}
+		line += fmt.Sprintf(" %v=%s", key, text)
+	}
+	return printable.Log(printable.Line(line))
+}
