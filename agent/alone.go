@@ -17,6 +17,9 @@ func AloneRef(ref devbox.Ref) devbox.Ref {
 	return ref
 }
 
+// aloneID is the id of the run for which AloneRef made ref.
+func aloneID(ref devbox.Ref) string { return ref.Thread[strings.LastIndex(ref.Thread, "-")+1:] }
+
 func alonePrefix(thread string) string {
 	const roomForThread = 100
 	return thread[:min(len(thread), roomForThread)] + ".rm-"

@@ -26,6 +26,9 @@ func (r *Run) begin() error {
 		fmt.Fprintf(request.Progress, "devgate: thread %s has a box already, from the template %s; the run uses that\n",
 			info.Thread, info.Template)
 	}
+	if err := w.endStrays(r.ctx); err != nil {
+		return err
+	}
 	if err := w.enter(r.ctx, request.Dir, request.DirIsHint); err != nil {
 		return err
 	}
@@ -46,9 +49,16 @@ func (r *Run) begin() error {
 	}
 	task := request.Task
 	request.Task = "" // the conversation has it
+	undone, err := w.store.UndoneRuns(r.ctx, info.ID, r.conversation.name)
+	if err != nil {
+		return storeFailure(err)
+	}
 	_, messages := r.journal.current()
 	return r.journal.write(func(s *step) {
 		s.answerOpenCalls(messages, false)
+		if len(messages) > 0 {
+			s.tellOfUndo(undone)
+		}
 		s.request, s.state = request, state{
 			Task: clip(task, 200), TaskAt: s.keep + len(s.messages), Agent: request.Agent, Model: request.Model,
 			Dir: w.dir, User: r.settings.RunAs, Detached: request.Detached, Allowance: allowance,
@@ -56,6 +66,13 @@ func (r *Run) begin() error {
 		s.add(model.Message{Role: model.RoleUser, Text: task})
 		s.log(Event{Type: RunStarted, Text: task})
 	})
+}
+
+// tellOfUndo keeps the model from counting on changes that `runs undo` has taken back.
+func (s *step) tellOfUndo(runs []store.Run) {
+	for _, run := range runs {
+		s.add(model.Message{Role: model.RoleUser, Text: fmt.Sprintf("[The user has undone your changes to files for the task %q.]", describe(run).Task)})
+	}
 }
 
 // allow starts the clock of the run's limits.
@@ -91,7 +108,7 @@ func (r *Run) open(options devbox.Options) error {
 		fmt.Fprintln(options.Progress, "devgate: warning: this box has no isolation; the agent's commands run on "+
 			"the gateway's machine, with the access of the gateway's user")
 	}
-	return r.workspace.endJobs(r.ctx, func(job store.Job) bool { return job.Stray })
+	return nil
 }
 
 // takeRole has all that follows done as the agent's user.

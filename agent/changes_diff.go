@@ -68,6 +68,11 @@ func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (chang
 		report = got
 		return nil
 	}})
+	if err == nil && report.Conflicts.Count == 0 && report.Files.Count+report.Elsewhere.Count > 0 {
+		if err := r.config.Store.RecordUndo(context.WithoutCancel(ctx), info.ID); err != nil {
+			r.config.Log.Warn("cannot record an undo for the model", "run", info.ID, "error", err)
+		}
+	}
 	return report, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io/fs"
 	"maps"
+	"strings"
 	"time"
 
 	"devgate/devbox"
@@ -41,7 +42,8 @@ func (r *Run) checkPart() part {
 	return part{
 		prompt: "# The check\n\nWhen you answer, this command is run in the working directory. The task is done only if it exits " +
 			"with 0. Make it pass by doing the task, never by changing what it tests.\n\n" + r.request.Check,
-		review: func(ctx context.Context, _ *string) (bool, error) { return r.check(ctx) },
+		judgesWork: true,
+		review:     func(ctx context.Context, _ *string) (bool, error) { return r.check(ctx) },
 	}
 }
 
@@ -55,16 +57,18 @@ func (r *Run) check(ctx context.Context) (bool, error) {
 		s.job = outcome.job
 		s.log(Event{Type: CheckFinished, Output: output, Failed: outcome.failed, Command: outcome.command})
 		if outcome.failed {
-			goesOn = s.object("check", "The task is not done: the check failed. Find the cause and fix it, then answer again.\n\n$ "+
-				r.request.Check+"\n"+output)
+			goesOn = s.object("check", "The task is not done: the check failed. Code in an answer changes no file; use the tools to find "+
+				"the cause and fix it, then answer again.\n\n$ "+r.request.Check+"\n"+output)
 		}
 	})
 	if err == nil && outcome.recorded != nil {
 		outcome.recorded()
 	}
 	if err == nil && !goesOn {
-		err = errorf(CodeCheckFailed, "the check still fails after the agent was told %d times: %s; `runs attach %s` shows its output, "+
-			"and `runs resume %[3]s` lets the agent try again", maxObjections, clip(r.request.Check, 200), r.id)
+		said := strings.TrimSpace(output[outcome.command.OutputAt:])
+		err = errorf(CodeCheckFailed, "the check still fails after the agent was told %d times: %s (code %d, last line %.200q); "+
+			"`runs resume %s` lets the agent try again",
+			maxObjections, clip(r.request.Check, 200), *outcome.command.Exit, said[strings.LastIndex(said, "\n")+1:], r.id)
 	}
 	return !outcome.failed, err
 }

@@ -100,6 +100,11 @@ func (w *workspace) forgetJob(ctx context.Context, job store.Job) {
 	_ = w.once(ctx, func() error { return w.box.ForgetJob(ctx, job.ID) })
 }
 
+// endStrays kills the open jobs of runs that did not complete.
+func (w *workspace) endStrays(ctx context.Context) error {
+	return w.endJobs(ctx, func(job store.Job) bool { return job.Stray })
+}
+
 // endRun kills a run's open jobs, and the processes that its others left behind.
 func (w *workspace) endRun(ctx context.Context, run string) error {
 	if err := w.endJobs(ctx, func(job store.Job) bool { return job.Run == run }); err != nil {

@@ -185,7 +185,13 @@ func (j *journal) commit(s *step) (err error) {
 func (j *journal) log(events ...Event) error { return j.write(func(s *step) { s.log(events...) }) }
 
 // notify tells the user something. A store that fails here fails again at the next write, which ends the run.
-func (j *journal) notify(text string) { _ = j.log(Event{Type: Notice, Text: text}) }
+func (j *journal) notify(text string) {
+	_ = j.write(func(s *step) {
+		if s.status == Running { // RunFinished stays last
+			s.log(Event{Type: Notice, Text: text})
+		}
+	})
+}
 
 // answer records the result of a call.
 func (j *journal) answer(call string, r result) error {

@@ -3,9 +3,12 @@ package agent
 import (
 	"errors"
 	"fmt"
+	"log/slog"
 	"strings"
 	"testing"
 
+	"devgate/devbox"
+	"devgate/internal/config"
 	"devgate/internal/model"
 	"devgate/internal/store"
 )
@@ -77,8 +80,11 @@ func TestSettlingAnswersEveryCallAndEndsTheLog(t *testing.T) {
 	must(t, j.answer("done", result{output: "its result"}))
 	must(t, j.log(Event{Type: ToolStarted, Call: "begun"}))
 
+	log, settings := slog.New(slog.DiscardHandler), config.NewLive(&config.Config{})
+	boxes := devbox.NewManager(devbox.Config{Store: j.store, Settings: settings, Log: log})
+	defer boxes.Close()
 	for range 2 { // the second time finds nothing to do
-		runner, err := New(t.Context(), Config{Store: j.store})
+		runner, err := New(t.Context(), Config{Store: j.store, Boxes: boxes, Settings: settings, Log: log})
 		must(t, err)
 		runner.Close()
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -30,6 +31,8 @@ type part struct {
 	afterCall func(ctx context.Context, call string, r *result)
 	// review judges an answer, and may tidy it. To object, it adds to the conversation and returns false.
 	review func(ctx context.Context, answer *string) (bool, error)
+	// judgesWork means that review goes by the box, so an answer that was cut short is worth one too.
+	judgesWork bool
 }
 
 // loop asks the model and does what it says, until it answers. All that it goes by is in the journal, so it can
@@ -83,7 +86,8 @@ func (l *loop) run(ctx context.Context) (string, error) {
 			continue
 		}
 		reply, err := l.turn(ctx)
-		if err == nil && len(reply.Message.ToolCalls) == 0 {
+		judged := reply.Stop == model.StopLength && slices.ContainsFunc(l.parts, func(p part) bool { return p.judgesWork })
+		if err == nil && len(reply.Message.ToolCalls) == 0 && !judged {
 			err = cutShort(reply.Stop)
 		}
 		if err != nil {

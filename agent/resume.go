@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
-	"time"
 
 	"devgate/devbox"
 	"devgate/internal/model"
@@ -90,11 +88,16 @@ func (r *Run) beginAgain() error {
 	if err := r.reopen(); err != nil {
 		return err
 	}
+	undone, err := r.workspace.store.UndoneRuns(r.ctx, info.record.Box, info.Conversation)
+	if err != nil {
+		return storeFailure(err)
+	}
 	_, messages := r.journal.current()
 	return r.journal.write(func(s *step) {
 		r.from = s.Events
 		s.log(Event{Type: RunStarted, Text: s.Task})
 		s.answerOpenCalls(messages, true)
+		s.tellOfUndo(undone)
 		s.status, s.request = Running, &r.request
 		s.Allowance, s.Detached, s.Model, s.User = allowance, r.request.Detached, r.request.Model, r.settings.RunAs
 		s.add(model.Message{Role: model.RoleUser, Text: "You were stopped before the task was done. Go on with it from where you were."})
@@ -111,108 +114,8 @@ func (r *Run) reopen() error {
 	if err := r.takeRole(); err != nil {
 		return err
 	}
+	if err := r.workspace.endStrays(r.ctx); err != nil {
+		return err
+	}
 	return r.journal.load(r.ctx)
-}
-
-// takeOver goes on with the detached runs of the last gateway, and ends the others, whose clients went with it.
-func (r *Runner) takeOver(ctx context.Context) error {
-	records, err := r.config.Store.UnfinishedRuns(ctx)
-	if err != nil {
-		return err
-	}
-	for _, record := range records {
-		// A full disk or one damaged run must not keep the gateway from serving. The next run mends its conversation.
-		if err := r.takeOverRun(ctx, record); err != nil {
-			r.config.Log.Error("cannot record that a run was interrupted", "run", record.ID, "error", err)
-		}
-	}
-	boxes, err := r.config.Store.BoxesWithStrayJobs(ctx)
-	for _, box := range boxes {
-		r.tasks.Go(func() {
-			err := r.endStrayCommands(devbox.Ref{Owner: box.Owner, Thread: box.Thread})
-			if err != nil && !errors.Is(err, devbox.ErrNotFound) && r.ctx.Err() == nil {
-				r.config.Log.Warn("cannot end the commands of an interrupted run", "box", box.ID, "error", err)
-			}
-		})
-	}
-	return err
-}
-
-func (r *Runner) takeOverRun(ctx context.Context, record store.Run) error {
-	j, err := openJournal(r.config.Store, record)
-	if err != nil {
-		return err
-	}
-	why := "the gateway stopped during the run"
-	if j.state.Detached {
-		if err = r.recoverRun(ctx, j); err == nil {
-			return nil
-		}
-		why += ", and cannot go on with it (" + err.Error() + ")"
-	}
-	if err := j.load(ctx); err != nil {
-		return err
-	}
-	return j.finish(errorf(CodeInterrupted, "%s; `runs resume %s` goes on", why, record.ID), "")
-}
-
-// recoverRun goes on with a run exactly where it was. The run is live on return, though its box may not yet be.
-func (r *Runner) recoverRun(ctx context.Context, j *journal) error {
-	request, err := r.requestOf(ctx, j.record)
-	if err != nil {
-		return err
-	}
-	request.Detached = true
-	run, err := r.plan(j.record.ID, request)
-	if err != nil {
-		return err
-	}
-	run.journal, run.recovered = j, true
-	if err = r.claim(run); err == nil {
-		err = j.load(ctx)
-	}
-	if err != nil {
-		run.release()
-		return err
-	}
-	run.watchDeadline(j.state.Allowance.Deadline)
-	close(run.begun)
-	go func() {
-		if err := run.reopenPatiently(); err != nil {
-			run.end("", err)
-			return
-		}
-		j.notify("the gateway has restarted, and goes on with the run")
-		run.work()
-	}()
-	return nil
-}
-
-// reopenPatiently allows for an engine that starts after the gateway, as at boot.
-func (r *Run) reopenPatiently() error {
-	for wait := time.Second; ; wait *= 2 {
-		err := r.reopen()
-		failure, _ := errors.AsType[*Error](err)
-		if r.workspace != nil || failure.Code != CodeBoxFailed && failure.Code != CodeBusy || wait > 2*time.Minute {
-			return err
-		}
-		select {
-		case <-time.After(wait):
-		case <-r.ctx.Done():
-			return context.Cause(r.ctx)
-		}
-	}
-}
-
-func (r *Runner) endStrayCommands(ref devbox.Ref) error {
-	// Opening a stopped box would start it, and it has no processes.
-	if info, err := r.config.Boxes.Get(r.ctx, ref); err != nil || !info.Running {
-		return err
-	}
-	box, err := r.config.Boxes.Open(r.ctx, ref, devbox.Options{Existing: true})
-	if err != nil {
-		return err
-	}
-	defer box.Close()
-	return r.workspace(box).endJobs(r.ctx, func(job store.Job) bool { return job.Stray })
 }

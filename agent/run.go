@@ -120,7 +120,7 @@ func (r *Run) end(output string, err error) {
 		j.feed.breakOff(failure)
 		return
 	}
-	if r.workspace != nil && failure != errRemoved {
+	if failure != errRemoved {
 		r.tidy(failure != nil)
 	}
 	saved := false
@@ -151,6 +151,9 @@ const cleanUpTimeout = 10 * time.Second
 
 // tidy ends the run's commands if told to, and has the box note its files as the run leaves them.
 func (r *Run) tidy(endCommands bool) {
+	if r.workspace == nil && !r.openToTidy() {
+		return
+	}
 	w := r.workspace
 	if endCommands {
 		ctx, cancel := context.WithTimeout(w.box.Context(), cleanUpTimeout)
@@ -164,6 +167,22 @@ func (r *Run) tidy(endCommands bool) {
 			r.journal.notify(err.Error())
 		}
 	}
+}
+
+// openToTidy opens the box of a run that ends before this gateway has worked on it.
+func (r *Run) openToTidy() bool {
+	ctx, cancel := context.WithTimeout(r.runner.ctx, time.Minute)
+	defer cancel()
+	box, err := r.runner.openRunning(ctx, r.conversation.Ref)
+	if err != nil {
+		r.log().Warn("cannot end a run's commands", "error", err)
+	}
+	if box != nil {
+		state, _ := r.journal.current()
+		r.workspace = r.runner.workspace(box.As(state.User))
+		r.workspace.dir = state.Dir
+	}
+	return box != nil
 }
 
 // failure returns the reason for which the run stops with err. Whatever fails after a cancel is due to the cancel.

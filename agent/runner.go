@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -84,11 +85,13 @@ func (r *Runner) Start(ctx context.Context, request Request) (*Run, error) {
 	if err := request.check(); err != nil {
 		return nil, err
 	}
-	if request.Alone && request.TTL == 0 {
+	id := store.NewID()
+	if request.Alone {
+		id = aloneID(request.Ref)
 		// Should the gateway die, the box stands in for the snapshot: nothing is lost, and nothing stays for ever.
-		request.TTL = r.config.Snapshots.TTL(request.Ref.Owner)
+		request.TTL = cmp.Or(request.TTL, r.config.Snapshots.TTL(request.Ref.Owner))
 	}
-	run, err := r.plan(store.NewID(), request)
+	run, err := r.plan(id, request)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
@@ -125,6 +126,9 @@ func (s *schema) judge(answer string) (string, error) {
 		return "", fmt.Errorf("it is over the limit of %d bytes", maxJSONAnswer)
 	}
 	answer = codeFence.ReplaceAllString(strings.TrimSpace(answer), "$1")
+	if !json.Valid([]byte(answer)) && !strings.HasPrefix(answer, "{") && !strings.HasPrefix(answer, "[") {
+		return "", errors.New("it is text, and not one JSON value")
+	}
 	value, err := parseJSON(answer)
 	if err != nil {
 		return "", fmt.Errorf("it is not one JSON value: %w", err)

@@ -116,7 +116,7 @@ models: {default: {price: {input: 1000, output: 10000}}}`)
 	a.kill()
 	a.start()
 	a.agent.ssh("run again").fails(75, "550 tokens today")
-	wantBoxes(a.agent)
+	wantBoxes(a.agent, "")
 
 	type row struct {
 		Owner, Model string

@@ -15,7 +15,7 @@ func TestStatusIsTheChecksAndTheSchemasNotTheModels(t *testing.T) {
 		echo '{"$ref":"file:///etc/passwd"}' >reach.json; echo '{"type":"intger"}' >typo.json`).ok()
 
 	t.Run("a failure goes back", func(t *testing.T) {
-		a.model.Script(modeltest.Text("all is well"), execCall("touch fixed"), modeltest.Text("now it is"))
+		a.model.Script(modeltest.Reply{Text: "all is we", Truncated: true}, execCall("touch fixed"), modeltest.Text("now it is"))
 		a.agent.ssh(`run --cwd app --check echo "it's  so"; test -e fixed -- fix -- it`).prints("now it is\n")
 		wantPhrases(t, string(a.lastRequest().Body), "fix -- it", "the check failed", "exited with code 1", `Output:\nit's  so`)
 		a.box.ssh("test -e app/fixed").ok()
@@ -28,6 +28,9 @@ func TestStatusIsTheChecksAndTheSchemasNotTheModels(t *testing.T) {
 			t.Errorf("the last event is %+v", last)
 		}
 		a.box.ssh("wc -l <checks").prints("4\n")
+		a.agent.ssh("run --check no-such-program -- fix it").fails(1, "code 127", "not found")
+		wantPhrases(t, a.agent.ssh("run fix it --check make test").stderr, "nothing is checked")
+		wantPhrases(t, a.agent.ssh("run --check true --max-turns 3 -- fix it").stderr, "the check ends in --max-turns")
 	})
 	t.Run("schema", func(t *testing.T) {
 		a.model.Script(modeltest.Text("It is 3."), modeltest.Text(`{"n":"3"}`), modeltest.Text("```json\n{\"n\": 3}\n```"))

@@ -1,12 +1,14 @@
 package e2e
 
 import (
+	"bytes"
 	"fmt"
 	"strings"
 	"testing"
 
 	"devgate/internal/model"
 	"devgate/internal/modeltest"
+	"devgate/internal/store"
 	"devgate/internal/testrig"
 )
 
@@ -81,6 +83,46 @@ func TestDetachedRunOutlastsTheGatewayAndRunsNothingTwice(t *testing.T) {
 		}
 		a.box.ssh("cat a.starts b.starts check.starts after").prints("once\nonce\nonce\nx")
 	})
+}
+
+func TestRunThatEndsAroundARestartLeavesNoProcess(t *testing.T) {
+	t.Parallel()
+	a := startAgentRig(t, onDocker, "chat")
+	script := func(text string) {
+		a.model.Script(execCall("echo "+text+" >file; (setsid sleep 7004 >/dev/null 2>&1 &)"), execCall(sleepingTree))
+	}
+	script("one")
+	foreground := a.startRun("run sleep")
+	a.awaitSleepers(4)
+	a.kill()
+	foreground.wait()
+	a.start()
+	a.awaitSleepers(0)
+
+	script("two")
+	a.detach("again")
+	a.awaitSleepers(4)
+	a.kill()
+	a.withStore(func(state *store.Store) { // its time passes while the gateway is down
+		runs, err := state.UnfinishedRuns(t.Context())
+		must(t, err)
+		messages, err := state.Messages(t.Context(), runs[0].Box, runs[0].Conversation)
+		must(t, err)
+		runs[0].State = bytes.Replace(runs[0].State, []byte(`"allowance":{`), []byte(`"allowance":{"deadline":"2020-01-01T00:00:00Z",`), 1)
+		must(t, state.RecordStep(t.Context(), runs[0], store.Step{FirstMessage: len(messages)}))
+	})
+	a.start()
+	a.agent.ssh("runs attach last").fails(3, "limit")
+	a.box.ssh("! grep -qs '700[1-4]' /proc/[0-9]*/cmdline").ok()
+
+	a.agent.ssh("runs undo last").ok()
+	a.box.ssh("cat file").prints("one\n")
+	a.model.Script(modeltest.Forever(modeltest.Text("ok")))
+	a.agent.ssh("run one").ok()
+	a.agent.ssh("run two").ok()
+	if told := strings.Count(string(a.lastRequest().Body), `has undone your changes to files for the task \"again`); told != 1 {
+		t.Errorf("the model was told of the undo %d times", told)
+	}
 }
 
 func TestRunsAreListedCancelledAndResumed(t *testing.T) {

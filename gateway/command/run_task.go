@@ -29,6 +29,11 @@ func (c *call) readTask(ctx context.Context, attachStdin bool) (string, error) {
 			return "", usageError("flags go before the task: write `run %.140s -`", strings.Join(words[1:], " "))
 		}
 		c.notify("warning: the task ends in %s, which is taken as part of it; flags go before the task", flag)
+	} else if slices.Contains(words, "--check") && !c.flags.Changed("check") {
+		c.notify("warning: --check is taken as part of the task, so nothing is checked; for that, write `run --check COMMAND -- TASK`")
+	}
+	if flag := trailingFlag(strings.Fields(c.flags.Lookup("check").Value.String()), c.flags); flag != "" {
+		c.notify("warning: the check ends in %s, which is taken as part of it; flags of `run` go before --check", flag)
 	}
 	task := unquote(c.text)
 	if !attachStdin || strings.TrimSpace(task) == "" {

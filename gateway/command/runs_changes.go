@@ -40,6 +40,9 @@ func diffRun(ctx context.Context, c *call) error {
 		out.Patch = c.Stdout
 	}
 	out.Report = func(report changes.Report) error {
+		if c.words[0] == "last" && !c.json {
+			c.notify("these are the changes of run %s, started %s", info.ID, ago(info.Started))
+		}
 		if info.Status == agent.Running {
 			report.Notes = append(report.Notes, "the run is still going; these are its changes so far")
 		}

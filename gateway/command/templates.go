@@ -61,6 +61,9 @@ func listTemplates(_ context.Context, c *call) error {
 	templates := c.Boxes.Templates()
 	views, rows := []templateJSON{}, [][]string{{"NAME", "BACKEND", "IMAGE", "OTHER IMAGES", "WORKSPACE"}}
 	for _, name := range slices.Sorted(maps.Keys(templates)) {
+		if !c.Config.Get().MayUse(c.ref.Owner, name) {
+			continue
+		}
 		view := toTemplateJSON(name, templates[name], grants)
 		views = append(views, view)
 		rows = append(rows, []string{name, view.Backend, cmp.Or(view.Image, "-"), list(view.Images), list(slices.Sorted(maps.Keys(view.Workspace)))})

@@ -47,11 +47,12 @@ func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
 			}
 		}
 		now := time.Now().UnixMilli()
-		exec(`INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?)
+		exec(`INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, 0)
 			ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at, state = excluded.state`,
 			run.ID, run.Owner, run.Thread, run.Box, run.Conversation, run.Status, run.Started.UnixMilli(), now, string(run.State))
 		if step.Request != nil {
 			exec(`INSERT OR REPLACE INTO requests VALUES (?, ?)`, run.ID, string(step.Request))
+			exec(`UPDATE runs SET undone = 0 WHERE box = ? AND conversation = ? AND undone`, run.Box, run.Conversation)
 			exec(`DELETE FROM runs WHERE expires_at < ?`, now)
 			exec(`DELETE FROM runs WHERE status != 'running' AND rowid IN
 				(SELECT rowid FROM runs WHERE box = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`, run.Box, RunsPerBox)
@@ -106,6 +107,17 @@ func (s *Store) Run(ctx context.Context, owner, id string) (Run, error) {
 // LastRunOf returns the newest run of a conversation, or ErrNotFound.
 func (s *Store) LastRunOf(ctx context.Context, box, conversation string) (Run, error) {
 	return queryOne(ctx, s, scanRun, selectRuns+`WHERE box = ? AND conversation = ? ORDER BY rowid DESC LIMIT 1`, box, conversation)
+}
+
+// RecordUndo notes that a run's changes were taken back.
+func (s *Store) RecordUndo(ctx context.Context, id string) error {
+	_, err := s.writer.ExecContext(ctx, `UPDATE runs SET undone = 1 WHERE id = ?`, id)
+	return err
+}
+
+// UndoneRuns returns a conversation's runs that were undone since the last step with a Request.
+func (s *Store) UndoneRuns(ctx context.Context, box, conversation string) ([]Run, error) {
+	return queryAll(ctx, s, scanRun, selectRuns+`WHERE box = ? AND conversation = ? AND undone ORDER BY rowid`, box, conversation)
 }
 
 // RunQuery chooses among an owner's runs.

@@ -18,7 +18,8 @@ CREATE TABLE runs (
     started_at   INTEGER NOT NULL,
     updated_at   INTEGER NOT NULL,
     expires_at   INTEGER,
-    state        TEXT NOT NULL -- JSON: how far it has come
+    state        TEXT NOT NULL, -- JSON: how far it has come
+    undone       INTEGER NOT NULL -- its changes were taken back, and the model has not been told
 ) STRICT;
 CREATE INDEX runs_by_box ON runs (box, conversation);
 CREATE INDEX runs_by_owner ON runs (owner);

@@ -1,0 +1,135 @@
+package agent
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/store"
+)
+
+// takeOver goes on with the detached runs of the last gateway, and ends the others, whose clients went with it.
+func (r *Runner) takeOver(ctx context.Context) error {
+	records, err := r.config.Store.UnfinishedRuns(ctx)
+	if err != nil {
+		return err
+	}
+	for _, record := range records {
+		// A full disk or one damaged run must not keep the gateway from serving. The next run mends its conversation.
+		if err := r.takeOverRun(ctx, record); err != nil {
+			r.config.Log.Error("cannot record that a run was interrupted", "run", record.ID, "error", err)
+		}
+	}
+	boxes, err := r.config.Store.BoxesWithStrayJobs(ctx)
+	for _, box := range boxes {
+		r.tasks.Go(func() {
+			err := r.endStrayCommands(devbox.Ref{Owner: box.Owner, Thread: box.Thread})
+			if err != nil && !errors.Is(err, devbox.ErrNotFound) && r.ctx.Err() == nil {
+				r.config.Log.Warn("cannot end the commands of an interrupted run", "box", box.ID, "error", err)
+			}
+		})
+	}
+	return err
+}
+
+func (r *Runner) takeOverRun(ctx context.Context, record store.Run) error {
+	j, err := openJournal(r.config.Store, record)
+	if err != nil {
+		return err
+	}
+	why := "the gateway stopped during the run"
+	if j.state.Detached {
+		if err = r.recoverRun(ctx, j); err == nil {
+			return nil
+		}
+		why += ", and cannot go on with it (" + err.Error() + ")"
+	}
+	defer r.tidyAfter(j)
+	if err := j.load(ctx); err != nil {
+		return err
+	}
+	return j.finish(errorf(CodeInterrupted, "%s; `runs resume %s` goes on", why, record.ID), "")
+}
+
+// tidyAfter starts to clean up after an interrupted run. It holds the conversation meanwhile, as a cancelled run does.
+func (r *Runner) tidyAfter(j *journal) {
+	j.unload()
+	run := &Run{
+		runner: r, id: j.record.ID, journal: j, recovered: true, admitted: make(chan struct{}),
+		conversation: conversationRef{devbox.Ref{Owner: j.record.Owner, Thread: j.record.Thread}, j.record.Conversation},
+	}
+	run.ctx, run.cancel = context.WithCancelCause(r.ctx)
+	run.cancel(nil)
+	if r.enqueue(run) == nil {
+		go func() {
+			defer run.release()
+			run.tidy(true)
+		}()
+	}
+}
+
+// recoverRun goes on with a run exactly where it was. The run is live on return, though its box may not yet be.
+func (r *Runner) recoverRun(ctx context.Context, j *journal) error {
+	request, err := r.requestOf(ctx, j.record)
+	if err != nil {
+		return err
+	}
+	request.Detached = true
+	run, err := r.plan(j.record.ID, request)
+	if err != nil {
+		return err
+	}
+	run.journal, run.recovered = j, true
+	if err = r.claim(run); err == nil {
+		err = j.load(ctx)
+	}
+	if err != nil {
+		run.release()
+		return err
+	}
+	run.watchDeadline(j.state.Allowance.Deadline)
+	close(run.begun)
+	go func() {
+		if err := run.reopenPatiently(); err != nil {
+			run.end("", err)
+			return
+		}
+		j.notify("the gateway has restarted, and goes on with the run")
+		run.work()
+	}()
+	return nil
+}
+
+// reopenPatiently allows for an engine that starts after the gateway, as at boot.
+func (r *Run) reopenPatiently() error {
+	for wait := time.Second; ; wait *= 2 {
+		err := r.reopen()
+		failure, _ := errors.AsType[*Error](err)
+		if r.workspace != nil || failure.Code != CodeBoxFailed && failure.Code != CodeBusy || wait > 2*time.Minute {
+			return err
+		}
+		select {
+		case <-time.After(wait):
+		case <-r.ctx.Done():
+			return context.Cause(r.ctx)
+		}
+	}
+}
+
+func (r *Runner) endStrayCommands(ref devbox.Ref) error {
+	box, err := r.openRunning(r.ctx, ref)
+	if box == nil {
+		return err
+	}
+	defer box.Close()
+	return r.workspace(box).endStrays(r.ctx)
+}
+
+// openRunning returns nil for a box that is stopped: opening would start it, and it has no processes.
+func (r *Runner) openRunning(ctx context.Context, ref devbox.Ref) (*devbox.Box, error) {
+	if info, err := r.config.Boxes.Get(ctx, ref); err != nil || !info.Running {
+		return nil, err
+	}
+	return r.config.Boxes.Open(ctx, ref, devbox.Options{Existing: true})
+}
