@@ -1,15 +1,17 @@
 package agent
 
 import (
+	"context"
 	"log/slog"
 
 	"devgate/internal/model"
 )
 
 // auditPart writes each call to the audit log before it runs.
-func (r *Run) auditPart() part {
-	return part{beforeCall: func(call model.ToolCall) {
-		r.audit().Info("tool", "call", call.ID, "name", call.Name, "arguments", call.Arguments)
+func (a *role) auditPart() part {
+	return part{gate: func(_ context.Context, call *model.ToolCall, _ action) error {
+		a.audit().Info("tool", "agent", a.name, "call", call.ID, "name", call.Name, "arguments", call.Arguments)
+		return nil
 	}}
 }
 

@@ -18,6 +18,10 @@ import (
 // begin opens the box, and records a new run and its task.
 func (r *Run) begin() error {
 	request, allowance := &r.request, r.allow()
+	task, err := r.screen(request.Task)
+	if err != nil {
+		return err
+	}
 	if err := r.open(devbox.Options{Template: request.Template, TTL: request.TTL}); err != nil {
 		return err
 	}
@@ -25,6 +29,9 @@ func (r *Run) begin() error {
 	if request.Template != "" && request.Template != info.Template {
 		fmt.Fprintf(request.Progress, "devgate: thread %s has a box already, from the template %s; the run uses that\n",
 			info.Thread, info.Template)
+	}
+	if err := r.checkNoneWaits(info.ID); err != nil {
+		return err
 	}
 	if err := w.endStrays(r.ctx); err != nil {
 		return err
@@ -47,7 +54,6 @@ func (r *Run) begin() error {
 			return err
 		}
 	}
-	task := request.Task
 	request.Task = "" // the conversation has it
 	undone, err := w.store.UndoneRuns(r.ctx, info.ID, r.conversation.name)
 	if err != nil {
@@ -63,7 +69,7 @@ func (r *Run) begin() error {
 			Task: clip(task, 200), TaskAt: s.keep + len(s.messages), Agent: request.Agent, Model: request.Model,
 			Dir: w.dir, User: r.settings.RunAs, Detached: request.Detached, Allowance: allowance,
 		}
-		s.add(model.Message{Role: model.RoleUser, Text: task})
+		s.add(model.Message{Role: model.RoleUser, Text: task, Images: request.Images})
 		s.log(Event{Type: RunStarted, Text: task})
 	})
 }
@@ -129,7 +135,7 @@ func (r *Run) takeRole() error {
 func (r *Run) readFiles() error {
 	request := &r.request
 	if request.Terminal != "" {
-		if err := r.shell().checkLent(r.ctx); err != nil {
+		if err := (shell{workspace: r.workspace, lent: request.Terminal}).checkLent(r.ctx); err != nil {
 			return err
 		}
 	}

@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -21,25 +22,35 @@ const (
 // callAll performs the calls of one reply and records their results. Calls run side by side, except that an edit
 // runs alone, and calls in one lane run in order. It fails only if the run must end.
 func (l *loop) callAll(ctx context.Context, calls []model.ToolCall) error {
-	for _, p := range l.parts {
-		if p.beforeCalls != nil {
-			if err := p.beforeCalls(ctx); err != nil {
-				return err
-			}
-		}
-	}
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	var (
 		group   errgroup.Group
 		running []action
 		output  atomic.Int64
+		waiting atomic.Bool
 	)
+	stop := func(err error) {
+		// The calls that have begun may end before the run waits.
+		if errors.Is(err, errWaiting) {
+			waiting.Store(true)
+		} else if err != nil {
+			cancel(err)
+		}
+	}
 	group.SetLimit(maxParallelCalls)
 	for _, call := range calls {
+		call.ID = l.journal.scope + call.ID
 		next := l.prepare(call)
 		if slices.ContainsFunc(running, next.mustFollow) {
 			_, running = group.Wait(), nil
+		}
+		if ctx.Err() != nil || waiting.Load() {
+			break
+		}
+		next, err := l.admit(ctx, &call, next)
+		if stop(err); err != nil {
+			break
 		}
 		running = append(running, next)
 		group.Go(func() error {
@@ -47,17 +58,40 @@ func (l *loop) callAll(ctx context.Context, calls []model.ToolCall) error {
 				next = refusal(call, errors.New("this call was not run, because those before it returned too much; make fewer calls at once"))
 			}
 			size, err := l.call(ctx, call, next)
-			if output.Add(int64(size)); err != nil {
-				cancel(err)
-			}
-			return err
+			output.Add(int64(size))
+			stop(err)
+			return nil
 		})
 	}
-	return group.Wait()
+	if _ = group.Wait(); waiting.Load() {
+		return cmp.Or(context.Cause(ctx), error(errWaiting))
+	}
+	return context.Cause(ctx)
 }
 
 func (a action) mustFollow(earlier action) bool {
 	return a.kind == KindEdit || earlier.kind == KindEdit || a.lane != "" && a.lane == earlier.lane
+}
+
+// admit takes a call through the gates, and returns what is to be done about it.
+func (l *loop) admit(ctx context.Context, call *model.ToolCall, a action) (action, error) {
+	for _, p := range l.parts {
+		if p.gate == nil || a.refused {
+			continue
+		}
+		arguments := call.Arguments
+		switch err := p.gate(ctx, call, a); {
+		case isFatal(err) || ctx.Err() != nil:
+			return a, cmp.Or(context.Cause(ctx), err)
+		case err != nil:
+			title := a.title
+			a = refusal(*call, err)
+			a.title = title
+		case call.Arguments != arguments:
+			a = l.prepare(*call)
+		}
+	}
+	return a, nil
 }
 
 // call performs one call, records its result and returns the size of that.
@@ -70,13 +104,9 @@ func (l *loop) call(ctx context.Context, call model.ToolCall, a action) (int, er
 		do = a.afterCrash()
 	} else if err := l.journal.log(Event{
 		Type: ToolStarted, Call: call.ID, Name: call.Name, Arguments: asJSON(call.Arguments), Kind: a.kind, Title: a.title,
+		Resumable: a.resumable,
 	}); err != nil {
 		return 0, err
-	}
-	for _, p := range l.parts {
-		if p.beforeCall != nil {
-			p.beforeCall(call)
-		}
 	}
 	r, err := do(ctx)
 	if err != nil && ctx.Err() != nil {
@@ -84,19 +114,19 @@ func (l *loop) call(ctx context.Context, call model.ToolCall, a action) (int, er
 	}
 	failure, fatal := errors.AsType[*Error](err)
 	switch {
-	case failure == errSuspended:
+	case failure == errSuspended || fatal && a.resumable:
 		return 0, failure
-	case fatal:
+	case err != nil && !fatal:
+		r = result{failed: true, output: "Error: " + err.Error(), job: r.job, recorded: r.recorded}
+	}
+	for _, p := range l.parts {
+		if p.afterCall != nil && !a.refused && (!fatal || r.output != "") {
+			p.afterCall(ctx, call, &r)
+		}
+	}
+	if fatal {
 		r = result{failed: true, output: fmt.Sprintf("Interrupted: %v\nThis call may have had some or all of its effect. "+
 			"The commands of this run have been ended.\n%s", err, r.output)}
-	case err != nil:
-		r = result{failed: true, output: "Error: " + err.Error(), job: r.job}
-	default:
-		for _, p := range l.parts {
-			if p.afterCall != nil {
-				p.afterCall(ctx, call.ID, &r)
-			}
-		}
 	}
 	err = l.journal.answer(call.ID, r)
 	if err == nil && r.recorded != nil {

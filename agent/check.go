@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -75,7 +76,7 @@ func (r *Run) check(ctx context.Context) (bool, error) {
 
 // runCheck runs the check to its end, or waits for the one that the last gateway started on this answer.
 func (r *Run) runCheck(ctx context.Context) (result, error) {
-	s := r.shell()
+	s := shell{workspace: r.workspace, maxOutput: cmp.Or(r.config.Models[r.request.Model].ContextWindow, usualWindow) / 4}
 	state, _ := r.journal.current()
 	job, err := s.store.JobOfCall(ctx, r.id, fmt.Sprintf("check %d", state.Turns))
 	if err == nil {

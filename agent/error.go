@@ -11,6 +11,7 @@ const (
 	CodeNotFound     Code = "not_found"
 	CodeNoModel      Code = "no_model"
 	CodeBusy         Code = "busy"
+	CodeWaiting      Code = "waiting"
 	CodeQuota        Code = "quota"
 	CodeModelFailed  Code = "model_failed"
 	CodeBoxFailed    Code = "box_failed"
@@ -42,6 +43,8 @@ func (e *Error) Status() Status {
 	switch e.Code {
 	case CodeMaxTurns, CodeMaxTokens, CodeTimeout:
 		return Limit
+	case CodeWaiting:
+		return Waiting
 	case CodeCancelled:
 		return Cancelled
 	default:

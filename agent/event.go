@@ -28,6 +28,11 @@ const (
 	CheckStarted EventType = "check.started"
 	// CheckFinished has Failed and Command.
 	CheckFinished EventType = "check.finished"
+	// ApprovalRequested has the fields of ToolStarted, and as its Text the rules that ask for it. Title may be cut
+	// short, so a person is to be shown Arguments.
+	ApprovalRequested EventType = "approval.requested"
+	// ApprovalDecided has Call, Title, Failed if the call is denied, and as its Text the reason.
+	ApprovalDecided EventType = "approval.decided"
 	// Steered has, as its Text, what the user added while the run was going.
 	Steered EventType = "steered"
 	// Notice has a Text of the gateway's, as when it has compacted the conversation.
@@ -46,6 +51,8 @@ const (
 	Failed    Status = "failed"
 	Cancelled Status = "cancelled"
 	Limit     Status = "limit"
+	// Waiting is a run that has stopped until an approval is decided.
+	Waiting Status = "waiting"
 )
 
 // ToolKind says what sort of thing a tool does, in the words of the Agent Client Protocol.
@@ -70,6 +77,10 @@ type Event struct {
 	Type EventType `json:"type"`
 	Time time.Time `json:"time"`
 
+	// Agent is set if the event is a subagent's, and Parent is then the call that started it.
+	Agent  string `json:"agent,omitempty"`
+	Parent string `json:"parent,omitempty"`
+
 	Text string `json:"text,omitempty"`
 	// Final marks the message that is the run's answer.
 	Final bool `json:"final,omitempty"`
@@ -83,6 +94,8 @@ type Event struct {
 	Title  string `json:"title,omitempty"`
 	Output string `json:"output,omitempty"`
 	Failed bool   `json:"failed,omitempty"`
+	// Resumable marks the start of a call that goes on if its run is resumed.
+	Resumable bool `json:"resumable,omitempty"`
 	// Command is set if the call ran a command, or waited for one.
 	Command *CommandState `json:"command,omitempty"`
 	// Diff shows an edit as a unified diff, which may be cut short.

@@ -3,7 +3,9 @@ package agent
 import (
 	"context"
 	"encoding/json"
+	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -33,6 +35,15 @@ type state struct {
 	TaskAt int `json:"task_at"`
 	// Begun holds the calls that have a ToolStarted event and no ToolFinished.
 	Begun []string `json:"begun,omitempty"`
+	// Resumable holds the calls that stay open when the run is stopped, and Branches the turns of the subagents.
+	Resumable []string       `json:"resumable,omitempty"`
+	Branches  map[string]int `json:"branches,omitempty"`
+	// Handoffs names the agents to which the conversation was passed, in order.
+	Handoffs []string `json:"handoffs,omitempty"`
+	// Pending waits for a person. Decided has the answers for calls that are open, and Always the rules that are waived.
+	Pending *Approval           `json:"pending,omitempty"`
+	Decided map[string]Decision `json:"decided,omitempty"`
+	Always  []string            `json:"always,omitempty"`
 	// Inbox holds what the user has said and the model has not been told.
 	Inbox []string `json:"inbox,omitempty"`
 	// Marked means that the box has a record of its files from before the run's first call.
@@ -51,17 +62,26 @@ type allowance struct {
 // journal is the one writer of a run's log, state and conversation. It changes them in one transaction, so they
 // agree wherever the gateway is killed. It is safe for concurrent use.
 type journal struct {
+	*ledger
+	conversation string
+	// scope and agent are set for a subagent. scope goes before the ids of its calls, which makes them unique in the run.
+	scope, agent string
+	messages     []model.Message
+}
+
+// ledger is what a run's journal shares with those of its subagents.
+type ledger struct {
 	store *store.Store
 	feed  *feed
 
-	mu       sync.Mutex
-	record   store.Run
-	state    state
-	messages []model.Message
+	// mu also guards each journal's messages.
+	mu     sync.Mutex
+	record store.Run
+	state  state
 }
 
 func newJournal(s *store.Store, record store.Run) *journal {
-	return &journal{store: s, record: record, feed: newFeed(s, record.ID)}
+	return &journal{ledger: &ledger{store: s, record: record, feed: newFeed(s, record.ID)}, conversation: record.Conversation}
 }
 
 // openJournal returns the journal of a recorded run, without its conversation.
@@ -76,7 +96,7 @@ func openJournal(s *store.Store, record store.Run) (*journal, error) {
 func (j *journal) load(ctx context.Context) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	rows, err := j.store.Messages(ctx, j.record.Box, j.record.Conversation)
+	rows, err := j.store.Messages(ctx, j.record.Box, j.conversation)
 	if err == nil {
 		j.messages, err = decodeAll[model.Message](rows)
 	}
@@ -97,13 +117,18 @@ func (j *journal) unload() {
 func (j *journal) current() (state, []model.Message) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	return j.state, j.messages
+	s := j.state
+	if j.scope != "" {
+		s.TaskAt = 0
+	}
+	return s, j.messages
 }
 
 // step is one transaction in the making.
 type step struct {
 	state
 	status Status
+	scope  string
 	// keep is how many messages of the conversation stay, before messages.
 	keep     int
 	messages []model.Message
@@ -117,12 +142,12 @@ func (s *step) log(events ...Event)           { s.events = append(s.events, even
 func (s *step) add(messages ...model.Message) { s.messages = append(s.messages, messages...) }
 
 // spend counts the tokens of one request to the model.
-func (s *step) spend(usage Usage, price config.Price) {
+func (s *step) spend(usage Usage, model string, price config.Price) {
 	// An endpoint's figures must not give tokens back, or overflow the totals.
 	const most = 1 << 32
 	usage = Usage{Input: min(max(usage.Input, 0), most), Cached: min(max(usage.Cached, 0), most), Output: min(max(usage.Output, 0), most)}
 	s.spent = &store.Usage{
-		Model: s.Model, Input: usage.Input, Cached: usage.Cached, Output: usage.Output, Cost: price.Of(usage.Input, usage.Cached, usage.Output),
+		Model: model, Input: usage.Input, Cached: usage.Cached, Output: usage.Output, Cost: price.Of(usage.Input, usage.Cached, usage.Output),
 	}
 	s.Usage.Input += usage.Input
 	s.Usage.Cached += usage.Cached
@@ -136,14 +161,18 @@ func (s *step) spend(usage Usage, price config.Price) {
 func (j *journal) write(build func(*step)) error {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	s := &step{state: j.state, status: Status(j.record.Status), keep: len(j.messages)}
-	build(s)
+	s := &step{state: j.state, status: Status(j.record.Status), keep: len(j.messages), scope: j.scope}
+	if build(s); j.scope != "" {
+		j.mark(s)
+	}
 	s.Begun = slices.Clone(s.Begun)
 	for i, event := range s.events {
 		s.events[i].Time, s.events[i].Usage, s.events[i].Cost = time.Now().UTC(), s.Usage, s.Cost
 		switch event.Type {
 		case ToolStarted:
-			s.Begun = append(s.Begun, event.Call)
+			if s.Begun = append(s.Begun, event.Call); event.Resumable && !slices.Contains(s.Resumable, event.Call) {
+				s.Resumable = append(slices.Clip(s.Resumable), event.Call)
+			}
 		case ToolFinished:
 			s.Begun = slices.DeleteFunc(s.Begun, func(call string) bool { return call == event.Call })
 		default:
@@ -163,7 +192,7 @@ func (j *journal) write(build func(*step)) error {
 
 func (j *journal) commit(s *step) (err error) {
 	record, rows := j.record, store.Step{FirstEvent: j.state.Events, FirstMessage: s.keep, Job: s.job, Spent: s.spent}
-	record.Status = string(s.status)
+	record.Status, record.Conversation = string(s.status), j.conversation
 	if record.State, err = json.Marshal(s.state); err != nil {
 		return err
 	}
@@ -200,8 +229,13 @@ func (j *journal) answer(call string, r result) error {
 
 func (s *step) answer(call string, r result) {
 	output := asText(r.output)
-	s.add(model.Message{Role: model.RoleTool, CallID: call, Text: output, Images: r.images})
-	s.job = r.job
+	s.add(model.Message{Role: model.RoleTool, CallID: strings.TrimPrefix(call, s.scope), Text: output, Images: r.images})
+	s.job, s.Decided = r.job, maps.Clone(s.Decided)
+	delete(s.Decided, call)
+	s.Resumable = slices.DeleteFunc(slices.Clone(s.Resumable), func(id string) bool { return id == call })
+	if r.with != nil {
+		r.with(s)
+	}
 	if slices.Contains(s.Begun, call) {
 		s.log(Event{Type: ToolFinished, Call: call, Output: output, Failed: r.failed, Command: r.command, Diff: r.diff, Plan: r.plan})
 	}
@@ -214,6 +248,12 @@ const outcomeUnknown = "The run was interrupted during this call, so its outcome
 // known tells whether this run made those calls, so that its state shows which of them began.
 func (s *step) answerOpenCalls(messages []model.Message, known bool) {
 	for _, call := range openCalls(messages) {
+		if slices.Contains(s.Resumable, call.ID) {
+			if slices.Contains(s.Begun, call.ID) {
+				s.log(Event{Type: ToolFinished, Call: call.ID, Failed: true, Output: "Interrupted. It goes on if the run is resumed."})
+			}
+			continue
+		}
 		output := outcomeUnknown + " A command that was still running has been ended."
 		if known && !slices.Contains(s.Begun, call.ID) {
 			output = "This call was not run, because the run ended first."
@@ -237,8 +277,10 @@ func openCalls(messages []model.Message) []model.ToolCall {
 // finish records the run's end. Readers learn of it from the feed's close.
 func (j *journal) finish(failure *Error, output string) error {
 	return j.write(func(s *step) {
-		s.answerOpenCalls(j.messages, true)
-		s.status = failure.Status()
+		if s.status = failure.Status(); s.status != Waiting {
+			s.answerOpenCalls(j.messages, true)
+			s.Pending = nil
+		}
 		s.log(s.lastEvent(failure, output))
 	})
 }

@@ -7,13 +7,16 @@ import (
 	"devgate/internal/config"
 )
 
-func (r *Run) limitsPart() part {
+func (a *role) limitsPart() part {
+	r := a.Run
 	return part{beforeAsk: func(ctx context.Context, _ *loop) error {
 		state, _ := r.journal.current()
 		switch used, limits := state.Allowance, r.request.Limits; {
 		case used.Turns >= limits.MaxTurns:
 			return errorf(CodeMaxTurns, "the run reached its limit of turns (%d); `runs resume %s` goes on with it, "+
 				"and --max-turns sets the limit", limits.MaxTurns, r.id)
+		case a.depth > 0 && state.Branches[a.journal.scope] >= a.settings.MaxTurns:
+			return errSubagentTurns
 		case limits.MaxTokens > 0 && used.Tokens >= limits.MaxTokens:
 			return errorf(CodeMaxTokens, "the run reached its limit of %d tokens; `runs resume %s` goes on with it, "+
 				"and --max-tokens sets the limit", limits.MaxTokens, r.id)

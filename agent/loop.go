@@ -23,22 +23,25 @@ type part struct {
 	beforeAsk func(context.Context, *loop) error
 	// onOverflow makes the conversation shorter, after the endpoint has refused it for the attempt-th time in a row.
 	onOverflow func(ctx context.Context, l *loop, attempt int, cause error) error
-	// beforeCalls runs before the calls of one reply.
-	beforeCalls func(context.Context) error
-	// beforeCall sees each call that is about to run. Several can run at once.
-	beforeCall func(model.ToolCall)
+	// gate sees each call before it runs, and may change its arguments. An error that is no *Error refuses the call.
+	gate func(ctx context.Context, call *model.ToolCall, a action) error
 	// afterCall may change a result before it is recorded. Several can run at once.
-	afterCall func(ctx context.Context, call string, r *result)
+	afterCall func(ctx context.Context, call model.ToolCall, r *result)
 	// review judges an answer, and may tidy it. To object, it adds to the conversation and returns false.
 	review func(ctx context.Context, answer *string) (bool, error)
 	// judgesWork means that review goes by the box, so an answer that was cut short is worth one too.
 	judgesWork bool
+	// holdsAnswer means that users see no answer but what review logs.
+	holdsAnswer bool
+	// end is called when the agent has stopped, with nil if it has answered.
+	end func(error)
 }
 
 // loop asks the model and does what it says, until it answers. All that it goes by is in the journal, so it can
 // start from wherever another was killed.
 type loop struct {
 	client  *model.Client
+	model   string
 	price   config.Price
 	journal *journal
 	parts   []part
@@ -47,15 +50,17 @@ type loop struct {
 	tools   map[string]tool
 	// counted is the endpoint's count of tokens for the first countedAt messages, if it gave one.
 	counted, countedAt int
+	holdsAnswer        bool
 }
 
-func newLoop(client *model.Client, price config.Price, j *journal, parts []part, allowed config.Tools) *loop {
-	l := &loop{client: client, price: price, journal: j, parts: parts, tools: map[string]tool{}}
+func newLoop(a *role, parts []part) *loop {
+	l := &loop{client: a.client, model: a.modelName, price: a.model.Price, journal: a.journal, parts: parts, tools: map[string]tool{}}
 	var sections []string
 	for _, p := range parts {
+		l.holdsAnswer = l.holdsAnswer || p.holdsAnswer
 		section, wanted := strings.TrimSpace(p.prompt), len(p.tools) == 0
 		for _, t := range p.tools {
-			if allowed.Has(t.Name) {
+			if t.granted || a.settings.Tools.Has(t.Name) {
 				section, wanted = strings.TrimSpace(section+"\n"+t.advice), true
 				l.tools[t.Name] = t
 				l.request.Tools = append(l.request.Tools, t.Tool)
@@ -89,6 +94,9 @@ func (l *loop) run(ctx context.Context) (string, error) {
 		judged := reply.Stop == model.StopLength && slices.ContainsFunc(l.parts, func(p part) bool { return p.judgesWork })
 		if err == nil && len(reply.Message.ToolCalls) == 0 && !judged {
 			err = cutShort(reply.Stop)
+		}
+		if err != nil && l.holdsAnswer {
+			return "", err
 		}
 		if err != nil {
 			return reply.Message.Text, err
@@ -134,17 +142,20 @@ func (l *loop) turn(ctx context.Context) (model.Reply, error) {
 func (l *loop) ask(ctx context.Context) (model.Reply, error) {
 	j, request := l.journal, l.request
 	_, request.Messages = j.current()
-	reply, err := l.complete(ctx, request, j.feed.extendDraft)
+	var show func(string)
+	if j.scope == "" && !l.holdsAnswer {
+		show = j.feed.extendDraft
+	}
+	reply, err := l.complete(ctx, request, show)
 	if err != nil {
 		return reply, err
 	}
 	l.counted, l.countedAt = int(reply.Usage.Input), len(request.Messages)
 	return reply, j.write(func(s *step) {
 		message := reply.Message
-		s.Turns++
-		s.Allowance.Turns++
-		s.spend(reply.Usage, l.price)
-		if s.add(message); message.Text != "" {
+		s.countTurn()
+		s.spend(reply.Usage, l.model, l.price)
+		if s.add(message); message.Text != "" && (len(message.ToolCalls) > 0 || !l.holdsAnswer) {
 			s.log(Event{Type: Message, Text: message.Text, Final: len(message.ToolCalls) == 0})
 		}
 	})

@@ -128,7 +128,10 @@ func (r *Runner) Attach(ctx context.Context, info Info, show func(Event) error) 
 // Cancel stops a run, unless it has ended, and waits until its commands have.
 func (r *Runner) Cancel(ctx context.Context, info Info, reason string) error {
 	run := r.live(info)
-	if run == nil {
+	switch {
+	case run == nil && info.Status == Waiting:
+		return r.cancelWaiting(ctx, info, reason)
+	case run == nil:
 		return nil
 	}
 	run.Cancel(reason)

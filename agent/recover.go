@@ -55,11 +55,8 @@ func (r *Runner) takeOverRun(ctx context.Context, record store.Run) error {
 // tidyAfter starts to clean up after an interrupted run. It holds the conversation meanwhile, as a cancelled run does.
 func (r *Runner) tidyAfter(j *journal) {
 	j.unload()
-	run := &Run{
-		runner: r, id: j.record.ID, journal: j, recovered: true, admitted: make(chan struct{}),
-		conversation: conversationRef{devbox.Ref{Owner: j.record.Owner, Thread: j.record.Thread}, j.record.Conversation},
-	}
-	run.ctx, run.cancel = context.WithCancelCause(r.ctx)
+	run := r.idleRun(j.record, Request{})
+	run.journal = j
 	run.cancel(nil)
 	if r.enqueue(run) == nil {
 		go func() {
@@ -67,6 +64,17 @@ func (r *Runner) tidyAfter(j *journal) {
 			run.tidy(true)
 		}()
 	}
+}
+
+// idleRun returns a recorded run that is only to be ended, and so needs no model.
+func (r *Runner) idleRun(record store.Run, request Request) *Run {
+	request.Ref = devbox.Ref{Owner: record.Owner, Thread: record.Thread}
+	run := &Run{
+		runner: r, id: record.ID, request: request, recovered: true, admitted: make(chan struct{}),
+		conversation: conversationRef{request.Ref, record.Conversation},
+	}
+	run.ctx, run.cancel = context.WithCancelCause(r.ctx)
+	return run
 }
 
 // recoverRun goes on with a run exactly where it was. The run is live on return, though its box may not yet be.

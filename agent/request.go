@@ -14,6 +14,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/config"
+	"devgate/internal/model"
 )
 
 // MaxTask is the most bytes that a task may have, with all that is attached to it.
@@ -59,6 +60,12 @@ type Request struct {
 	Alone bool `json:"alone,omitempty"`
 	// Detached has the run go on after a restart of the gateway.
 	Detached bool `json:"-"`
+	// Interactive has the run wait for Run.Decide when a call needs approval. Otherwise it ends with the status Waiting.
+	Interactive bool `json:"-"`
+	// Images go with the task.
+	Images []model.Image `json:"-"`
+	// MCPServers are added to the agent's, and run in the box.
+	MCPServers map[string]config.MCPServer `json:"-"`
 	// Wait is how long to queue for the conversation.
 	Wait time.Duration `json:"-"`
 	// Progress gets lines about the box, until Start returns.
@@ -131,8 +138,7 @@ func (r *Runner) plan(id string, request Request) (*Run, error) {
 		request.Progress = io.Discard
 	}
 	run := &Run{
-		runner: r, id: id, request: request, settings: settings,
-		model: all.Models[request.Model], client: r.client(all.Models[request.Model]),
+		runner: r, id: id, request: request, settings: settings, config: all,
 		conversation: conversationRef{request.Ref, cmp.Or(request.Conversation, defaultName)},
 		admitted:     make(chan struct{}), begun: make(chan struct{}),
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"slices"
 
 	"devgate/devbox"
 	"devgate/internal/model"
@@ -11,8 +12,13 @@ import (
 )
 
 // Resume goes on with a run that did not complete, under the same id. Its limits count afresh. Of changes it takes
-// Model and the Limits that are set, and Key, Detached, Wait and Progress.
+// Model and the Limits that are set, and Key, Detached, Interactive, MCPServers, Wait and Progress.
 func (r *Runner) Resume(ctx context.Context, info Info, changes Request) (*Run, error) {
+	return r.resume(ctx, info, changes, nil)
+}
+
+// resume takes the decision for which the run waits, if it does.
+func (r *Runner) resume(ctx context.Context, info Info, changes Request, decision *Decision) (*Run, error) {
 	// A run that is going may be one whose client has just left. The queue sorts that out.
 	if info.Status != Running {
 		if err := r.checkResumable(ctx, info); err != nil {
@@ -28,9 +34,10 @@ func (r *Runner) Resume(ctx context.Context, info Info, changes Request) (*Run, 
 		cmp.Or(changes.MaxTurns, request.MaxTurns), cmp.Or(changes.MaxTokens, request.MaxTokens), cmp.Or(changes.Timeout, request.Timeout),
 	}
 	request.Key, request.Detached, request.Wait, request.Progress = changes.Key, changes.Detached, changes.Wait, changes.Progress
+	request.Interactive, request.MCPServers = changes.Interactive, changes.MCPServers
 	run, err := r.plan(info.ID, request)
 	if err == nil {
-		err = r.launch(ctx, run, run.beginAgain)
+		err = r.launch(ctx, run, func() error { return run.beginAgain(decision) })
 	}
 	if err != nil {
 		return nil, err
@@ -69,7 +76,7 @@ func (r *Runner) requestOf(ctx context.Context, record store.Run) (Request, erro
 }
 
 // beginAgain is begin for a run that is resumed.
-func (r *Run) beginAgain() error {
+func (r *Run) beginAgain(decision *Decision) error {
 	// Only now does the conversation stand still.
 	info, err := r.runner.Find(r.ctx, r.request.Ref, r.id)
 	if err != nil {
@@ -84,6 +91,11 @@ func (r *Run) beginAgain() error {
 	if state, _ := r.journal.current(); state.TaskAt < 0 {
 		return errorf(CodeRefused, "the task of run %s was too long for the model, and was not kept; give a shorter one with `run`", r.id)
 	}
+	if state, _ := r.journal.current(); decision != nil {
+		if err := cmp.Or(decision.check(r.id, state), r.screenReason(decision)); err != nil {
+			return err
+		}
+	}
 	allowance := r.allow()
 	if err := r.reopen(); err != nil {
 		return err
@@ -96,11 +108,22 @@ func (r *Run) beginAgain() error {
 	return r.journal.write(func(s *step) {
 		r.from = s.Events
 		s.log(Event{Type: RunStarted, Text: s.Task})
-		s.answerOpenCalls(messages, true)
-		s.tellOfUndo(undone)
 		s.status, s.request = Running, &r.request
-		s.Allowance, s.Detached, s.Model, s.User = allowance, r.request.Detached, r.request.Model, r.settings.RunAs
-		s.add(model.Message{Role: model.RoleUser, Text: "You were stopped before the task was done. Go on with it from where you were."})
+		s.Detached, s.Model, s.User = r.request.Detached, r.request.Model, r.settings.RunAs
+		if info.Status == Waiting {
+			// It goes on where it was. With no decision, it asks again.
+			if s.Allowance.Deadline = allowance.Deadline; decision != nil {
+				s.decide(*decision)
+			}
+			s.Pending = nil
+			return
+		}
+		s.Allowance = allowance
+		s.answerOpenCalls(messages, true)
+		if len(openCalls(slices.Concat(messages, s.messages))) == 0 {
+			s.tellOfUndo(undone)
+			s.add(model.Message{Role: model.RoleUser, Text: "You were stopped before the task was done. Go on with it from where you were."})
+		}
 	})
 }
 

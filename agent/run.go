@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"strings"
 	"sync"
 	"time"
 
@@ -19,10 +18,10 @@ type Run struct {
 	id           string
 	conversation conversationRef
 	request      Request
-	settings     config.Agent
-	model        config.Model
-	client       *model.Client
-	schema       *schema
+	// config is the gateway's as it was at the start, and settings that of the agent which was asked.
+	config   *config.Config
+	settings config.Agent
+	schema   *schema
 	// ctx ends with an *Error as its cause when the run is to stop.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
@@ -35,6 +34,9 @@ type Run struct {
 	from int
 	// recovered means that another gateway started it, and marked that this one has had the box note its files.
 	recovered, marked bool
+	marking           sync.Mutex
+	// asking is held while a person is asked for an approval.
+	asking sync.Mutex
 
 	// steering guards sealed, which means that it is too late to steer.
 	steering sync.Mutex
@@ -43,6 +45,9 @@ type Run struct {
 
 // ID is the run's name for users.
 func (r *Run) ID() string { return r.id }
+
+// Detached tells whether the run is to go on without its client.
+func (r *Run) Detached() bool { return r.request.Detached }
 
 // Cancel stops the run and ends its commands, unless it has ended. reason completes "the run was cancelled:".
 func (r *Run) Cancel(reason string) {
@@ -55,33 +60,14 @@ func (r *Run) Follow(ctx context.Context, show func(Event) error) (Event, error)
 	return r.journal.feed.follow(ctx, r.from, show)
 }
 
-// parts lists what the agent can do and is told, in an order that keeps the start of the prompt the same.
-func (r *Run) parts() []part {
-	settings := r.settings
-	settings.Instructions = strings.TrimSpace(settings.Instructions + "\n\n" + r.request.Instructions)
-	return []part{
-		instructionsPart(settings),
-		shellPart(r.shell()),
-		filesPart(r.workspace),
-		planPart(),
-		environmentPart(r.ctx, r.workspace),
-		lentTerminalPart(r.request.Terminal),
-		r.limitsPart(),
-		r.schemaPart(),
-		r.checkPart(),
-		r.steeringPart(),
-		r.compactionPart(),
-		r.auditPart(),
-		{beforeCalls: r.markFiles},
-	}
-}
-
-func (r *Run) shell() shell {
-	return shell{workspace: r.workspace, lent: r.request.Terminal, maxOutput: r.window() / 4}
+func (r *Run) changesPart() part {
+	return part{gate: func(ctx context.Context, _ *model.ToolCall, _ action) error { return r.markFiles(ctx) }}
 }
 
 // markFiles has the box note its files as they are before the run's first call.
 func (r *Run) markFiles(ctx context.Context) error {
+	r.marking.Lock()
+	defer r.marking.Unlock()
 	if r.marked {
 		return nil
 	}
@@ -98,7 +84,7 @@ func (r *Run) markFiles(ctx context.Context) error {
 // work takes the run from where it stands to its end.
 func (r *Run) work() {
 	r.log().Info("run started", "agent", r.request.Agent, "model", r.request.Model)
-	r.end(newLoop(r.client, r.model.Price, r.journal, r.parts(), r.settings.Tools).run(r.ctx))
+	r.end(r.converse())
 }
 
 func (r *Run) log() *slog.Logger {
@@ -121,10 +107,13 @@ func (r *Run) end(output string, err error) {
 		return
 	}
 	if failure != errRemoved {
-		r.tidy(failure != nil)
+		r.tidy(failure != nil && failure != errWaiting)
 	}
 	saved := false
-	if r.request.Alone && failure != errRemoved {
+	if state, _ := j.current(); failure == errWaiting {
+		failure = errorf(CodeWaiting, "run %s waits for an approval of: %s\n`runs show %[1]s` has the whole call; answer with "+
+			"`runs approve %[1]s` or `runs deny %[1]s`", r.id, state.Pending.Title)
+	} else if r.request.Alone && failure != errRemoved {
 		saved, failure = r.saveAlone(failure)
 	}
 	if err := j.finish(failure, output); err != nil && failure != errRemoved {

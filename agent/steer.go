@@ -15,11 +15,15 @@ func (r *Run) Steer(text string) error {
 	if strings.TrimSpace(text) == "" || !utf8.ValidString(text) {
 		return errorf(CodeUsage, "say in UTF-8 text what the agent is to be told")
 	}
+	text, err := r.screen(text)
+	if err != nil && r.ctx.Err() == nil {
+		return err
+	}
 	r.steering.Lock()
 	defer r.steering.Unlock()
 	state, _ := r.journal.current()
 	switch {
-	case r.sealed:
+	case r.sealed || err != nil:
 		return hasEnded(r.id)
 	case len(strings.Join(state.Inbox, ""))+len(text) > MaxInstructions:
 		return errorf(CodeUsage, "a run takes %v of text between two replies; put the material in the box as a file, and name that",

@@ -19,6 +19,8 @@ type tool struct {
 	model.Tool
 	// advice is lines for the prompt, which an agent gets only if it has this tool.
 	advice string
+	// granted means that another setting gives the agent this tool, whatever its list of tools.
+	granted bool
 	// prepare checks a call and says what it would do. It has no effects.
 	prepare func(model.ToolCall) (action, error)
 }
@@ -38,6 +40,10 @@ type action struct {
 	reattach func(context.Context) (result, error)
 	// lane, if set, names something that calls must use in their order.
 	lane string
+	// resumable means that a call which is interrupted stays open, to go on when the run is resumed.
+	resumable bool
+	// refused means that do only says why nothing is done.
+	refused bool
 }
 
 type result struct {
@@ -52,10 +58,14 @@ type result struct {
 	// job is how far the call has read a job, and is recorded with the result. recorded is called after that.
 	job      *store.Job
 	recorded func()
+	// with adds to the step that records the result.
+	with func(*step)
 }
 
 func refusal(call model.ToolCall, err error) action {
-	return action{kind: KindOther, title: clip(call.Name, 100), do: func(context.Context) (result, error) { return result{}, err }}
+	return action{
+		kind: KindOther, title: clip(call.Name, 100), refused: true, do: func(context.Context) (result, error) { return result{}, err },
+	}
 }
 
 // newTool makes a tool whose arguments are the fields of A. A field's tags are its json name, with omitempty if it

@@ -106,6 +106,7 @@ func commands() []spec {
 	all = append(all, snapshotCommands()...)
 	all = append(all, termCommands()...)
 	all = append(all, secretCommands()...)
+	all = append(all, memoryCommands()...)
 	all = append(all, usageCommands()...)
 	return append(all, templatesCommand(), whoamiCommand(), sshConfigCommand(), helpCommand())
 }

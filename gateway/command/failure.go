@@ -12,11 +12,12 @@ import (
 
 // Exit statuses. Scripts depend on them.
 const (
-	statusFailed = 1
-	statusUsage  = 2
-	statusLimit  = 3
-	statusBusy   = 75
-	statusBox    = 255
+	statusFailed  = 1
+	statusUsage   = 2
+	statusLimit   = 3
+	statusWaiting = 4
+	statusBusy    = 75
+	statusBox     = 255
 )
 
 // failure is an error with its exit status, and its stable code for --json.

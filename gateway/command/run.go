@@ -120,6 +120,12 @@ func (o *runOptions) follow(ctx context.Context, c *call, run *agent.Run, err er
 		_, err := fmt.Fprintln(c.Stdout, run.ID())
 		return err
 	}
+	if run.Detached() { // from before it waited for an approval
+		view := c.newRunView(run.ID(), o.quiet)
+		last, err := run.Follow(ctx, view.show)
+		view.close()
+		return cmp.Or(err, c.runStatus(last))
+	}
 	// Also while this goroutine is stuck in a write to the client.
 	leave := func() { run.Cancel(cmp.Or(context.Cause(ctx), errNotFollowed).Error()) }
 	defer leave()
@@ -158,6 +164,8 @@ func statusOfRun(failure *agent.Error) int {
 	switch {
 	case failure.Status() == agent.Limit:
 		return statusLimit
+	case failure.Code == agent.CodeWaiting:
+		return statusWaiting
 	case failure.Code == agent.CodeUsage:
 		return statusUsage
 	case failure.Code == agent.CodeBusy || failure.Code == agent.CodeQuota:

@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"github.com/spf13/pflag"
 
@@ -24,7 +25,7 @@ func runsCommands() []spec {
 			least: 1, most: 1, text: true, define: plain(steerRun),
 		},
 	}
-	return append(all, runsChangeCommands()...)
+	return slices.Concat(all, runsApprovalCommands(), runsChangeCommands())
 }
 
 // findRun returns the run that the first word names, and makes its thread the call's.
@@ -68,7 +69,7 @@ func cancelRun(ctx context.Context, c *call) error {
 	if c.json {
 		return showRun(ctx, c)
 	}
-	if info.Status != agent.Running {
+	if info.Status != agent.Running && info.Status != agent.Waiting {
 		c.notify("run %s had ended already, with the status %s", info.ID, info.Status)
 	}
 	return nil

@@ -34,8 +34,9 @@ type runJSON struct {
 		Cost   float64 `json:"cost,omitempty"`
 	} `json:"usage"`
 	// Only `runs show` gives these.
-	Output *string      `json:"output,omitempty"`
-	Error  *agent.Error `json:"error,omitempty"`
+	Output   *string       `json:"output,omitempty"`
+	Error    *agent.Error  `json:"error,omitempty"`
+	Approval *approvalJSON `json:"approval,omitempty"`
 }
 
 func runToJSON(info agent.Info) runJSON {
@@ -128,6 +129,9 @@ func showRun(ctx context.Context, c *call) error {
 		return err
 	}
 	out := runToJSON(info)
+	if p := info.Pending(); p != nil {
+		out.Approval = &approvalJSON{p.Call, p.Name, p.Arguments}
+	}
 	if info.Status != agent.Running {
 		last, err := c.Runner.End(ctx, info)
 		if err != nil {
@@ -147,7 +151,9 @@ func showRun(ctx context.Context, c *call) error {
 	if info.Cost > 0 {
 		rows = append(rows, []string{"Cost", fmt.Sprintf("%.4f", info.Cost)})
 	}
-	if out.Error != nil {
+	if a := out.Approval; a != nil {
+		rows = append(rows, []string{"Waits for", a.Name + " " + string(a.Arguments)}, []string{"Call", a.Call})
+	} else if out.Error != nil {
 		rows = append(rows, []string{"Error", out.Error.Message})
 	}
 	if err := c.printTable(rows); err != nil || out.Output == nil || *out.Output == "" {

@@ -47,6 +47,7 @@ func (c *Config) check(at *place) {
 // checkReferences runs when the built-in entries are in place.
 func (c *Config) checkReferences(at *place) {
 	c.checkOwners(at)
+	c.checkAgents(at)
 	for name, template := range c.Templates {
 		if template.Backend != "" {
 			at.key("templates").key(name).key("backend").fail(checkExists("backend", template.Backend, c.Backends))

@@ -12,7 +12,6 @@ var unsupported = map[reflect.Type]string{
 	reflect.TypeFor[Config]():   "metrics_listen",
 	reflect.TypeFor[Backend]():  "type=kubernetes kubeconfig namespace storage_class",
 	reflect.TypeFor[Template](): "warm",
-	reflect.TypeFor[Agent]():    "approve memory skills mcp_servers hooks subagents handoffs",
 }
 
 func isUnsupported(section reflect.Type, entry string) bool {

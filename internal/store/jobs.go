@@ -52,9 +52,9 @@ func (s *Store) ClosedJobs(ctx context.Context, run string, limit int) ([]Job, e
 	return queryAll(ctx, s, scanJob, selectJobs+`WHERE run = ? AND NOT open ORDER BY number DESC LIMIT ?`, run, limit)
 }
 
-// JobOfCall returns the open job that a call started, or ErrNotFound.
+// JobOfCall returns the job that a call started, or ErrNotFound.
 func (s *Store) JobOfCall(ctx context.Context, run, call string) (Job, error) {
-	return queryOne(ctx, s, scanJob, selectJobs+`WHERE run = ? AND call = ? AND open ORDER BY number DESC`, run, call)
+	return queryOne(ctx, s, scanJob, selectJobs+`WHERE run = ? AND call = ? ORDER BY number DESC`, run, call)
 }
 
 // BoxesWithStrayJobs returns the boxes that have an open job which is stray.

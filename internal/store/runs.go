@@ -53,6 +53,9 @@ func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
 		if step.Request != nil {
 			exec(`INSERT OR REPLACE INTO requests VALUES (?, ?)`, run.ID, string(step.Request))
 			exec(`UPDATE runs SET undone = 0 WHERE box = ? AND conversation = ? AND undone`, run.Box, run.Conversation)
+			// The conversations of earlier runs' subagents.
+			exec(`DELETE FROM messages WHERE box = ?1 AND conversation > ?2 || '/' AND conversation < ?2 || '0'
+				AND instr(conversation, ?2 || '/' || ?3) != 1`, run.Box, run.Conversation, run.ID)
 			exec(`DELETE FROM runs WHERE expires_at < ?`, now)
 			exec(`DELETE FROM runs WHERE status != 'running' AND rowid IN
 				(SELECT rowid FROM runs WHERE box = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`, run.Box, RunsPerBox)

@@ -1,0 +1,5 @@
+package agent
+
+import "context"
+
+func (a *role) mcpPart(context.Context) part { return part{} }

@@ -1,0 +1,5 @@
+package agent
+
+import "context"
+
+func (a *role) memoryPart(context.Context) part { return part{} }

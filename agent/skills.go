@@ -1,0 +1,5 @@
+package agent
+
+import "context"
+
+func (a *role) skillsPart(context.Context) part { return part{} }

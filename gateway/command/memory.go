@@ -1,0 +1,3 @@
+package command
+
+func memoryCommands() []spec { return nil }
