@@ -38,6 +38,8 @@ type Decision struct {
 	// Reason tells the model why a call is denied.
 	Reason string `json:"reason,omitempty"`
 	Digest string `json:"digest"`
+	// Key is the fingerprint of who decides, if that is not the run's.
+	Key string `json:"-"`
 }
 
 // errWaiting stops the work on a run and leaves its calls open, until a person decides.
@@ -110,7 +112,7 @@ func (r *Run) Decide(d Decision) error {
 	if err := r.screenReason(&d); err != nil {
 		return err
 	}
-	return r.journal.write(func(s *step) { s.decide(d) })
+	return r.journal.write(func(s *step) { r.decide(s, d) })
 }
 
 func (d Decision) check(run string, s state) error {
@@ -133,7 +135,9 @@ func (r *Run) screenReason(d *Decision) (err error) {
 	return err
 }
 
-func (s *step) decide(d Decision) {
+func (r *Run) decide(s *step, d Decision) {
+	r.audit().Info("approval", "call", s.Pending.Call, "name", s.Pending.Name, "arguments", string(s.Pending.Arguments),
+		"allowed", d.Allow, "always", d.Always, "by", cmp.Or(d.Key, r.request.Key))
 	d.Call, d.Digest = s.Pending.Call, s.Pending.Digest
 	if d.Always && d.Allow {
 		s.Always = slices.Concat(s.Always, s.Pending.Rules)

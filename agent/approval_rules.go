@@ -81,7 +81,7 @@ func isAllowed(node syntax.Node, prefixes []string) bool {
 	case *syntax.DblQuoted:
 		return !node.Dollar
 	case *syntax.Stmt:
-		return !node.Background && !node.Coprocess
+		return node.Cmd != nil && !node.Background && !node.Coprocess
 	case *syntax.Redirect:
 		target := node.Word.Lit()
 		return node.Op == syntax.DplOut && (target == "1" || target == "2") || node.Op == syntax.RdrOut && target == "/dev/null"

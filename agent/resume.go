@@ -113,7 +113,7 @@ func (r *Run) beginAgain(decision *Decision) error {
 		if info.Status == Waiting {
 			// It goes on where it was. With no decision, it asks again.
 			if s.Allowance.Deadline = allowance.Deadline; decision != nil {
-				s.decide(*decision)
+				r.decide(s, *decision)
 			}
 			s.Pending = nil
 			return

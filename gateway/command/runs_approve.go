@@ -39,7 +39,7 @@ func defineDecision(flags *pflag.FlagSet, allow bool) action {
 		if err == nil {
 			err = o.complete(c)
 		}
-		if decision.Reason = c.text; err == nil {
+		if decision.Reason, decision.Key = c.text, o.request.Key; err == nil {
 			run, err = c.Runner.Decide(ctx, info, decision, o.request)
 		}
 		if run == nil && err == nil { // its own client follows it

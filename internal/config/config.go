@@ -102,6 +102,11 @@ type Model struct {
 	API           string `yaml:"api" oneof:"responses chat"`
 	ContextWindow int    `yaml:"context_window"`
 	Price         Price  `yaml:"price"`
+	// Temperature is nil, and ReasoningEffort empty, for the endpoint's default.
+	Temperature     *float64 `yaml:"temperature"`
+	ReasoningEffort string   `yaml:"reasoning_effort"`
+	// ExtraBody is added to each request.
+	ExtraBody Body `yaml:"extra_body"`
 	// Problem, if not empty, says why the model cannot be used and what to set.
 	Problem string `yaml:"-"`
 }

@@ -43,8 +43,11 @@ func (d *decoder) decode(node *yaml.Node, into reflect.Value, tag reflect.Struct
 		return
 	}
 	_, parsesItself := into.Addr().Interface().(setter)
+	body, isBody := into.Addr().Interface().(*Body)
 	switch kind := into.Kind(); {
 	case isNull(node) && kind != reflect.Struct:
+	case isBody:
+		body.decode(node, at)
 	case parsesItself && (kind != reflect.Slice || node.Kind != yaml.SequenceNode):
 		d.decodeScalar(node, into, tag, at)
 	case kind == reflect.Pointer:

@@ -151,6 +151,17 @@ func (c *Client) body(req Request, origin string, plain bool) object {
 		// Other Chat Completions endpoints store nothing by this name, and some refuse the field.
 		body["store"] = false
 	}
+	if c.cfg.Temperature != nil {
+		body["temperature"] = *c.cfg.Temperature
+	}
+	if effort := c.cfg.ReasoningEffort; effort != "" && c.cfg.API == "responses" {
+		body["reasoning"] = object{"effort": effort}
+	} else if effort != "" {
+		body["reasoning_effort"] = effort
+	}
+	for name, value := range c.cfg.ExtraBody.Fields() {
+		body[name] = value
+	}
 	if plain {
 		delete(body, c.api.optional)
 	}
