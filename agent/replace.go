@@ -13,7 +13,7 @@ var errNotInFile = errors.New("old_string is not in the file; read the file, and
 func replaceText(content, before, after string, all bool) (string, int, error) {
 	switch before {
 	case "":
-		return "", 0, errors.New("old_string is empty; give the text to replace")
+		return "", 0, errors.New("old_string is empty; give the text to replace, or use write_file to make a file")
 	case after:
 		return "", 0, errors.New("old_string and new_string are the same, so nothing would change")
 	}

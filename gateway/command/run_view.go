@@ -88,12 +88,17 @@ func eventJSON(run, thread string, event agent.Event) map[string]any {
 	if event.Command != nil && event.Command.Exit != nil {
 		line["exit_code"] = *event.Command.Exit
 	}
+	if event.Agent != "" {
+		line["agent"], line["parent"] = event.Agent, event.Parent
+	}
 	switch event.Type {
 	case agent.RunStarted:
 		line["run"], line["thread"] = run, thread
 	case agent.Message, agent.Notice, agent.Steered:
 		line["text"] = event.Text
-	case agent.ToolStarted:
+	case agent.ApprovalDecided:
+		line["call"], line["allowed"] = event.Call, !event.Failed
+	case agent.ToolStarted, agent.ApprovalRequested:
 		line["call"], line["name"], line["arguments"] = event.Call, event.Name, event.Arguments
 	case agent.ToolFinished:
 		line["call"], line["output"] = event.Call, event.Output
