@@ -24,12 +24,14 @@ func (m *Model) check(at *place) {
 	if m.BaseURL != "" {
 		at.key("base_url").fail(checkBaseURL(m.BaseURL))
 	}
-	// Some providers' keys are valid names, but long and of mixed case.
-	name := m.APIKeyEnv
-	looksLikeKey := len(name) >= 32 && name != strings.ToUpper(name) && strings.ContainsAny(name, "0123456789")
-	if name != "" && (!variableName.MatchString(name) || looksLikeKey) {
+	if name := m.APIKeyEnv; name != "" && (!variableName.MatchString(name) || looksLikeKey(name)) {
 		at.key("api_key_env").failf("write the name of the variable that holds the key, such as %s: not the key, and no $", openAIKeyEnv)
 	}
+}
+
+// looksLikeKey knows that some providers' keys are valid names, but long and of mixed case.
+func looksLikeKey(name string) bool {
+	return len(name) >= 32 && name != strings.ToUpper(name) && strings.ContainsAny(name, "0123456789")
 }
 
 func checkBaseURL(text string) error {
