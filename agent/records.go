@@ -46,7 +46,7 @@ func describe(record store.Run) Info {
 }
 
 // List returns at most limit of an owner's runs, newest first, from after the run with the id after on. With a
-// thread in ref, those are the thread's, and the ones that it ran in boxes of their own.
+// thread in ref, those are the thread's, and the ones that it ran in boxes of their own. With no owner, they are everyone's.
 func (r *Runner) List(ctx context.Context, ref devbox.Ref, after string, limit int) ([]Info, error) {
 	records, err := r.config.Store.Runs(ctx, store.RunQuery{
 		Owner: ref.Owner, Thread: ref.Thread, ThreadPrefix: alonePrefix(ref.Thread), After: after, Limit: limit,

@@ -4,9 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"net"
+	"net/netip"
 	"runtime/debug"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -22,8 +25,6 @@ import (
 const (
 	// loginGrace bounds the handshake, and leaves time to touch a security key or type a passphrase.
 	loginGrace = 2 * time.Minute
-	// maxChannels bounds the channels, and apart from them the listeners, of one connection.
-	maxChannels = 4096
 	// farewell is how long a connection outlasts the start of a shutdown, for its sessions' last words.
 	farewell = 2 * time.Second
 )
@@ -35,9 +36,13 @@ type conn struct {
 	socket *socket
 	log    *slog.Logger
 	// ctx ends with the connection, or when the server closes.
-	ctx context.Context
+	ctx    context.Context
+	cancel context.CancelCauseFunc
+	from   netip.Addr
 
-	// ssh and login are set once, before the first handler runs.
+	// These are set once, before the first handler runs. A login over a cap has refused in place of presence.
+	presence    *presence
+	refused     error
 	established sync.Once
 	ssh         *ssh.ServerConn
 	login       login
@@ -69,20 +74,49 @@ func (s *Server) accept(transport glider.Context, raw net.Conn) net.Conn {
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	id := store.NewID()[:8]
 	c := &conn{
-		server: s, socket: newSocket(raw), ctx: ctx, forwards: map[forwardKey]*forward{},
+		server: s, socket: newSocket(raw), ctx: ctx, cancel: cancel, forwards: map[forwardKey]*forward{},
 		id: id, log: s.config.Log.With("conn", id),
+	}
+	if address, ok := raw.RemoteAddr().(*net.TCPAddr); ok {
+		c.from = address.AddrPort().Addr().Unmap()
+	}
+	if err := s.roster.arrive(c, s.caps()); err != nil {
+		defer s.tasks.Done()
+		cancel(err)
+		c.auditStranger("", "", err)
+		s.turnAway(raw, err)
+		return nil
 	}
 	transport.SetValue(connKey{}, c)
 	go func() {
 		defer s.tasks.Done()
 		c.watch(transport)
 		cancel(errClientGone)
+		s.roster.leave(c)
 		_ = raw.Close()
 		if key := c.offered.Load(); key != nil && c.socket.inHandshake() {
-			c.log.Info("login refused: the key is not authorized", "from", raw.RemoteAddr(), "key", *key)
+			c.auditStranger("", *key, keys.ErrUnknown)
 		}
 	}()
 	return c.socket
+}
+
+// turnAway refuses a connection before the key exchange, with a message that clients show (RFC 4253, section 11.1).
+func (s *Server) turnAway(raw net.Conn, why error) {
+	const disconnect, tooManyConnections, block, mostWaiting = 1, 12, 8, 256
+	payload := append([]byte{disconnect}, ssh.Marshal(struct {
+		Reason            uint32
+		Message, Language string
+	}{tooManyConnections, "devgate: " + why.Error(), ""})...)
+	padding := 2*block - (5+len(payload))%block
+	packet := ssh.Marshal(struct{ Packet []byte }{slices.Concat([]byte{byte(padding)}, payload, make([]byte, padding))})
+	_ = raw.SetDeadline(time.Now().Add(time.Second))
+	_, _ = raw.Write(append([]byte("SSH-2.0-"+serverVersion+"\r\n"), packet...))
+	// Closing before the client has spoken resets the connection, and the message can be lost.
+	defer s.turnedAway.Add(-1)
+	if s.turnedAway.Add(1) <= mostWaiting {
+		_, _ = io.CopyN(io.Discard, raw, 64<<10)
+	}
 }
 
 // watch returns when the connection has ended, or must.
@@ -136,7 +170,6 @@ func handle(ctx glider.Context, handler func(*conn)) {
 	}()
 	c.established.Do(func() {
 		c.ssh, _ = ctx.Value(glider.ContextKeyConn).(*ssh.ServerConn)
-		c.login = newLogin(c.ssh)
 	})
 	handler(c)
 }
@@ -144,11 +177,11 @@ func handle(ctx glider.Context, handler func(*conn)) {
 func channelHandler(serve func(*conn, ssh.NewChannel)) glider.ChannelHandler {
 	return func(_ *glider.Server, _ *ssh.ServerConn, request ssh.NewChannel, ctx glider.Context) {
 		handle(ctx, func(c *conn) {
-			defer c.channels.Add(-1)
-			if c.channels.Add(1) > maxChannels {
-				_ = request.Reject(ssh.ResourceShortage, fmt.Sprintf("a connection may have %d channels; open another", maxChannels))
+			if err := c.takeChannel(); err != nil {
+				_ = request.Reject(ssh.ResourceShortage, err.Error())
 				return
 			}
+			defer c.releaseChannel()
 			serve(c, request)
 		})
 	}
@@ -176,12 +209,13 @@ func (c *conn) refuseMoreSessions([]byte) ([]byte, error) {
 	return nil, nil
 }
 
-// openBox returns the login's box, if the login may do action there. The caller closes it.
-func (c *conn) openBox(ctx context.Context, action string, options devbox.Options) (*devbox.Box, error) {
+// openBox returns the login's box, if the login may do act there. The caller closes it.
+func (c *conn) openBox(ctx context.Context, act keys.Act, options devbox.Options) (*devbox.Box, error) {
 	if err := devbox.CheckThread(c.login.thread); err != nil {
 		return nil, err
 	}
-	if err := c.authorize(keys.Act{Name: action, Thread: c.login.thread}); err != nil {
+	act.Thread = c.login.thread
+	if err := c.authorize(act); err != nil {
 		return nil, err
 	}
 	return c.server.config.Boxes.Open(ctx, c.login.ref(), options)

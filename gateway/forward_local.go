@@ -9,6 +9,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/printable"
+	"devgate/keys"
 )
 
 // tcpEnds is the payload of direct-tcpip and forwarded-tcpip (RFC 4254, section 7).
@@ -29,7 +30,7 @@ func (c *conn) serveDirectTCP(request ssh.NewChannel) {
 		_ = request.Reject(ssh.ConnectionFailed, errMalformed.Error())
 		return
 	}
-	c.serveDirect(request, "tcp", net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port))))
+	c.serveDirect(request, keys.Act{Host: to.Host, Port: int(to.Port)}, "tcp", net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port))))
 }
 
 func (c *conn) serveDirectUnix(request ssh.NewChannel) {
@@ -41,23 +42,29 @@ func (c *conn) serveDirectUnix(request ssh.NewChannel) {
 		_ = request.Reject(ssh.ConnectionFailed, err.Error())
 		return
 	}
-	c.serveDirect(request, "unix", to.Path)
+	c.serveDirect(request, keys.Act{Socket: true}, "unix", to.Path)
 }
 
 // serveDirect connects from inside the box, never from the gateway's host.
-func (c *conn) serveDirect(request ssh.NewChannel, network, address string) {
+func (c *conn) serveDirect(request ssh.NewChannel, act keys.Act, network, address string) {
 	reject := func(err error) { _ = request.Reject(ssh.ConnectionFailed, printable.Line(err.Error())) }
 	if len(address) > maxAddress {
 		reject(errMalformed)
 		return
 	}
-	box, err := c.openBox(c.ctx, "forward", devbox.Options{})
+	act.Name, act.Needs = "local-forward", keys.NeedOpen
+	if err := c.permit(act); err != nil {
+		_ = request.Reject(ssh.Prohibited, err.Error())
+		return
+	}
+	box, err := c.openBox(c.ctx, act, devbox.Options{})
 	if err != nil {
 		reject(err)
 		return
 	}
 	defer box.Close()
 	far, err := box.Dial(c.ctx, network, address)
+	c.audit(box).Info("forward", "kind", "local", "address", address, "ok", err == nil)
 	if err != nil {
 		reject(err)
 		return

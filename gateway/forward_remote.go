@@ -3,14 +3,15 @@ package gateway
 import (
 	"context"
 	"errors"
-	"fmt"
 	"math"
+	"strconv"
 	"sync"
 	"sync/atomic"
 
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
+	"devgate/keys"
 )
 
 // forward is a listener in the box whose connections become channels to the client.
@@ -31,7 +32,9 @@ type forwardKey struct {
 
 // forwarding says what a forward listens on, and what the client is told of each connection.
 type forwarding struct {
-	action      string
+	// kind is "remote", "agent" or "x11".
+	kind        string
+	act         keys.Act
 	listen      devbox.ListenRequest
 	channelType string
 	payload     func(port int, from devbox.Arrival) []byte
@@ -43,11 +46,20 @@ type forwarding struct {
 }
 
 func (c *conn) startForward(ctx context.Context, how forwarding) (*forward, error) {
-	box, err := c.openBox(ctx, how.action, devbox.Options{})
+	how.act.Name = how.kind + "-forward"
+	box, err := c.openBox(ctx, how.act, devbox.Options{})
 	if err != nil {
 		return nil, err
 	}
 	listener, err := box.Listen(ctx, how.listen)
+	address, port := how.listen.Path, how.listen.Port
+	if err == nil {
+		port = listener.Port
+	}
+	if how.listen.Kind == devbox.ListenTCP {
+		address = "localhost:" + strconv.Itoa(port)
+	}
+	c.audit(box).Info("forward", "kind", how.kind, "address", address, "ok", err == nil)
 	if err != nil {
 		box.Close()
 		return nil, err
@@ -87,13 +99,12 @@ func (c *conn) acceptAll(f *forward, how forwarding, open *sync.WaitGroup) {
 		if how.single {
 			_ = f.listener.Shutdown()
 		}
-		if c.channels.Add(1) > maxChannels {
-			c.channels.Add(-1)
+		if c.takeChannel() != nil {
 			_ = far.Close()
 			continue
 		}
 		open.Go(func() {
-			defer c.channels.Add(-1)
+			defer c.releaseChannel()
 			arrival.Host = arrival.Host[:min(len(arrival.Host), maxAddress)]
 			channel, requests, err := c.ssh.OpenChannel(how.channelType, how.payload(f.listener.Port, arrival))
 			if err != nil {
@@ -134,6 +145,7 @@ func (c *conn) forwardTCP(payload []byte) ([]byte, error) {
 		return nil, errMalformed
 	}
 	port, err := c.addForward(forwardKey{address: request.Host}, forwarding{
+		act:         keys.Act{Needs: keys.NeedListen, Host: request.Host, Port: int(request.Port)},
 		listen:      devbox.ListenRequest{Kind: devbox.ListenTCP, Port: int(request.Port)},
 		channelType: "forwarded-tcpip",
 		payload: func(port int, from devbox.Arrival) []byte {
@@ -160,6 +172,7 @@ func (c *conn) forwardUnix(payload []byte) ([]byte, error) {
 		return nil, errMalformed
 	}
 	_, err = c.addForward(forwardKey{unix: true, address: path}, forwarding{
+		act:         keys.Act{Needs: keys.NeedListen, Socket: true},
 		listen:      devbox.ListenRequest{Kind: devbox.ListenUnix, Path: path},
 		channelType: "forwarded-streamlocal@openssh.com",
 		payload:     func(int, devbox.Arrival) []byte { return ssh.Marshal(struct{ Path, Reserved string }{Path: path}) },
@@ -177,10 +190,12 @@ func (c *conn) cancelUnix(payload []byte) ([]byte, error) {
 
 // addForward returns the port that the box listens on, with which it completes key.
 func (c *conn) addForward(key forwardKey, how forwarding) (uint32, error) {
-	if len(c.forwards) >= maxChannels {
-		return 0, fmt.Errorf("a connection may have %d remote forwards", maxChannels)
+	if limit := c.server.caps().Channels; len(c.forwards) >= limit {
+		err := overCap("channels", "a connection may have %d remote forwards", limit)
+		c.auditRefusal("remote-forward", err)
+		return 0, err
 	}
-	how.action, how.vital = "forward", true
+	how.kind, how.vital = "remote", true
 	f, err := c.startForward(c.ctx, how)
 	if err != nil {
 		return 0, err

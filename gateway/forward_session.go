@@ -8,6 +8,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
+	"devgate/keys"
 )
 
 // agentForward is a connection's one socket for the client's SSH agent. As with sshd, it lasts for the
@@ -29,7 +30,7 @@ func (s *session) forwardAgent() []string {
 	defer agent.mu.Unlock()
 	if agent.forward == nil || agent.forward.isDone() {
 		f, err := s.conn.startForward(s.ctx, forwarding{
-			action: "agent-forward", listen: devbox.ListenRequest{Kind: devbox.ListenAgent},
+			kind: "agent", act: keys.Act{Needs: keys.NeedAgentForwarding}, listen: devbox.ListenRequest{Kind: devbox.ListenAgent},
 			channelType: "auth-agent@openssh.com", payload: func(int, devbox.Arrival) []byte { return nil },
 		})
 		if err != nil {
@@ -44,7 +45,7 @@ func (s *session) forwardAgent() []string {
 // forwardX11 gives the session a display of its own. The caller stops it.
 func (s *session) forwardX11() (*forward, error) {
 	return s.conn.startForward(s.ctx, forwarding{
-		action: "x11-forward", listen: devbox.ListenRequest{Kind: devbox.ListenX11, X11: s.x11.X11},
+		kind: "x11", act: keys.Act{Needs: keys.NeedX11Forwarding}, listen: devbox.ListenRequest{Kind: devbox.ListenX11, X11: s.x11.X11},
 		channelType: "x11", single: s.x11.single,
 		payload: func(_ int, from devbox.Arrival) []byte {
 			return ssh.Marshal(tcpForwardRequest{from.Host, uint32(from.Port)})

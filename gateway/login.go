@@ -1,41 +1,41 @@
 package gateway
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"strings"
+	"time"
 
+	glider "github.com/gliderlabs/ssh"
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
+	"devgate/internal/printable"
 	"devgate/keys"
 )
 
 // login is who is connected, and where they land.
 type login struct {
 	identity keys.Identity
-	key      ssh.PublicKey
 	// agent means that the login name asks for the gateway's commands.
 	agent  bool
 	thread string
 }
 
-// loginKey is the key of a login in ssh.Permissions.
-type loginKey struct{}
-
 func (l login) ref() devbox.Ref { return devbox.Ref{Owner: l.identity.Owner, Thread: l.thread} }
 
-// newLogin reads what was proved. The thread may break the rule: the user is let in to be told so.
-func newLogin(client *ssh.ServerConn) login {
-	l, _ := client.Permissions.ExtraData[loginKey{}].(login)
-	if l.thread, l.agent = strings.CutPrefix(client.User(), "agent+"); client.User() == "agent" {
+// newLogin reads a login name. The thread may break the rule: the user is let in to be told so.
+func newLogin(identity keys.Identity, name string) login {
+	l := login{identity: identity}
+	if l.thread, l.agent = strings.CutPrefix(name, "agent+"); name == "agent" {
 		l.thread, l.agent = devbox.DefaultThread, true
 	}
 	return l
 }
 
 func (c *conn) sshConfig() *ssh.ServerConfig {
-	return &ssh.ServerConfig{
+	config := &ssh.ServerConfig{
 		// The library's defaults include SHA-1.
 		Config: ssh.Config{
 			KeyExchanges: []string{
@@ -52,35 +52,72 @@ func (c *conn) sshConfig() *ssh.ServerConfig {
 		MaxAuthTries:              32,
 		VerifiedPublicKeyCallback: c.admit,
 	}
-}
-
-func (c *conn) knows(key ssh.PublicKey) bool {
-	_, known := c.server.config.Keys.Lookup(key)
-	if !known {
-		c.offered.Store(new(ssh.FingerprintSHA256(key)))
+	if certified := c.server.hostCertificate.Signer(); certified != nil {
+		config.AddHostKey(certified)
 	}
-	return known
+	return config
 }
 
-// admit runs once the client has proved that it holds key.
+// knows tells whether to ask for proof of a key. The holder of one that has expired, say, is then told so.
+func (c *conn) knows(ctx glider.Context, key ssh.PublicKey) bool {
+	identity, err := c.server.config.Keys.View().Lookup(key, c.from)
+	// gliderlabs/ssh hands on this one pointer for every key that is tried.
+	ctx.Permissions().Permissions = &ssh.Permissions{}
+	if identity.NoTouch {
+		ctx.Permissions().Extensions = map[string]string{"no-touch-required": ""}
+	}
+	c.offered.Store(&identity.Fingerprint)
+	return !errors.Is(err, keys.ErrUnknown)
+}
+
+// refusedGrace is how long a login over a cap has to ask for something, and so be told why not.
+const refusedGrace = 5 * time.Second
+
+// admit runs once the client has proved that it holds key, and ends the authentication unless it fails.
 func (c *conn) admit(client ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissions, _ string) (*ssh.Permissions, error) {
-	identity, known := c.server.config.Keys.Lookup(key)
-	if !known {
-		return nil, errors.New("the key is not authorized")
+	c.offered.Store(nil)
+	identity, err := c.server.config.Keys.View().Lookup(key, c.from)
+	if err != nil {
+		c.auditStranger(identity.Owner, identity.Fingerprint, err)
+		return nil, &ssh.BannerError{Err: err, Message: "devgate: " + printable.Line(err.Error()) + "\r\n"}
 	}
 	c.socket.loggedIn.Store(true)
-	c.log.Info("login", "owner", identity.Owner, "as", fmt.Sprintf("%.140s", client.User()),
-		"from", client.RemoteAddr(), "key", identity.Fingerprint)
-	return &ssh.Permissions{ExtraData: map[any]any{loginKey{}: login{identity: identity, key: key}}}, nil
+	c.login = newLogin(identity, client.User())
+	// Failing here would have the client say "Permission denied", and try its next key.
+	if c.refused = c.server.roster.admit(c, c.server.caps()); c.refused != nil {
+		c.auditRefusal("login", c.refused)
+		time.AfterFunc(refusedGrace, func() { c.cancel(c.refused) })
+		return &ssh.Permissions{}, nil
+	}
+	name := fmt.Sprintf("%.140s", client.User())
+	c.log.Info("login", "owner", identity.Owner, "as", name, "from", client.RemoteAddr(), "key", identity.Fingerprint)
+	details := []any{"as", name, "admin", identity.Admin, "client", string(client.ClientVersion())}
+	if certificate := identity.Certificate; certificate != nil {
+		details = append(details, "certificate", identity.Comment, "serial", certificate.Serial,
+			"authority", ssh.FingerprintSHA256(certificate.SignatureKey))
+	}
+	c.audit(nil).Info("login", details...)
+	return &ssh.Permissions{}, nil
 }
 
 // authorize is the one check of every command, subsystem, session and forward.
 func (c *conn) authorize(act keys.Act) error {
-	// A connection can last for weeks, so its key is looked up again.
-	now, known := c.server.config.Keys.Lookup(c.login.key)
-	if !known || now.Owner != c.login.identity.Owner || now.Admin != c.login.identity.Admin {
-		c.log.Info("refused: the key was removed or changed", "action", act.Name, "key", c.login.identity.Fingerprint)
-		return errors.New("your key was removed or changed since you connected; log in again")
+	if err := cmp.Or(c.refused, c.dismissal()); err != nil {
+		return err
 	}
-	return c.login.identity.Permit(act)
+	// The patrol gives a key that is gone a moment to come back, but nothing new starts in that time.
+	if err := c.server.config.Keys.View().Recheck(c.login.identity, c.from); err != nil {
+		c.auditRefusal(act.Name, err)
+		return err
+	}
+	return c.permit(act)
+}
+
+// permit is authorize for a request that only describes a session to come.
+func (c *conn) permit(act keys.Act) error {
+	err := c.login.identity.Permit(act)
+	if err != nil {
+		c.auditRefusalIn(cmp.Or(act.Thread, c.login.thread), act.Name, err)
+	}
+	return err
 }

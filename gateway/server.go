@@ -11,12 +11,15 @@ import (
 	"net"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	glider "github.com/gliderlabs/ssh"
 	"golang.org/x/crypto/ssh"
 
 	"devgate/gateway/command"
+	"devgate/internal/config"
+	"devgate/keys"
 )
 
 // serverVersion starts as sshd's does, because clients choose behaviour by it: only then does OpenSSH say that
@@ -43,6 +46,12 @@ type Server struct {
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
 
+	hostCertificate *keys.HostCertificate
+	roster          *roster
+	refusals        refusals
+	// turnedAway counts the connections that wait for their client to read a refusal.
+	turnedAway atomic.Int32
+
 	// mu orders the start of tasks against Close's wait for them.
 	mu    sync.Mutex
 	tasks sync.WaitGroup
@@ -50,10 +59,11 @@ type Server struct {
 
 var errShuttingDown = errors.New("the gateway is shutting down")
 
-// New returns a server that is ready to Serve.
+// New returns a server that is ready to Serve. The caller must Close it.
 func New(config Config) *Server {
 	config.Services.HostKey = strings.TrimSpace(string(ssh.MarshalAuthorizedKey(config.HostKey.PublicKey())))
-	s := &Server{config: config, services: &config.Services}
+	s := &Server{config: config, services: &config.Services, roster: newRoster(), refusals: refusals{audit: config.Audit}}
+	s.hostCertificate = keys.NewHostCertificate(config.Config.Get().HostCertificate, config.HostKey, config.Log)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
 	s.ssh = &glider.Server{
 		Version:              serverVersion,
@@ -62,7 +72,7 @@ func New(config Config) *Server {
 		ServerConfigCallback: func(ctx glider.Context) *ssh.ServerConfig { return connOf(ctx).sshConfig() },
 		// This runs before the client has proved that it holds the key, so it decides nothing but whether to ask
 		// for that proof. Without it, gliderlabs/ssh lets everyone in.
-		PublicKeyHandler: func(ctx glider.Context, key glider.PublicKey) bool { return connOf(ctx).knows(key) },
+		PublicKeyHandler: func(ctx glider.Context, key glider.PublicKey) bool { return connOf(ctx).knows(ctx, key) },
 		ChannelHandlers: map[string]glider.ChannelHandler{
 			"session":                        channelHandler((*conn).serveSession),
 			"direct-tcpip":                   channelHandler((*conn).serveDirectTCP),
@@ -79,8 +89,11 @@ func New(config Config) *Server {
 			config.Log.Debug("no login", "from", c.RemoteAddr(), "error", err)
 		},
 	}
+	s.tasks.Go(s.patrol)
 	return s
 }
+
+func (s *Server) caps() config.Caps { return s.config.Config.Get().Caps }
 
 // Serve takes logins on listener until Close, when it returns nil.
 func (s *Server) Serve(listener net.Listener) error {

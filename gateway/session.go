@@ -12,6 +12,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/printable"
+	"devgate/keys"
 )
 
 const (
@@ -34,6 +35,10 @@ type session struct {
 	env []string
 	pty *devbox.PTY
 	x11 *x11Request
+	// asked is the request that started the program: its kind, and its command line or subsystem.
+	asked struct{ kind, line string }
+	// exited, unless nil, writes the audit log's line for the program. It belongs to the program's goroutine.
+	exited func(outcome ...any)
 
 	// events queues the requests that come after the start, for the program. It is nil until then.
 	events chan event
@@ -126,28 +131,30 @@ func (s *session) prepare(request *ssh.Request) (run program, granted bool, err 
 		}
 		return nil, granted, err
 	case "pty-req":
-		if s.pty != nil {
+		if s.pty != nil || !s.may("pty", keys.NeedPTY) {
 			return nil, false, nil
 		}
 		s.pty, err = parsePTY(request.Payload)
 		return nil, true, err
 	case "x11-req":
-		if s.x11 != nil {
+		if s.x11 != nil || !s.may("x11-forward", keys.NeedX11Forwarding) {
 			return nil, false, nil
 		}
 		s.x11, err = parseX11(request.Payload)
 		return nil, s.x11 != nil, err
 	case "auth-agent-req@openssh.com", "agent-req":
-		s.conn.agent.wanted.Store(true)
-		return nil, true, nil
+		if granted = s.may("agent-forward", keys.NeedAgentForwarding); granted {
+			s.conn.agent.wanted.Store(true)
+		}
+		return nil, granted, nil
 	case "shell":
-		return s.route(nil), true, nil
+		return s.route(request.Type, ""), true, nil
 	case "exec":
 		line, err := parseText(request.Payload)
-		return s.route(&line), true, err
+		return s.route(request.Type, line), true, err
 	case "subsystem":
 		name, err := parseText(request.Payload)
-		run = s.subsystem(name)
+		run = s.route(request.Type, name)
 		return run, run != nil, err
 	}
 	e, err := s.parseEvent(request)
@@ -155,6 +162,10 @@ func (s *session) prepare(request *ssh.Request) (run program, granted bool, err 
 		s.pty.Window = *e.resize
 	}
 	return nil, e.granted && e.signal == "", err
+}
+
+func (s *session) may(action string, needs keys.Need) bool {
+	return s.conn.permit(keys.Act{Name: action, Needs: needs}) == nil
 }
 
 func (s *session) parseEvent(request *ssh.Request) (event, error) {
@@ -194,40 +205,6 @@ func (s *session) serveEvents(apply func(event) error) {
 	})
 }
 
-// route chooses the program for a command line, or for a shell if line is nil.
-func (s *session) route(line *string) program {
-	switch {
-	case !s.conn.login.agent, line != nil && isTransfer(*line):
-		return s.checked(func() { s.runInBox("session", devbox.Command{Script: line, PTY: s.pty}) })
-	case line == nil:
-		return s.checked(func() { s.runCommand("") })
-	}
-	return s.checked(func() { s.runCommand(*line) })
-}
-
-func (s *session) subsystem(name string) program {
-	switch {
-	case name == "sftp":
-		return s.checked(func() { s.runInBox("sftp", devbox.Command{Builtin: []string{"sftp"}}) })
-	case name == "agent" && s.conn.login.agent:
-		return s.checked(s.runACP)
-	}
-	return nil
-}
-
-// checked returns run, or a program that states the rule if the login name breaks it.
-func (s *session) checked(run program) program {
-	err := devbox.CheckThread(s.conn.login.thread)
-	if err == nil {
-		return run
-	}
-	status := statusBoxFailed
-	if s.conn.login.agent {
-		status = statusUsage
-	}
-	return func() { s.fail(status, fmt.Errorf("%w. Log in as THREAD, agent or agent+THREAD", err)) }
-}
-
 // text returns a writer for the gateway's own lines, which a client's terminal in raw mode needs with CRLF.
 func (s *session) text(w io.Writer) io.Writer {
 	if s.pty != nil {
@@ -255,6 +232,7 @@ func (s *session) fail(status int, err error) {
 }
 
 func (s *session) sendExit(exit devbox.Exit) {
+	s.auditExit(exit)
 	s.replying.Lock()
 	defer s.replying.Unlock()
 	name, payload := exitRequest(exit)

@@ -7,18 +7,20 @@ import (
 	"slices"
 
 	"devgate/devbox"
+	"devgate/keys"
 )
 
 // runInBox serves a session from a process in the login's box, as sshd would.
-func (s *session) runInBox(action string, command devbox.Command) {
-	box, err := s.conn.openBox(s.ctx, action, devbox.Options{Progress: s.text(s.channel.Stderr())})
+func (s *session) runInBox(command devbox.Command) {
+	box, err := s.conn.openBox(s.ctx, keys.Act{Name: s.asked.kind}, devbox.Options{Progress: s.text(s.channel.Stderr())})
+	defer s.auditCommand(s.conn.audit(box))()
 	if err != nil {
 		s.fail(statusBoxFailed, err)
 		return
 	}
 	defer box.Close()
-	defer s.tap(s.conn.audit(box), action == "sftp")()
-	command.Login = true
+	defer s.tap(s.conn.audit(box), command.Builtin != nil)()
+	command.Login = s.conn.login.identity.Has(keys.NeedUserRC)
 	command.Env = slices.Concat(s.env, s.conn.environment(), s.forwardAgent())
 	if s.x11 != nil {
 		display, err := s.forwardX11()
@@ -30,6 +32,7 @@ func (s *session) runInBox(action string, command devbox.Command) {
 			command.RCInput = fmt.Sprintf("%s %x\n", s.x11.Protocol, s.x11.Cookie)
 		}
 	}
+	command.Env = append(command.Env, s.keyEnv()...)
 	process, err := box.Start(s.ctx, command)
 	if err != nil {
 		s.fail(statusBoxFailed, err)
@@ -47,7 +50,7 @@ func (s *session) runInBox(action string, command devbox.Command) {
 	})
 	// A client may close its channel right after its last input, which sshd still delivers.
 	flush := func() {
-		if command.PTY == nil && s.conn.server.ctx.Err() == nil {
+		if command.PTY == nil && s.conn.dismissal() == nil {
 			await(inputSent, linger)
 		}
 	}
@@ -72,8 +75,8 @@ func (s *session) runInBox(action string, command devbox.Command) {
 	case err == nil:
 	case s.ctx.Err() != nil || !errors.Is(err, devbox.ErrLinkLost):
 		flush()
-		if s.conn.server.ctx.Err() != nil {
-			s.fail(statusBoxFailed, errShuttingDown)
+		if why := s.conn.dismissal(); why != nil {
+			s.fail(statusBoxFailed, why)
 		}
 	case errors.Is(context.Cause(box.Context()), devbox.ErrRemoved):
 		s.fail(statusBoxFailed, devbox.ErrRemoved)
@@ -92,8 +95,8 @@ func (s *session) control(process *devbox.Process, command devbox.Command, e eve
 	switch {
 	case e.resize != nil && command.PTY != nil:
 		return process.Resize(s.ctx, *e.resize)
-	case e.signal != "" && command.Builtin != nil:
-		return errors.New("a subsystem takes no signals")
+	case e.signal != "" && (command.Builtin != nil || s.conn.login.identity.Command() != nil):
+		return errors.New("a subsystem or a forced command takes no signals")
 	case e.signal != "":
 		return process.Signal(s.ctx, e.signal)
 	case e.stdoutClosed && command.PTY == nil:

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"sync/atomic"
 	"syscall"
 
@@ -22,15 +23,16 @@ func (s *session) runCommand(line string) {
 	stdout := &closableWriter{w: s.channel}
 	caller := &command.Session{
 		Identity: s.conn.login.identity, Thread: s.conn.login.thread, LocalAddress: s.conn.socket.LocalAddr().String(),
-		Env: s.env, Authorize: s.conn.authorize, Origin: s.conn.origin(),
+		Env: slices.Concat(s.env, s.keyEnv()), Authorize: s.conn.authorize, Origin: s.conn.origin(),
+		Connections: s.conn.server.roster.counts, Evict: s.conn.evict,
 		Stdin: s.channel, Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()),
 	}
 	resized := make(chan devbox.Window, 1)
 	if s.pty != nil {
-		keys := newKeyboard(ctx)
-		s.conn.spawn(func() { keys.watch(s.channel, func() { cancel(errors.New("the client interrupted it")) }) })
-		caller.Stdin = keys.lines()
-		caller.Terminal = &command.Terminal{PTY: *s.pty, Resized: resized, Raw: stdout, TakeInput: keys.take}
+		typed := newKeyboard(ctx)
+		s.conn.spawn(func() { typed.watch(s.channel, func() { cancel(errors.New("the client interrupted it")) }) })
+		caller.Stdin = typed.lines()
+		caller.Terminal = &command.Terminal{PTY: *s.pty, Resized: resized, Raw: stdout, TakeInput: typed.take}
 	}
 	s.serveEvents(func(e event) error {
 		switch {
@@ -66,11 +68,23 @@ func (c *closableWriter) Write(p []byte) (int, error) {
 // runACP serves the subsystem "agent".
 func (s *session) runACP() {
 	s.serveEvents(func(event) error { return nil })
-	err := s.conn.authorize(keys.Act{Name: "acp", Thread: s.conn.login.thread})
+	defer s.auditCommand(s.conn.audit(nil))()
+	config, login := s.conn.server.config, s.conn.login
+	act := keys.Act{Name: s.asked.kind, Thread: login.thread}
+	err := s.conn.authorize(act)
 	if err == nil {
-		config := s.conn.server.config
-		err = acp.Serve(s.ctx, acp.Config{Runner: config.Runner, Ref: s.conn.login.ref(), Version: config.Version, Log: s.conn.log},
-			s.channel, s.channel, s.text(s.channel.Stderr()))
+		err = acp.Serve(s.ctx, acp.Config{
+			Runner: config.Runner, Ref: login.ref(), Key: login.identity.Fingerprint, Version: config.Version, Log: s.conn.log,
+			Authorize: func(ctx context.Context) error {
+				if err := s.conn.authorize(act); err != nil {
+					return err
+				}
+				return config.Keys.Remember(ctx, login.identity)
+			},
+		}, s.channel, s.channel, s.text(s.channel.Stderr()))
+	}
+	if why, ok := errors.AsType[dismissedError](s.conn.dismissal()); ok {
+		err = why
 	}
 	if err != nil {
 		s.fail(1, err)

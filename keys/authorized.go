@@ -1,4 +1,4 @@
-// Package keys holds the gateway's own SSH keys and decides which public keys may log in.
+// Package keys holds the gateway's own SSH keys, and says who a public key or certificate stands for and what it may do.
 package keys
 
 import (
@@ -10,8 +10,11 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"devgate/internal/store"
 )
 
 // operatorOwner owns the operator's boxes. An authorized_keys line reaches them with owner="admin".
@@ -19,35 +22,55 @@ const operatorOwner = "admin"
 
 // Identity is who a key stands for.
 type Identity struct {
-	// Owner is the key's owner= name, or else its fingerprint.
+	// Owner is the key's owner= name or its certificate's principal, or else its fingerprint.
 	Owner string
 	Admin bool
-	// Fingerprint is as ssh-keygen -l prints it: SHA256:…
+	// Fingerprint is as ssh-keygen -l prints it: SHA256:… A certificate has that of its key.
 	Fingerprint string
-	// Comment is the text after the key, printable and at most 256 bytes long.
+	// Comment is the text after the key, or a certificate's key id: printable, and at most 256 bytes long.
 	Comment string
+	// Env holds the NAME=value pairs of environment=.
+	Env []string
+	// NoTouch means that a security key may sign without being touched.
+	NoTouch bool
+	// Certificate is nil for a plain key.
+	Certificate *ssh.Certificate
 
 	restrictions
 }
 
-// keySet maps a key in wire format to its identity. It is never changed once it has been built.
-type keySet map[string]Identity
-
 // Authorized is the set of keys that may log in. It is safe for concurrent use.
 type Authorized struct {
+	log *slog.Logger
+	// state is nil until UseStore. changing is held across a change of it, and taken before mu.
+	state    *store.Store
+	changing sync.Mutex
+	// orphaned holds since when an added key's adder has been gone. It is guarded by changing.
+	orphaned map[string]time.Time
+
 	mu sync.Mutex
-	// current re-reads what has changed. The first set that has a key counts. It is called under mu.
-	current func() []keySet
+	// files re-reads what has changed into a view.
+	files   func(*View)
+	revoked revokedFile
+	stored  stored
 }
+
+// absenceGrace is how long those who are logged in outlast a key file that cannot be read.
+const absenceGrace = time.Minute
 
 // OpenFile follows an authorized_keys file, which must be readable at first. While it is not, no one is let in.
 // Lines that cannot be honoured are logged, once for each change of the file.
 func OpenFile(path string, log *slog.Logger) (*Authorized, error) {
-	file := &keyFile{path: path, log: log}
+	file := followKeys(path, false, log)
 	if err := file.refresh(); err != nil {
 		return nil, fmt.Errorf("cannot read the authorized keys in %s: %w; name a file with one public key a line", path, err)
 	}
-	return &Authorized{current: func() []keySet { return []keySet{file.current()} }}, nil
+	return &Authorized{log: log, files: func(v *View) {
+		set, err := file.current()
+		if v.stale = err != nil; !v.stale || time.Since(file.failingSince) < absenceGrace {
+			v.sets = []keySet{set}
+		}
+	}}, nil
 }
 
 // Operator lets in the client key and the keys in sshDir/*.pub, as they come and go, all as the admin owner "admin".
@@ -55,26 +78,29 @@ func Operator(sshDir string, client ssh.PublicKey, log *slog.Logger) (*Authorize
 	if client == nil {
 		return nil, errors.New("the operator's keys need a client key")
 	}
-	own := keySet{string(client.Marshal()): {
-		Owner: operatorOwner, Admin: true, Fingerprint: ssh.FingerprintSHA256(client), Comment: "devgate client key",
-	}}
+	own := loadKeys(keyText(client)+" devgate client key", true, log)
 	if _, err := os.ReadDir(sshDir); err != nil && !errors.Is(err, fs.ErrNotExist) {
 		log.Warn("cannot list the operator's public keys; only the client key can log in", "error", err)
 	}
-	files := map[string]*keyFile{}
-	current := func() []keySet {
-		sets, known := []keySet{own}, files
-		files = map[string]*keyFile{}
+	files := map[string]*followed[keySet]{}
+	a := &Authorized{log: log, files: func(v *View) {
+		known := files
+		v.sets, files = []keySet{own}, map[string]*followed[keySet]{}
 		for _, path := range publicKeyFiles(sshDir) {
 			if files[path] = known[path]; files[path] == nil {
-				files[path] = &keyFile{path: path, log: log, operator: true}
+				files[path] = followKeys(path, true, log)
 			}
-			sets = append(sets, files[path].current())
+			if set, err := files[path].current(); err == nil {
+				v.sets = append(v.sets, set)
+			}
 		}
-		return sets
-	}
-	current()
-	return &Authorized{current: current}, nil
+	}}
+	a.View()
+	return a, nil
+}
+
+func keyText(key ssh.PublicKey) string {
+	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
 }
 
 func publicKeyFiles(dir string) []string {
@@ -89,31 +115,23 @@ func publicKeyFiles(dir string) []string {
 	return paths
 }
 
-func (a *Authorized) sets() []keySet {
+// View re-reads the files that have changed, and returns the keys as they are now.
+func (a *Authorized) View() View {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	return a.current()
+	v := View{stored: a.stored, state: a.state, now: time.Now()}
+	a.files(&v)
+	var err error
+	v.revoked, err = a.revoked.current(a.log)
+	v.stale = v.stale || err != nil
+	return v
 }
 
-// Lookup says who a key stands for. It records nothing, so it may be called before the client has proved
-// that it holds the key.
-func (a *Authorized) Lookup(key ssh.PublicKey) (Identity, bool) {
-	wire := key.Marshal()
-	for _, set := range a.sets() {
-		if identity, ok := set[string(wire)]; ok {
-			return identity, true
-		}
-	}
-	return Identity{}, false
-}
-
-// Len counts the keys that may log in.
+// Len counts the keys and authorities of the files.
 func (a *Authorized) Len() int {
 	distinct := map[string]bool{}
-	for _, set := range a.sets() {
-		for wire := range set {
-			distinct[wire] = true
-		}
+	for _, g := range a.View().lines() {
+		distinct[g.Fingerprint] = true
 	}
 	return len(distinct)
 }

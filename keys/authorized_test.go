@@ -10,6 +10,7 @@ import (
 	"fmt"
 	"log/slog"
 	"math/big"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -67,9 +68,15 @@ func open(t *testing.T, path string) (*Authorized, *bytes.Buffer) {
 
 func wantOwner(t *testing.T, authorized *Authorized, key ssh.PublicKey, owner string) {
 	t.Helper()
-	if identity, ok := authorized.Lookup(key); identity.Owner != owner || ok != (owner != "") {
-		t.Errorf("got %+v, %v; want the owner %q", identity, ok, owner)
+	if identity, err := lookUp(authorized, key); (err == nil) != (owner != "") || err == nil && identity.Owner != owner {
+		t.Errorf("got %+v, %v; want the owner %q", identity, err, owner)
 	}
+}
+
+var office = netip.MustParseAddr("192.0.2.7")
+
+func lookUp(authorized *Authorized, key ssh.PublicKey) (Identity, error) {
+	return authorized.View().Lookup(key, office)
 }
 
 func utf16(ascii string) string { return strings.Join(strings.Split(ascii, ""), "\x00") + "\x00" }
@@ -92,7 +99,7 @@ func TestALineGivesItsKeyAnIdentity(t *testing.T) {
 	} {
 		authorized, log := open(t, writeFile(t, text))
 		want.Fingerprint = own
-		if got, ok := authorized.Lookup(key); !ok || !reflect.DeepEqual(got, want) || log.Len() > 0 {
+		if got, err := lookUp(authorized, key); err != nil || !reflect.DeepEqual(got, want) || log.Len() > 0 {
 			t.Errorf("%q gave %+v; want %+v; log: %s", text, got, want, log)
 		}
 		wantOwner(t, authorized, stranger, "")
@@ -119,8 +126,23 @@ func TestARefusedLineLetsNoOneInAndHarmsNoOther(t *testing.T) {
 
 	refused := map[string]string{
 		"\x1b[32m" + line:                                       "colour codes",
-		`command="echo \"a, b\"" ` + line:                       "command is not supported",
-		`owner="a",no-pty ` + line:                              "no-pty is not supported",
+		`command="internal-sftp -R" ` + line:                    "no arguments",
+		`environment="A B=c" ` + line:                           "NAME=value",
+		`expiry-time="2030-01-01" ` + line:                      "YYYYMMDD",
+		`expiry-time="20300231" ` + line:                        "YYYYMMDD",
+		`from="*,!evil.example" ` + line:                        "not looked up",
+		`from="10.0.0.1/8" ` + line:                             "not an address",
+		`from="" ` + line:                                       "not an address",
+		`threads="" ` + line:                                    "not a name or pattern",
+		`threads="a, b" ` + line:                                "not a name or pattern",
+		`threads="!prod" ` + line:                               "match nothing",
+		`permitopen="db" ` + line:                               "HOST:PORT",
+		`permitopen="db:65536" ` + line:                         "HOST:PORT",
+		`permitlisten="0" ` + line:                              "HOST:PORT",
+		`principals="a" ` + line:                                "with cert-authority",
+		`cert-authority ` + line:                                "who its certificates may be",
+		`cert-authority,owner="a",owners="*" ` + line:           "keep one of the two",
+		`no-pty="yes" ` + line:                                  "takes no value",
 		`onwer="a" ` + line:                                     "is not an option",
 		`owner=a ` + line:                                       "double quote on each side",
 		`owner="a ` + line:                                      "double quote on each side",
@@ -142,7 +164,7 @@ func TestARefusedLineLetsNoOneInAndHarmsNoOther(t *testing.T) {
 		line + strings.Repeat(" a", 1<<15):                      "64 KiB",
 		beforeLine:                                              "the same key is on line 1",
 		authorizedLine(weak):                                    "2047 bits",
-		authorizedLine(certificate):                             "certificates are not supported",
+		authorizedLine(certificate):                             "this is a certificate",
 		private:                                                 "private key",
 		private[:200]:                                           "private key",
 		strings.ReplaceAll(private, "\n", " "):                  "private key",
@@ -197,17 +219,17 @@ func TestAnEditCountsAtOnceEvenWithTheSameSizeAndTime(t *testing.T) {
 func TestAnEditIsSeenOnceOnlyTheStampIsChecked(t *testing.T) {
 	t.Parallel()
 	key, line := newKey(t, 1)
-	file := &keyFile{path: writeFile(t, `owner="a" `+line), log: slog.New(slog.DiscardHandler)}
+	file := followKeys(writeFile(t, `owner="a" `+line), false, slog.New(slog.DiscardHandler))
 	check(t, os.Chtimes(file.path, time.Unix(1, 0), time.Unix(1, 0)))
 	for deadline := time.Now().Add(time.Minute); file.stamp == (stamp{}); time.Sleep(100 * time.Millisecond) {
-		if file.current(); time.Now().After(deadline) {
+		if check(t, file.refresh()); time.Now().After(deadline) {
 			t.Fatal("an unchanged file is read on every lookup")
 		}
 	}
 	check(t, os.WriteFile(file.path, []byte(`owner="b" `+line), 0o600))
 	check(t, os.Chtimes(file.path, time.Unix(1, 0), time.Unix(1, 0)))
-	if got := file.current()[string(key.Marshal())].Owner; got != "b" {
-		t.Errorf("the owner is %q", got)
+	if set, err := file.current(); set.plain[ssh.FingerprintSHA256(key)].Owner != "b" {
+		t.Errorf("got %+v, %v", set, err)
 	}
 }
 
@@ -249,7 +271,7 @@ func TestTheOperatorsPublicKeysAreOneAdminAsTheyComeAndGo(t *testing.T) {
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}
 	for _, key := range []ssh.PublicKey{client, mine} {
-		if identity, _ := authorized.Lookup(key); identity.Owner != "admin" || !identity.Admin {
+		if identity, _ := lookUp(authorized, key); identity.Owner != "admin" || !identity.Admin {
 			t.Errorf("got %+v", identity)
 		}
 	}

@@ -122,7 +122,7 @@ var errDSA = errors.New("DSA keys are too weak; " + fixWeak)
 
 func checkKey(key ssh.PublicKey) error {
 	if _, ok := key.(*ssh.Certificate); ok {
-		return errors.New("certificates are not supported by this version; list the plain public key")
+		return errors.New("this is a certificate; list its authority's public key with cert-authority, or the plain public key")
 	}
 	if key.Type() == dsaType {
 		return errDSA
@@ -133,18 +133,6 @@ func checkKey(key ssh.PublicKey) error {
 		}
 	}
 	return nil
-}
-
-func (e entry) identity() (Identity, error) {
-	if err := checkKey(e.key); err != nil {
-		return Identity{}, err
-	}
-	fingerprint := ssh.FingerprintSHA256(e.key)
-	identity := Identity{Owner: fingerprint, Fingerprint: fingerprint, Comment: printable(e.comment)}
-	if err := applyOptions(&identity, e.options); err != nil {
-		return Identity{}, err
-	}
-	return identity, nil
 }
 
 // printable makes a comment safe for terminals and logs.

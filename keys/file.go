@@ -1,126 +1,83 @@
 package keys
 
 import (
-	"crypto/sha256"
 	"errors"
 	"fmt"
 	"log/slog"
-	"time"
 
-	"golang.org/x/sys/unix"
+	"golang.org/x/crypto/ssh"
 
 	"devgate/internal/textfile"
 )
 
-const (
-	maxFileMiB = 64
-	// maxLogged bounds the log when the file is not a key file at all.
-	maxLogged = 100
-	// timestampGrain is above the coarsest clock of a file system, FAT's two seconds.
-	timestampGrain = 3 * time.Second
-)
+// maxLogged bounds the log when the file is not a key file at all.
+const maxLogged = 100
 
-// keyFile is a file of public keys as it was last read.
-type keyFile struct {
-	path string
-	log  *slog.Logger
-	// operator marks a .pub file: it has no options, and its keys are the operator's.
-	operator bool
-
-	keys keySet // nil while the file cannot be read
-	// stamp is zero until the file is old enough for any further edit to change it.
-	stamp   stamp
-	digest  [sha256.Size]byte
-	failure string // the last one logged
+// keySet is the lines of a file, by their keys' fingerprints. It is never changed once it has been built.
+type keySet struct {
+	plain map[string]grant
+	// An authority may have several lines, for several sets of principals.
+	authorities map[string][]grant
+	// mentioned also has the keys of refused lines.
+	mentioned map[string]bool
 }
 
-// stamp has the inode's change time, which unlike the modification time cannot be set back.
-type stamp struct {
-	inode             uint64
-	size              int64
-	modified, changed unix.Timespec
+// followKeys follows a file of public keys. operator marks a .pub file: it has no options, and its keys are the operator's.
+func followKeys(path string, operator bool, log *slog.Logger) *followed[keySet] {
+	log = log.With("file", path)
+	return &followed[keySet]{
+		path:  path,
+		parse: func(data []byte) (keySet, error) { return loadKeys(textfile.Decode(data), operator, log), nil },
+		complain: func(err error) {
+			log.Error("cannot read a key file; its keys cannot log in until it is back", "error", err)
+		},
+	}
 }
 
-func (f *keyFile) current() keySet {
-	err := f.refresh()
-	if err == nil {
-		f.failure = ""
-		return f.keys
-	}
-	f.keys, f.stamp = nil, stamp{}
-	if f.failure != err.Error() {
-		f.failure = err.Error()
-		f.log.Error("cannot read a key file; its keys cannot log in until it is back", "file", f.path, "error", err)
-	}
-	return nil
-}
-
-func (f *keyFile) refresh() error {
-	now := time.Now()
-	var info unix.Stat_t
-	if err := unix.Stat(f.path, &info); err != nil {
-		return err
-	}
-	// Opening a pipe would block every login.
-	if info.Mode&unix.S_IFMT != unix.S_IFREG {
-		return errors.New("it is not a regular file")
-	}
-	seen := stamp{inode: info.Ino, size: info.Size, modified: info.Mtim, changed: info.Ctim}
-	if f.keys != nil && seen == f.stamp {
-		return nil
-	}
-	text, err := textfile.Read(f.path, maxFileMiB)
-	if err != nil {
-		return err
-	}
-	f.stamp = stamp{}
-	if now.Sub(time.Unix(info.Ctim.Unix())) > timestampGrain {
-		f.stamp = seen
-	}
-	if digest := sha256.Sum256([]byte(text)); f.keys == nil || digest != f.digest {
-		f.keys, f.digest = f.load(text), digest
-	}
-	return nil
-}
-
-func (f *keyFile) load(text string) keySet {
-	keys, lines, refused := keySet{}, map[string]int{}, 0
+func loadKeys(text string, operator bool, log *slog.Logger) keySet {
+	set := keySet{plain: map[string]grant{}, authorities: map[string][]grant{}, mentioned: map[string]bool{}}
+	refused := 0
 	for e := range entries(text) {
+		if e.key != nil {
+			set.mentioned[ssh.FingerprintSHA256(e.key)] = true
+		}
 		if e.err == nil {
-			e.err = f.admit(e, keys, lines)
+			e.err = set.admit(e, operator)
 		}
 		if e.err == nil {
 			continue
 		}
 		if refused++; refused <= maxLogged {
-			f.log.Warn("key refused", "file", f.path, "line", e.line, "reason", e.err.Error())
+			log.Warn("key refused", "line", e.line, "reason", e.err.Error())
 		}
 	}
 	if refused > maxLogged {
-		f.log.Warn("more keys refused", "file", f.path, "count", refused-maxLogged)
+		log.Warn("more keys refused", "count", refused-maxLogged)
 	}
-	if len(keys) == 0 && !f.operator {
-		f.log.Warn("no one can log in; add a public key to the file", "file", f.path)
+	if len(set.plain)+len(set.authorities) == 0 && !operator {
+		log.Warn("no one can log in; add a public key to the file")
 	}
-	return keys
+	return set
 }
 
-// admit adds an entry to keys, and its line to lines.
-func (f *keyFile) admit(e entry, keys keySet, lines map[string]int) error {
-	if f.operator {
+func (s keySet) admit(e entry, operator bool) error {
+	if operator {
 		if len(e.options) > 0 {
 			return errors.New("a .pub file takes no options; to use them, name an authorized_keys file")
 		}
-		e.options = []option{{"owner", operatorOwner, true}, {"role", "admin", true}}
+		e.options, e.line = []option{{"owner", operatorOwner, true}, {"role", "admin", true}}, 0
 	}
-	identity, err := e.identity()
+	g, err := e.grant()
 	if err != nil {
 		return err
 	}
-	wire := string(e.key.Marshal())
-	if first, repeated := lines[wire]; repeated {
-		return fmt.Errorf("the same key is on line %d, and that line counts; remove one of the two", first)
+	if g.authority {
+		s.authorities[g.Fingerprint] = append(s.authorities[g.Fingerprint], g)
+		return nil
 	}
-	keys[wire], lines[wire] = identity, e.line
+	if first, repeated := s.plain[g.Fingerprint]; repeated {
+		return fmt.Errorf("the same key is on line %d, and that line counts; remove one of the two", first.line)
+	}
+	s.plain[g.Fingerprint] = g
 	return nil
 }

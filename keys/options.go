@@ -18,70 +18,60 @@ type rule struct {
 	takesValue bool
 	repeats    bool
 	// apply is nil for an option that devgate cannot honour. Ignoring it could give a key more than was meant.
-	apply func(identity *Identity, value string) error
+	apply func(g *grant, value string) error
 }
 
-// rules has devgate's options and those of sshd(8).
+// rules has devgate's options and those of sshd(8). As in sshd, of two that disagree the later counts.
 var rules = map[string]rule{
-	"owner": {takesValue: true, apply: setOwner},
-	"role":  {takesValue: true, apply: setRole},
+	"owner":   {takesValue: true, apply: setOwner},
+	"role":    {takesValue: true, apply: setRole},
+	"owners":  list(func(g *grant) *patterns { return &g.owners }, checkNamePattern),
+	"threads": list(func(g *grant) *patterns { return &g.threads }, checkNamePattern),
 
-	"owners":              {takesValue: true},
-	"threads":             {takesValue: true},
-	"command":             {takesValue: true},
-	"environment":         {takesValue: true, repeats: true},
-	"expiry-time":         {takesValue: true, repeats: true},
-	"from":                {takesValue: true},
-	"permitlisten":        {takesValue: true, repeats: true},
-	"permitopen":          {takesValue: true, repeats: true},
-	"principals":          {takesValue: true},
+	"from":                list(func(g *grant) *patterns { return &g.from }, checkAddressPattern),
+	"command":             {takesValue: true, apply: setCommand},
+	"environment":         {takesValue: true, repeats: true, apply: addEnvironment},
+	"expiry-time":         {takesValue: true, repeats: true, apply: setExpiry},
+	"permitlisten":        {takesValue: true, repeats: true, apply: addListen},
+	"permitopen":          {takesValue: true, repeats: true, apply: addOpen},
+	"principals":          {takesValue: true, apply: setPrincipals},
 	"tunnel":              {takesValue: true},
-	"cert-authority":      {},
-	"restrict":            {},
-	"agent-forwarding":    {},
-	"no-agent-forwarding": {},
-	"port-forwarding":     {},
-	"no-port-forwarding":  {},
-	"pty":                 {},
-	"no-pty":              {},
-	"user-rc":             {},
-	"no-user-rc":          {},
-	"x11-forwarding":      {},
-	"no-x11-forwarding":   {},
-	"no-touch-required":   {},
-	"verify-required":     {},
+	"cert-authority":      flag(func(g *grant) { g.authority = true }),
+	"restrict":            deny(restrictable),
+	"agent-forwarding":    allow(NeedAgentForwarding),
+	"no-agent-forwarding": deny(NeedAgentForwarding),
+	"port-forwarding":     allow(NeedOpen | NeedListen),
+	"no-port-forwarding":  deny(NeedOpen | NeedListen),
+	"pty":                 allow(NeedPTY),
+	"no-pty":              deny(NeedPTY),
+	"user-rc":             allow(NeedUserRC),
+	"no-user-rc":          deny(NeedUserRC),
+	"x11-forwarding":      allow(NeedX11Forwarding),
+	"no-x11-forwarding":   deny(NeedX11Forwarding),
+	"touch-required":      flag(func(g *grant) { g.NoTouch = false }),
+	"no-touch-required":   flag(func(g *grant) { g.NoTouch = true }),
+	"verify-required":     flag(func(g *grant) { g.verifyRequired = true }),
+	"no-verify-required":  flag(func(g *grant) { g.verifyRequired = false }),
 }
 
-// An owner's name has no colon, so it never equals the fingerprint that an unnamed owner goes by.
-var ownerName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._@+-]{0,127}$`)
-
-func setOwner(identity *Identity, name string) error {
-	if !ownerName.MatchString(name) {
-		return errors.New("an owner's name is 1 to 128 letters, digits or . _ @ + -, and starts with a letter or digit")
-	}
-	identity.Owner = name
-	return nil
-}
-
-var fingerprintForm = regexp.MustCompile(`^SHA256:[A-Za-z0-9+/]{43}$`)
-
-// CheckOwner returns an error that states the rule, unless name can be an owner's: a given one, or a key's fingerprint.
-func CheckOwner(name string) error {
-	if fingerprintForm.MatchString(name) {
+func flag(set func(*grant)) rule {
+	return rule{repeats: true, apply: func(g *grant, _ string) error {
+		set(g)
 		return nil
-	}
-	return setOwner(new(Identity), name)
+	}}
 }
 
-func setRole(identity *Identity, role string) error {
-	if role != "admin" {
-		return errors.New(`the only role is role="admin"; leave the option out for other keys`)
-	}
-	identity.Admin = true
-	return nil
+func allow(rights Need) rule { return flag(func(g *grant) { g.denied &^= rights }) }
+func deny(rights Need) rule  { return flag(func(g *grant) { g.denied |= rights }) }
+
+func list(field func(*grant) *patterns, check func(pattern string) error) rule {
+	return rule{takesValue: true, apply: func(g *grant, value string) (err error) {
+		*field(g), err = parsePatterns(value, check)
+		return err
+	}}
 }
 
-func applyOptions(identity *Identity, options []option) error {
+func applyOptions(g *grant, options []option) error {
 	seen := map[string]bool{}
 	for _, o := range options {
 		rule, known := rules[o.name]
@@ -98,8 +88,8 @@ func applyOptions(identity *Identity, options []option) error {
 			return fmt.Errorf("the option %s is given twice; keep one", o.name)
 		}
 		seen[o.name] = true
-		if err := rule.apply(identity, o.value); err != nil {
-			return err
+		if err := rule.apply(g, o.value); err != nil {
+			return fmt.Errorf("%s: %w", o.name, err)
 		}
 	}
 	return nil

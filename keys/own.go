@@ -14,9 +14,14 @@ import (
 )
 
 // HostKey returns the ed25519 key at path, which it makes on first use. A damaged file is an error and is
-// never replaced, since clients have pinned the key.
+// never replaced, since clients have pinned the key. It keeps the public half in path.pub.
 func HostKey(path string) (ssh.Signer, error) {
-	signer, err := lastingKey(path, "devgate host key")
+	const comment = "devgate host key"
+	signer, err := lastingKey(path, comment)
+	if err == nil {
+		// It is only for signing a certificate, so a full disk must not stop the start.
+		_ = writePublic(path+".pub", []byte(keyText(signer.PublicKey())+" "+comment+"\n"))
+	}
 	if err != nil {
 		return nil, fmt.Errorf("host key %s: %w", path, err)
 	}

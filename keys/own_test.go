@@ -33,7 +33,7 @@ func TestFirstUsesAtOnceAgreeOnOnePrivateHostKey(t *testing.T) {
 	check(t, err)
 	files, err := os.ReadDir(filepath.Dir(path))
 	check(t, err)
-	if info.Mode() != 0o600 || len(files) != 1 {
+	if info.Mode() != 0o600 || len(files) != 2 {
 		t.Errorf("mode %v, files %v", info.Mode(), files)
 	}
 }
@@ -74,7 +74,7 @@ func TestEveryKindOfKeyFromOpenSSHLogsInWithItsFingerprint(t *testing.T) {
 		public := keygen(t, "-y", "-f", path)
 		for _, text := range []string{public, keygen(t, "-e", "-f", path)} {
 			authorized, log := open(t, writeFile(t, text))
-			if identity, _ := authorized.Lookup(parseKey(t, public)); identity.Fingerprint != want {
+			if identity, _ := lookUp(authorized, parseKey(t, public)); identity.Fingerprint != want {
 				t.Errorf("%s gave %+v; log: %s", text, identity, log)
 			}
 		}

@@ -21,6 +21,10 @@ func entries(text string) iter.Seq[entry] {
 			number := s.line
 			e := s.entry(line)
 			e.line = number
+			// A slip in a line's options must not pass for the removal of its key.
+			if e.key == nil {
+				e.key, _ = decodeKey(keyBlob.FindString(line))
+			}
 			// A line that wrapped after its options must not let the key in without them.
 			if strandedOptions > 0 && e.err == nil {
 				e.err = fmt.Errorf("the options on line %d seem to belong to this key; join the lines, or remove that one", strandedOptions)
@@ -55,6 +59,7 @@ func (s *scanner) next() string {
 
 var (
 	blockStart = regexp.MustCompile(`^-{4,5} ?BEGIN `)
+	keyBlob    = regexp.MustCompile(`\bAAAA[A-Za-z0-9+/=]+`)
 	base64Line = regexp.MustCompile(`^[A-Za-z0-9+/=]+(\s|$)`)
 )
 

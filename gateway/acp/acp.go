@@ -16,9 +16,12 @@ import (
 type Config struct {
 	Runner *agent.Runner
 	// Ref is the box, whose conversation every session continues.
-	Ref     devbox.Ref
-	Version string
-	Log     *slog.Logger
+	Ref devbox.Ref
+	// Key is the fingerprint of the editor's key, and Authorize says before each run whether that still holds.
+	Key       string
+	Authorize func(context.Context) error
+	Version   string
+	Log       *slog.Logger
 }
 
 // Serve speaks to one editor until in or ctx ends, which cancels its prompts. stderr gets notices about the box.

@@ -22,8 +22,11 @@ func (s *server) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Pro
 	if err != nil {
 		return sdk.PromptResponse{}, err
 	}
+	if err := s.config.Authorize(ctx); err != nil {
+		return sdk.PromptResponse{}, sdk.NewRequestError(codeInternalError, err.Error(), nil)
+	}
 	run, err := s.config.Runner.Start(ctx, agent.Request{
-		Ref: s.config.Ref, Task: task, Dir: session.dir, DirIsHint: true, Progress: s.stderr,
+		Ref: s.config.Ref, Key: s.config.Key, Task: task, Dir: session.dir, DirIsHint: true, Progress: s.stderr,
 	})
 	if failure, ok := errors.AsType[*agent.Error](err); ok {
 		return respond(ctx, failure)

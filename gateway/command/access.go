@@ -4,11 +4,13 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"maps"
 	"slices"
 	"strings"
 	"time"
 
 	"devgate/devbox"
+	"devgate/internal/store"
 	"devgate/keys"
 )
 
@@ -84,6 +86,24 @@ func (c *call) permit(act keys.Act) error {
 		return err
 	}
 	return &failure{status: statusFailed, code: "refused", err: err}
+}
+
+// listedOwners returns, in order, whose rows of a table a listing covers.
+func (c *call) listedOwners(ctx context.Context, table string) ([]string, error) {
+	if !c.all {
+		return []string{c.ref.Owner}, nil
+	}
+	owners, err := c.Store.Owners(ctx)
+	maps.DeleteFunc(owners, func(_ string, has store.Holdings) bool { return has[table] == 0 })
+	return slices.Sorted(maps.Keys(owners)), err
+}
+
+// ownedRow returns a row of a listing, which starts with its owner only with --all.
+func (c *call) ownedRow(owner string, cells ...string) []string {
+	if c.all {
+		return append([]string{owner}, cells...)
+	}
+	return cells
 }
 
 // audit returns the writer of the call's audit events.

@@ -18,7 +18,7 @@ func boxCommands() []spec {
 		return spec{name: "box " + verb, usage: flags + "[THREAD]", summary: summary, most: 1, threadWord: true, define: define}
 	}
 	return []spec{
-		{name: "box ls", usage: "[flags]", summary: "List your boxes.", define: listBoxes},
+		{name: "box ls", usage: "[flags]", summary: "List your boxes.", listing: true, define: listBoxes},
 		one("create", "[flags] ", "Make a box, unless the thread has one.", createBox),
 		one("show", "", "Describe a box.", plain(showBox)),
 		one("start", "", "Start a stopped box.", plain(startBox)),

@@ -25,6 +25,7 @@ type boxView struct {
 
 type boxJSON struct {
 	ID        string            `json:"id"`
+	Owner     string            `json:"owner"`
 	Thread    string            `json:"thread"`
 	State     string            `json:"state"`
 	Template  string            `json:"template"`
@@ -41,7 +42,7 @@ type boxJSON struct {
 
 func (b boxView) toJSON() boxJSON {
 	out := boxJSON{
-		ID: b.ID, Thread: b.Thread, State: boxState(b.Info), Template: b.Template, Backend: b.Backend, Image: b.Image,
+		ID: b.ID, Owner: b.Owner, Thread: b.Thread, State: boxState(b.Info), Template: b.Template, Backend: b.Backend, Image: b.Image,
 		Labels: map[string]string{}, CreatedAt: timestamp(b.Created), UsedAt: timestamp(b.Used),
 	}
 	maps.Copy(out.Labels, b.Labels)
@@ -109,20 +110,21 @@ func (c *call) measure(ctx context.Context, infos ...devbox.Info) []boxView {
 func listBoxes(flags *pflag.FlagSet) action {
 	filter := devbox.Filter{Labels: labelFlag(flags, "only those labelled `NAME=VALUE`; may be repeated")}
 	flags.IntVar(&filter.Limit, "limit", 0, "at most `N`")
-	flags.StringVar(&filter.After, "after", "", "only those that come after `THREAD`, the last of the previous page")
+	flags.StringVar(&filter.After, "after", "", "only those that come after `THREAD`, the last of the previous page; with --all, OWNER/THREAD")
 	return func(ctx context.Context, c *call) error {
 		if flags.Changed("limit") && filter.Limit < 1 {
 			return usageError("--limit must be at least 1")
 		}
-		infos, err := c.Boxes.List(ctx, c.ref.Owner, filter)
+		infos, more, err := c.findBoxes(ctx, filter)
 		if err != nil {
 			return err
 		}
-		if !c.json && len(infos) > 0 && len(infos) == filter.Limit {
-			next := devbox.Filter{Labels: filter.Labels, After: infos[len(infos)-1].Thread, Limit: 1}
-			if more, _ := c.Boxes.List(ctx, c.ref.Owner, next); len(more) > 0 {
-				defer c.notify("there are more; for the next page, add --after %s", next.After)
+		if more && !c.json {
+			last := infos[len(infos)-1]
+			if c.all {
+				last.Thread = last.Owner + "/" + last.Thread
 			}
+			defer c.notify("there are more; for the next page, add --after %s", last.Thread)
 		}
 		views := c.measure(ctx, infos...)
 		if c.json {
@@ -132,13 +134,52 @@ func listBoxes(flags *pflag.FlagSet) action {
 			}
 			return c.printJSON(boxes)
 		}
-		rows := [][]string{{"THREAD", "STATE", "LAST USED", "CPU", "MEMORY", "DISK", "TEMPLATE", "BACKEND", "LABELS"}}
+		rows := [][]string{c.ownedRow("OWNER", "THREAD", "STATE", "LAST USED", "CPU", "MEMORY", "DISK", "TEMPLATE", "BACKEND", "LABELS")}
 		for _, b := range views {
 			cpu, memory, disk := b.figures()
-			rows = append(rows, []string{b.Thread, boxState(b.Info), ago(b.Used), cpu, memory, disk, b.Template, b.Backend, b.labelText()})
+			rows = append(rows, c.ownedRow(b.Owner, b.Thread, boxState(b.Info), ago(b.Used), cpu, memory, disk, b.Template, b.Backend, b.labelText()))
 		}
 		return c.printTable(rows)
 	}
+}
+
+// findBoxes returns a page of the boxes that the caller may see, and whether there are more.
+func (c *call) findBoxes(ctx context.Context, filter devbox.Filter) (infos []devbox.Info, more bool, err error) {
+	owners, err := c.listedOwners(ctx, "boxes")
+	firstOwner, limit := c.ref.Owner, filter.Limit
+	if c.all {
+		slash := strings.LastIndexByte(filter.After, '/')
+		if slash < 0 && filter.After != "" {
+			return nil, false, usageError("with --all, write --after OWNER/THREAD")
+		}
+		firstOwner, filter.After = filter.After[:max(slash, 0)], filter.After[slash+1:]
+	}
+	if limit > 0 {
+		filter.Limit = min(max(limit, 100), math.MaxInt32) + 1
+	}
+	for _, owner := range owners {
+		page := filter
+		if owner != firstOwner {
+			page.After = ""
+		}
+		for full := owner >= firstOwner; full; {
+			found, err := c.Boxes.List(ctx, owner, page)
+			if err != nil {
+				return nil, false, err
+			}
+			for _, info := range found {
+				if page.After = info.Thread; !c.Identity.MayUse(info.Thread) {
+					continue
+				}
+				if limit > 0 && len(infos) == limit {
+					return infos, true, nil
+				}
+				infos = append(infos, info)
+			}
+			full = limit > 0 && len(found) == page.Limit
+		}
+	}
+	return infos, false, err
 }
 
 func showBox(ctx context.Context, c *call) error {

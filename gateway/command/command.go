@@ -27,6 +27,10 @@ type Session struct {
 	Authorize func(keys.Act) error
 	// Origin holds the audit log's attributes for the key and the connection.
 	Origin []any
+	// Connections counts those of each owner. Evict ends an owner's, all but the caller's, and takes no new ones
+	// until release.
+	Connections func() map[string]int
+	Evict       func(owner string, why error) (release func())
 
 	// Stdin is read only when the user asks for that, because CI often leaves it open.
 	Stdin io.Reader
@@ -105,9 +109,11 @@ func commands() []spec {
 	all = append(all, boxCommands()...)
 	all = append(all, snapshotCommands()...)
 	all = append(all, termCommands()...)
+	all = append(all, keyCommands()...)
 	all = append(all, secretCommands()...)
 	all = append(all, memoryCommands()...)
 	all = append(all, usageCommands()...)
+	all = append(all, ownerCommands()...)
 	return append(all, templatesCommand(), whoamiCommand(), sshConfigCommand(), helpCommand())
 }
 

@@ -51,7 +51,7 @@ func (c *call) printHelp(topic string) error {
 	if err := c.printTable(rows); err != nil {
 		return err
 	}
-	_, err := io.WriteString(c.Stdout, "\nEvery command takes --help, --json and --thread THREAD.\n")
+	_, err := io.WriteString(c.Stdout, "\nEvery command takes --help, --json and --thread THREAD. An admin may add --owner NAME, and to listings --all.\n")
 	return err
 }
 

@@ -12,11 +12,12 @@ import (
 
 	"devgate/agent"
 	"devgate/internal/config"
+	"devgate/keys"
 )
 
 func runCommand() spec {
 	return spec{
-		name: "run", usage: "[flags] TASK", text: true, define: defineRun,
+		name: "run", usage: "[flags] TASK", text: true, anyThread: true, define: defineRun,
 		summary: "Give the agent a task; with - as TASK, stdin is the task.",
 	}
 }
@@ -84,9 +85,10 @@ func (o *runOptions) run(ctx context.Context, c *call) error {
 func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
 	q := &o.request
 	var err error
+	// A request can name the thread.
 	if c.flags.Changed("request") {
 		err = o.readRequest(ctx, c)
-	} else {
+	} else if err = c.enter(c.name, c.ref.Thread); err == nil {
 		q.Task, err = c.readTask(ctx, o.stdin)
 	}
 	if err = cmp.Or(err, o.complete(c)); err != nil {
@@ -97,6 +99,14 @@ func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
 		if c.flags.Changed(flag) && strings.TrimSpace(c.flags.Lookup(flag).Value.String()) == "" {
 			return nil, usageError("--%s is empty; give it a value, or leave it out", flag)
 		}
+	}
+	if q.Terminal != "" {
+		if err := c.permit(keys.Act{Name: "run --term", Needs: keys.NeedPTY}); err != nil {
+			return nil, err
+		}
+	}
+	if err := c.Keys.Remember(ctx, c.Identity); err != nil {
+		return nil, err
 	}
 	if q.Alone {
 		if err := c.enter("run", agent.AloneRef(c.ref).Thread); err != nil {

@@ -12,17 +12,17 @@ import (
 
 func runsCommands() []spec {
 	one := func(name, summary string, define func(*pflag.FlagSet) action) spec {
-		return spec{name: "runs " + name, usage: "ID", summary: summary, least: 1, most: 1, define: define}
+		return spec{name: "runs " + name, usage: "ID", summary: summary, least: 1, most: 1, anyThread: true, define: define}
 	}
 	all := []spec{
-		{name: "runs ls", summary: "List runs, newest first. Below, ID may be `last`.", define: defineRunsList},
+		{name: "runs ls", summary: "List runs, newest first. Below, ID may be `last`.", listing: true, define: defineRunsList},
 		one("show", "Describe a run, with its answer.", plain(showRun)),
 		one("attach", "Show a run from its start, and follow it to its end.", defineAttachRun),
 		one("cancel", "Stop a run and end its commands.", plain(cancelRun)),
 		one("resume", "Go on with a run that did not complete.", defineResumeRun),
 		{
 			name: "runs steer", usage: "ID TEXT", summary: "Tell a run that is going something more.",
-			least: 1, most: 1, text: true, define: plain(steerRun),
+			least: 1, most: 1, text: true, anyThread: true, define: plain(steerRun),
 		},
 	}
 	return slices.Concat(all, runsApprovalCommands(), runsChangeCommands())
@@ -30,6 +30,11 @@ func runsCommands() []spec {
 
 // findRun returns the run that the first word names, and makes its thread the call's.
 func (c *call) findRun(ctx context.Context) (agent.Info, error) {
+	if c.words[0] == "last" {
+		if err := c.enter(c.name, c.ref.Thread); err != nil {
+			return agent.Info{}, err
+		}
+	}
 	info, err := c.Runner.Find(ctx, c.ref, c.words[0])
 	if err != nil {
 		return info, err
@@ -83,6 +88,9 @@ func defineResumeRun(flags *pflag.FlagSet) action {
 		info, err := c.findRun(ctx)
 		if err == nil {
 			err = o.complete(c)
+		}
+		if err == nil {
+			err = c.Keys.Remember(ctx, c.Identity)
 		}
 		if err == nil {
 			run, err = c.Runner.Resume(ctx, info, o.request)

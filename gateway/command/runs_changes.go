@@ -17,8 +17,8 @@ import (
 
 func runsChangeCommands() []spec {
 	return []spec{
-		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, define: plain(diffRun)},
-		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, define: plain(undoRun)},
+		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, anyThread: true, define: plain(diffRun)},
+		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, anyThread: true, define: plain(undoRun)},
 	}
 }
 

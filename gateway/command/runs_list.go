@@ -16,6 +16,7 @@ import (
 
 type runJSON struct {
 	ID           string       `json:"id"`
+	Owner        string       `json:"owner"`
 	Thread       string       `json:"thread"`
 	Status       agent.Status `json:"status"`
 	Conversation string       `json:"conversation"`
@@ -41,8 +42,9 @@ type runJSON struct {
 
 func runToJSON(info agent.Info) runJSON {
 	out := runJSON{
-		ID: info.ID, Thread: info.Ref.Thread, Status: info.Status, Conversation: info.Conversation, Agent: info.Agent, Model: info.Model,
-		Dir: info.Dir, Task: info.Task, Detached: info.Detached, StartedAt: timestamp(info.Started), Turns: info.Turns,
+		ID: info.ID, Owner: info.Ref.Owner, Thread: info.Ref.Thread, Status: info.Status, Conversation: info.Conversation,
+		Agent: info.Agent, Model: info.Model, Dir: info.Dir, Task: info.Task, Detached: info.Detached, StartedAt: timestamp(info.Started),
+		Turns: info.Turns,
 	}
 	out.Usage.Input, out.Usage.Cached, out.Usage.Output, out.Usage.Cost = info.Usage.Input, info.Usage.Cached, info.Usage.Output, info.Cost
 	if info.Status != agent.Running {
@@ -74,17 +76,17 @@ func defineRunsList(flags *pflag.FlagSet) action {
 			infos = infos[:*limit]
 			defer c.notify("there are older runs; `runs ls --after %s` lists them", infos[*limit-1].ID)
 		}
-		all, rows := []runJSON{}, [][]string{{"ID", "THREAD", "STATUS", "STARTED", "TIME", "TOKENS", "TASK"}}
+		all, rows := []runJSON{}, [][]string{c.ownedRow("OWNER", "ID", "THREAD", "STATUS", "STARTED", "TIME", "TOKENS", "TASK")}
 		for _, info := range infos {
 			task := strings.Join(strings.Fields(info.Task), " ")
 			if short := fmt.Sprintf("%.40s", task); short != task {
 				task = short + "…"
 			}
 			all = append(all, runToJSON(info))
-			rows = append(rows, []string{
-				info.ID, info.Ref.Thread, string(info.Status), ago(info.Started), runTime(info),
+			rows = append(rows, c.ownedRow(
+				info.Ref.Owner, info.ID, info.Ref.Thread, string(info.Status), ago(info.Started), runTime(info),
 				strconv.FormatInt(info.Usage.Input+info.Usage.Output, 10), task,
-			})
+			))
 		}
 		if c.json {
 			return c.printJSON(all)
@@ -99,7 +101,9 @@ func (c *call) listRuns(ctx context.Context, after string, limit int) ([]agent.I
 	if c.flags.Changed("thread") || c.Thread != "default" {
 		ref.Thread = c.ref.Thread
 	}
-	if after != "" {
+	if c.all {
+		ref.Owner = ""
+	} else if after != "" {
 		info, err := c.Runner.Find(ctx, c.ref, after)
 		if err != nil {
 			return nil, err

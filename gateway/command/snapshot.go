@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io/fs"
@@ -20,12 +21,15 @@ import (
 
 func snapshotCommands() []spec {
 	one := func(verb, flags, summary string, define func(*pflag.FlagSet) action) spec {
-		return spec{name: "snapshot " + verb, usage: flags + "NAME", summary: summary, least: 1, most: 1, define: define}
+		return spec{
+			name: "snapshot " + verb, usage: flags + "NAME", summary: summary, least: 1, most: 1, define: define,
+			anyThread: verb == "rm" || verb == "export",
+		}
 	}
 	return []spec{
 		{name: "box fork", usage: "THREAD NEW", summary: "Make a box like THREAD's, with a copy of its files.", least: 2, most: 2,
 			threadWord: true, define: plain(forkBox)},
-		{name: "snapshot ls", summary: "List your saved workspaces.", define: plain(listSnapshots)},
+		{name: "snapshot ls", summary: "List your saved workspaces.", listing: true, define: plain(listSnapshots)},
 		one("create", "[flags] ", "Save the box's workspace.", createSnapshot),
 		one("restore", "", "Replace the box's workspace with a snapshot, and end its processes.", plain(restoreSnapshot)),
 		one("rm", "", "Delete a snapshot.", plain(removeSnapshot)),
@@ -56,6 +60,7 @@ func (c *call) findSnapshot(ctx context.Context, command, name string) (snapshot
 
 type snapshotJSON struct {
 	Name      string `json:"name"`
+	Owner     string `json:"owner,omitempty"`
 	Thread    string `json:"thread"`
 	Entries   int64  `json:"entries"`
 	Size      int64  `json:"size_bytes"`
@@ -72,23 +77,26 @@ func toSnapshotJSON(info snapshot.Info) snapshotJSON {
 }
 
 func listSnapshots(ctx context.Context, c *call) error {
-	infos, err := c.Snapshots.List(ctx, c.ref.Owner)
+	owners, err := c.listedOwners(ctx, "snapshots")
 	if err != nil {
 		return err
 	}
-	views, rows := []snapshotJSON{}, [][]string{{"NAME", "THREAD", "ENTRIES", "SIZE", "CREATED", "EXPIRES"}}
-	for _, info := range infos {
-		if c.flags.Changed("thread") && info.Thread != c.ref.Thread || !c.Identity.MayUse(info.Thread) {
-			continue
+	views, rows := []snapshotJSON{}, [][]string{c.ownedRow("OWNER", "NAME", "THREAD", "ENTRIES", "SIZE", "CREATED", "EXPIRES")}
+	for _, owner := range owners {
+		infos, err := c.Snapshots.List(ctx, owner)
+		if err != nil {
+			return err
 		}
-		view, expires := toSnapshotJSON(info), "never"
-		if view.ExpiresAt != "" {
-			expires = view.ExpiresAt
+		for _, info := range infos {
+			if c.flags.Changed("thread") && info.Thread != c.ref.Thread || !c.Identity.MayUse(info.Thread) {
+				continue
+			}
+			view := toSnapshotJSON(info)
+			view.Owner = owner
+			views = append(views, view)
+			rows = append(rows, c.ownedRow(owner, info.Name, info.Thread, strconv.FormatInt(info.Entries, 10),
+				units.BytesSize(float64(info.Size)), ago(info.Created), cmp.Or(view.ExpiresAt, "never")))
 		}
-		views = append(views, view)
-		rows = append(rows, []string{
-			info.Name, info.Thread, strconv.FormatInt(info.Entries, 10), units.BytesSize(float64(info.Size)), ago(info.Created), expires,
-		})
 	}
 	if c.json {
 		return c.printJSON(views)

@@ -13,12 +13,17 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/devbox"
+	"devgate/keys"
 )
 
 func termCommands() []spec {
 	named := func(verb, usage, summary string, define func(*pflag.FlagSet) action) spec {
+		var needs keys.Need
+		if verb != "read" && verb != "kill" {
+			needs = keys.NeedPTY
+		}
 		return spec{
-			name: "term " + verb, usage: usage, summary: summary, least: 1, most: 1, text: verb == "start" || verb == "send",
+			needs: needs, name: "term " + verb, usage: usage, summary: summary, least: 1, most: 1, text: verb == "start" || verb == "send",
 			define: func(flags *pflag.FlagSet) action {
 				do := define(flags)
 				return func(ctx context.Context, c *call) error {
@@ -155,16 +160,16 @@ func startTerminal(flags *pflag.FlagSet) action {
 func sendToTerminal(flags *pflag.FlagSet) action {
 	raw := flags.Bool("raw", false, "do not end TEXT with Enter")
 	return func(ctx context.Context, c *call) error {
-		keys := []byte(c.text)
+		typed := []byte(c.text)
 		if !*raw {
-			keys = append(keys, '\r')
+			typed = append(typed, '\r')
 		}
 		box, err := c.openRunning(ctx)
 		if err != nil {
 			return err
 		}
 		defer box.Close()
-		return c.changedTerminal(box.WriteTerminal(ctx, c.words[0], keys))
+		return c.changedTerminal(box.WriteTerminal(ctx, c.words[0], typed))
 	}
 }
 

@@ -125,6 +125,7 @@ func (s *Store) UndoneRuns(ctx context.Context, box, conversation string) ([]Run
 
 // RunQuery chooses among an owner's runs.
 type RunQuery struct {
+	// Owner is empty for every owner.
 	Owner string
 	// Thread, unless empty, is that of the runs, or else ThreadPrefix is how theirs starts.
 	Thread, ThreadPrefix string
@@ -135,7 +136,11 @@ type RunQuery struct {
 
 // Runs returns runs, newest first.
 func (s *Store) Runs(ctx context.Context, q RunQuery) ([]Run, error) {
-	return queryAll(ctx, s, scanRun, selectRuns+`WHERE owner = ?1 AND (?2 = '' OR thread = ?2 OR instr(thread, ?3) = 1)
+	whose := `WHERE owner = ?1` // alone, so that its index is used
+	if q.Owner == "" {
+		whose = `WHERE ?1 = ''`
+	}
+	return queryAll(ctx, s, scanRun, selectRuns+whose+` AND (?2 = '' OR thread = ?2 OR instr(thread, ?3) = 1)
 		AND (?4 = '' OR rowid < (SELECT rowid FROM runs WHERE id = ?4)) AND coalesce(expires_at >= ?5, 1)
 		ORDER BY rowid DESC LIMIT ?6`, q.Owner, q.Thread, q.ThreadPrefix, q.After, time.Now().UnixMilli(), q.Limit)
 }
