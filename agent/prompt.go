@@ -65,6 +65,8 @@ func environmentPart(ctx context.Context, w *workspace) part {
 		search.Quote(w.dir), search.Quote(clip(w.box.Home(), maxPath)), search.Quote(clip(w.box.User(), 100)))
 	if w.box.Template().Network.Mode == "none" {
 		text.WriteString("- There is no network, so nothing can be downloaded or installed from outside.\n")
+	} else if network := w.box.Template().Network; network.Proxied() {
+		fmt.Fprintf(&text, "- Network: %s, by the *_proxy variables. There is no DNS, ping or UDP. Report a refused host; do not work around it.\n", network.Summary())
 	}
 	if w.box.Info().Isolation.None {
 		text.WriteString("- This is no sandbox: commands run on a real machine. Touch nothing outside the home directory.\n")

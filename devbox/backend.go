@@ -63,6 +63,7 @@ type Spec struct {
 	Binds []Bind
 
 	manifestImage bool
+	network       *network
 }
 
 // BadImage is the error for an image that cannot be had. It sends the user to whichever named the image, and

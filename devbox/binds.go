@@ -111,7 +111,7 @@ func checkWritable(bind Bind, others []Bind, template config.Template) error {
 
 // settings returns what the guest needs to know of a box.
 func (s Spec) settings() wire.Settings {
-	settings := wire.Settings{User: s.Template.User, Reader: s.Reader}
+	settings := wire.Settings{User: s.Template.User, Reader: s.Reader, Proxy: s.proxySettings()}
 	for _, name := range slices.Sorted(maps.Keys(s.Template.Env)) {
 		settings.Env = append(settings.Env, name+"="+s.Template.Env[name])
 	}

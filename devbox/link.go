@@ -43,6 +43,7 @@ func (m *Manager) spec(record store.Box) Spec {
 	return Spec{
 		Container: record.Container, Workspace: record.Workspace, Template: record.Template, Token: record.Token,
 		LinkDir: m.linkDir(record.Container), manifestImage: record.Manifest != nil && record.Manifest.Image != "",
+		network: m.networkOf(record),
 	}
 }
 
@@ -78,6 +79,9 @@ func connect(ctx context.Context, backend Backend, spec Spec, start bool) (guest
 		return guest{}, err
 	}
 	account, err := wire.OpConfigure.Call(ctx, link, "", spec.settings())
+	if err == nil {
+		err = spec.network.serve(ctx, link)
+	}
 	if err != nil {
 		link.Close()
 		if len(spec.Binds) > 0 && !errors.Is(err, ErrLinkLost) {

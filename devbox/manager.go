@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"devgate/internal/config"
+	"devgate/internal/egress"
 	"devgate/internal/granted"
 	"devgate/internal/store"
 )
@@ -28,6 +29,8 @@ type Config struct {
 	Settings *config.Live
 	// Private lists the gateway's own files, which no grant gives a box.
 	Private []string
+	// Egress serves the boxes whose network mode is proxy.
+	Egress *egress.Proxy
 	// Audit gets the events of the audit log.
 	Audit, Log *slog.Logger
 }
@@ -40,7 +43,9 @@ type Manager struct {
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	tasks  sync.WaitGroup
-	starts starts
+	// sessions has the *egress.Session of each *wire.Link to a box behind the proxy.
+	sessions sync.Map
+	starts   starts
 
 	// mu guards the fields below, and is never held while waiting.
 	mu      sync.Mutex

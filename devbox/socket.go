@@ -31,8 +31,15 @@ type Conn interface {
 }
 
 // Dial connects from inside the box, to a "tcp" host and port or a "unix" path. Names are resolved there.
+// For a box behind the proxy, the gateway connects to all other hosts that its rules allow.
 func (b *Box) Dial(ctx context.Context, network, address string) (Conn, error) {
+	if network == "tcp" && b.config.Network.Proxied() {
+		network = wire.OwnNetwork
+	}
 	_, stream, err := open(ctx, b, wire.OpDial, wire.Address{Network: network, Address: address})
+	if err != nil && network == wire.OwnNetwork {
+		return b.dialOut(ctx, address, err)
+	}
 	if err != nil {
 		return nil, err
 	}

@@ -67,7 +67,7 @@ func TestPodmanBoxesAreConfined(t *testing.T) {
 		backends: {docker: {host: %[1]q}, podman: {host: %[1]q}, other: {type: podman, host: %[1]q, runtime: runsc}},
 		templates: {other: {backend: other, image: %[2]s},
 			small: {backend: podman, image: %[2]s, network: {mode: none}, resources: {cpus: 0.5, memory: 64MiB, pids: 100}}}}`,
-		podman, testrig.DebianImage))
+		podman, testrig.DebianImage), openNetwork)
 	label := "label=" + g.gatewayLabel()
 	g.start()
 	agent, small, one, two := g.as(alice, "agent"), g.as(alice, "small"), g.as(alice, "one"), g.as(bob, "two")

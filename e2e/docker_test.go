@@ -181,7 +181,7 @@ func TestAnyImageIsPulledAndWorksUnchanged(t *testing.T) {
 func TestContainersAreConfined(t *testing.T) {
 	t.Parallel()
 	g := startGateway(t, onDocker, fmt.Sprintf(
-		"templates: {small: {backend: docker, image: %s, network: {mode: none}, resources: {cpus: 0.5, memory: 64MiB, pids: 100}}}", testrig.DebianImage))
+		"templates: {small: {backend: docker, image: %s, network: {mode: none}, resources: {cpus: 0.5, memory: 64MiB, pids: 100}}}", testrig.DebianImage), openNetwork)
 	g.as(alice, "agent").ssh("box create small --template small").ok()
 	small, one, two := g.as(alice, "small"), g.as(alice, "one"), g.as(bob, "two")
 
@@ -216,7 +216,7 @@ func TestContainersAreConfined(t *testing.T) {
 
 func TestStoppedBoxStartsAfterItsNetworkIsPruned(t *testing.T) {
 	t.Parallel()
-	g := newGateway(t, onDocker)
+	g := newGateway(t, onDocker, openNetwork)
 	label := g.gatewayLabel()
 	g.start()
 	box := g.as(alice, "main")

@@ -65,7 +65,7 @@ func TestServeWorksWithNoConfig(t *testing.T) {
 				before := g.stock("", listSSH).ok()
 				g.start()
 				wantPhrases(t, g.offered("Backend.*"), string(on))
-				wantPhrases(t, g.offered("Isolation.*"), map[target]string{onDocker: "container", onLocal: "shares the host's network"}[on])
+				wantPhrases(t, g.offered("Isolation.*"), map[target]string{onDocker: "container", onLocal: "the gateway's proxy"}[on])
 				wantPhrases(t, g.offered("Model.*"), "OPENAI_API_KEY")
 
 				// The commands that it prints work as pasted.

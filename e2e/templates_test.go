@@ -191,7 +191,7 @@ func TestACloneNeverAsksForAPasswordOrShowsOne(t *testing.T) {
 		http.FileServer(http.Dir(dir)).ServeHTTP(w, r)
 	}))
 	t.Cleanup(server.Close)
-	g := startGateway(t, onLocal)
+	g := startGateway(t, onLocal, "templates: {default: {network: {allow: [127.0.0.1]}}}")
 	agent := g.as(alice, "agent+main")
 	manifest := func(user, name string) string {
 		return fmt.Sprintf("workspace: {repo: {git: 'http://%s%s/%s'}}", user, server.Listener.Addr(), name)

@@ -17,6 +17,7 @@ import (
 	"devgate/devbox/remote"
 	"devgate/internal/config"
 	"devgate/internal/guestbin"
+	"devgate/internal/secrets"
 )
 
 // probeTimeout bounds the wait for an engine at start.
@@ -70,12 +71,31 @@ func (s *setup) settleTemplates(ctx context.Context) error {
 			s.note("template %s cannot make boxes yet: %v", name, err)
 			err = nil
 		}
+		template.Network = s.settleNetwork(name, template)
 		if err = cmp.Or(err, s.backends[template.Backend].Check(template)); err != nil {
 			problems = append(problems, fmt.Errorf("template %s, on backend %s: %w", name, template.Backend, err))
 		}
 		s.Templates[name] = template
 	}
-	return errors.Join(problems...)
+	return errors.Join(append(problems, secrets.CheckConfig(s.Secrets))...)
+}
+
+// settleNetwork returns a template's network with the defaults: proxy to every public address, where its backend can do that.
+func (s *setup) settleNetwork(name string, template config.Template) config.Network {
+	if template.Network.Mode == "" {
+		backend := s.backends[template.Backend]
+		works := backend.Check(template) == nil
+		if template.Network.Mode = "proxy"; works && backend.Check(template) != nil {
+			s.note("template %s has the network mode open, since its backend cannot isolate the network: no rule limits its boxes, and they get no secrets", name)
+			template.Network.Mode = "open"
+		} else if !works {
+			return config.Network{} // so that the template's own fault is the one reported
+		}
+	}
+	if template.Network.Proxied() && len(template.Network.Allow) == 0 {
+		template.Network.Allow = []string{"*"}
+	}
+	return template.Network
 }
 
 // chooseBackend returns an engine that answers and can have the image, else local.

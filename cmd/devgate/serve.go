@@ -22,6 +22,8 @@ import (
 	"devgate/gateway/command"
 	"devgate/internal/audit"
 	"devgate/internal/config"
+	"devgate/internal/egress"
+	"devgate/internal/secrets"
 	"devgate/internal/store"
 	"devgate/keys"
 )
@@ -100,9 +102,15 @@ func serve(ctx context.Context, flags config.Flags) error {
 		}
 		return err
 	}
+	vault, err := secrets.Open(s.StateDir, state, s.live)
+	if err != nil {
+		return err
+	}
+	proxy := egress.New(egress.Config{Settings: s.live, Secrets: vault, Audit: s.audit})
+	defer proxy.Close()
 	boxes := devbox.NewManager(devbox.Config{
 		Store: state, Dir: s.path("links"), Backends: s.backends, Settings: s.live, Audit: s.audit, Log: s.log,
-		Private: []string{s.StateDir, s.AuthorizedKeys},
+		Private: append(secrets.Files(s.Secrets), s.StateDir, s.AuthorizedKeys), Egress: proxy,
 	})
 	defer func() {
 		if err := boxes.Close(); err != nil {
@@ -128,6 +136,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 		HostKey: s.hostKey, Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), Log: s.log,
 		Services: command.Services{
 			Config: s.live, Store: state, Keys: s.keys, Boxes: boxes, Runner: runner, Snapshots: snapshots, Audit: s.audit, AuditLog: auditLog,
+			Secrets: vault,
 		},
 	})
 	defer server.Close()

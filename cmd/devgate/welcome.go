@@ -58,6 +58,7 @@ func (s *setup) welcome(w io.Writer) {
 	row("State", s.StateDir)
 	row("Backend", strings.TrimSuffix(template.Backend+", image "+template.Image, ", image "))
 	row("Isolation", s.backends[template.Backend].Isolation(template).Summary)
+	row("Network", template.Network.Summary())
 	row("Model", s.describeModel())
 	row("Keys", s.describeKeys())
 	row("Host key", ssh.FingerprintSHA256(s.hostKey.PublicKey()))

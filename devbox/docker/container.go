@@ -34,7 +34,7 @@ func (b *Backend) Start(ctx context.Context, spec devbox.Spec) error {
 		return err
 	}
 	err = b.client.ContainerStart(ctx, found.ID, container.StartOptions{})
-	if errdefs.IsNotFound(err) && spec.Template.Network.Mode != "none" {
+	if errdefs.IsNotFound(err) && !spec.Template.Network.Isolated() {
 		// The container remembers the old network by its id.
 		_ = b.client.NetworkDisconnect(ctx, network, found.ID, true)
 		if err = b.client.NetworkConnect(ctx, network, found.ID, nil); err == nil {

@@ -160,6 +160,9 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 	if template.Network.Mode == "none" {
 		return devbox.Isolation{Summary: summary + "no network"}
 	}
+	if template.Network.Proxied() {
+		return devbox.Isolation{Summary: summary + "its only way out is the gateway's proxy"}
+	}
 	return devbox.Isolation{Summary: summary + "it reaches the host's networks, but no other box"}
 }
 

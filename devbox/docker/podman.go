@@ -125,7 +125,7 @@ func (b *Backend) ensureOwnNetwork(ctx context.Context, name string) error {
 		return err
 	}
 	if isolated, err = b.isIsolated(ctx, name); err == nil && !isolated {
-		return errors.New("this Podman would let boxes reach each other; upgrade it, or give the template the network mode none")
+		return errors.New("this Podman would let boxes reach each other; upgrade it, or give the template the network mode proxy")
 	}
 	return err
 }

@@ -50,7 +50,7 @@ func (b *Backend) ensureShared(ctx context.Context, image, arch string) error {
 
 // ensureNetwork returns the name of a box's network, which it makes if need be.
 func (b *Backend) ensureNetwork(ctx context.Context, spec devbox.Spec) (string, error) {
-	if spec.Template.Network.Mode == "none" {
+	if spec.Template.Network.Isolated() {
 		return "none", nil
 	}
 	switch podman, err := b.isPodman(ctx); {

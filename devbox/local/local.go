@@ -95,7 +95,7 @@ func (b *Backend) box(spec devbox.Spec) hostbox.Box {
 	}
 	return hostbox.Box{
 		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token, LinkDir: spec.LinkDir,
-		User: spec.Template.User, Offline: spec.Template.Network.Mode == "none",
+		User: spec.Template.User, Offline: spec.Template.Network.Isolated(), Authority: spec.Authority(),
 		Unconfined: b.sandbox() != nil, Hide: b.config.Hide, Binds: binds, Reader: spec.Reader,
 	}
 }

@@ -88,7 +88,7 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 func (b *Backend) box(spec devbox.Spec) hostbox.Box {
 	return hostbox.Box{
 		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token,
-		User: spec.Template.User, Offline: spec.Template.Network.Mode == "none", Unconfined: b.unconfined(),
+		User: spec.Template.User, Offline: spec.Template.Network.Isolated(), Authority: spec.Authority(), Unconfined: b.unconfined(),
 	}
 }
 

@@ -1,3 +1,137 @@
 package command
 
-func secretCommands() []spec { return nil }
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"slices"
+	"unicode/utf8"
+
+	"github.com/spf13/pflag"
+
+	"devgate/internal/netrule"
+	"devgate/internal/secrets"
+	"devgate/internal/store"
+)
+
+func secretCommands() []spec {
+	return []spec{
+		{name: "secret ls", summary: "List the credentials that your boxes use but cannot read.", define: plain(listSecrets)},
+		{name: "secret set", usage: "NAME --host HOST [--header NAME | --basic USER]", least: 1, most: 1, define: setSecret,
+			summary: "Add the value on stdin to your boxes' HTTPS requests to HOST."},
+		{name: "secret rm", usage: "NAME", summary: "Delete a secret.", least: 1, most: 1, define: plain(removeSecret)},
+	}
+}
+
+type secretJSON struct {
+	Name      string `json:"name"`
+	Host      string `json:"host"`
+	Kind      string `json:"kind"`
+	Header    string `json:"header,omitempty"`
+	User      string `json:"user,omitempty"`
+	Source    string `json:"source"`
+	UpdatedAt string `json:"updated_at,omitempty"`
+}
+
+func listSecrets(ctx context.Context, c *call) error {
+	infos, err := c.Secrets.List(ctx, c.ref.Owner)
+	if err != nil {
+		return err
+	}
+	views, rows := []secretJSON{}, [][]string{{"NAME", "HOST", "SENT AS", "SET"}}
+	for _, info := range infos {
+		view := secretJSON{Name: info.Name, Host: info.Host, Kind: "bearer", Header: info.Header, User: info.Basic, Source: "config"}
+		if info.Header != "" {
+			view.Kind = "header"
+		} else if info.Basic != "" {
+			view.Kind = "basic"
+		}
+		set := "in the config"
+		if !info.Updated.IsZero() {
+			view.Source, view.UpdatedAt, set = "owner", timestamp(info.Updated), ago(info.Updated)
+		}
+		views, rows = append(views, view), append(rows, []string{info.Name, info.Host, view.Kind + " " + cmp.Or(info.Header, info.Basic, "token"), set})
+	}
+	if c.json {
+		return c.printJSON(views)
+	}
+	return c.printTable(rows)
+}
+
+func setSecret(flags *pflag.FlagSet) action {
+	var use netrule.Use
+	flags.StringVar(&use.Host, "host", "", "the one `HOST` that gets it, with or without a port")
+	flags.StringVar(&use.Header, "header", "", "send it as the header `NAME`, not as a bearer token")
+	flags.StringVar(&use.Basic, "basic", "", "send it as the password of `USER`, as git hosts expect")
+	return func(ctx context.Context, c *call) error {
+		_, err := use.Check()
+		switch {
+		case use.Host == "":
+			err = errors.New("a secret is for one host; add --host HOST")
+		case flags.Changed("header") && use.Header == "", flags.Changed("basic") && use.Basic == "":
+			err = errors.New("--header and --basic each take a name, and this one is empty")
+		}
+		if err = cmp.Or(netrule.CheckSecretName(c.words[0]), err); err != nil {
+			return usageError("%v", err)
+		}
+		text, err := c.readSecret()
+		if err != nil {
+			return err
+		}
+		value, err := secrets.CleanValue(text)
+		if err != nil {
+			return usageError("%v; send it on stdin, as one line", err)
+		}
+		// Stdin also ends when the client goes away, with half of the value sent.
+		if err := ctx.Err(); err != nil {
+			return err
+		}
+		return c.Secrets.Set(ctx, c.ref.Owner, c.words[0], use, value)
+	}
+}
+
+// readSecret reads stdin, or on a terminal one line that is not shown.
+func (c *call) readSecret() (string, error) {
+	const slack = 8 // for a line end, and to show that a value is too long
+	if c.Terminal == nil {
+		text, err := io.ReadAll(io.LimitReader(c.Stdin, secrets.MaxValue+slack))
+		return string(text), err
+	}
+	const interrupt, endOfFile, backspace, erase = 3, 4, 8, 0x7f
+	keys := c.Terminal.TakeInput()
+	fmt.Fprint(c.Stderr, "Value (not shown): ")
+	defer fmt.Fprintln(c.Stderr)
+	var line []byte
+	for key := make([]byte, 1); len(line) <= secrets.MaxValue; {
+		_, err := io.ReadFull(keys, key)
+		switch {
+		case err != nil, key[0] == '\r', key[0] == '\n', key[0] == endOfFile:
+			return string(line), nil
+		case key[0] == interrupt:
+			return "", errors.New("cancelled; nothing was set")
+		case key[0] == backspace, key[0] == erase:
+			_, size := utf8.DecodeLastRune(line)
+			line = line[:len(line)-size]
+		default:
+			line = append(line, key[0])
+		}
+	}
+	return string(line), nil
+}
+
+func removeSecret(ctx context.Context, c *call) error {
+	name := c.words[0]
+	if err := netrule.CheckSecretName(name); err != nil {
+		return usageError("%v", err)
+	}
+	err := c.Secrets.Remove(ctx, c.ref.Owner, name)
+	if !errors.Is(err, store.ErrNotFound) {
+		return err
+	}
+	if infos, _ := c.Secrets.List(ctx, c.ref.Owner); slices.ContainsFunc(infos, func(info secrets.Info) bool { return info.Name == name }) {
+		return &failure{statusFailed, "refused", fmt.Errorf("the secret %s is in the gateway's config; only its operator can remove it", name)}
+	}
+	return &failure{statusFailed, "not_found", fmt.Errorf("you have no secret %s; `secret ls` lists yours", name)}
+}

@@ -8,6 +8,7 @@ import (
 	"devgate/devbox/snapshot"
 	"devgate/internal/audit"
 	"devgate/internal/config"
+	"devgate/internal/secrets"
 	"devgate/internal/store"
 	"devgate/keys"
 )
@@ -20,6 +21,7 @@ type Services struct {
 	Boxes     *devbox.Manager
 	Runner    *agent.Runner
 	Snapshots *snapshot.Service
+	Secrets   *secrets.Vault
 	// Audit writes to AuditLog.
 	Audit    *slog.Logger
 	AuditLog *audit.Log

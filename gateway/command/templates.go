@@ -25,6 +25,7 @@ type templateJSON struct {
 	User      string            `json:"user,omitempty"`
 	Users     []string          `json:"users"`
 	Workdir   string            `json:"workdir,omitempty"`
+	Network   config.Network    `json:"network"`
 	Workspace map[string]string `json:"workspace"`
 	Grants    []grantJSON       `json:"grants"`
 }
@@ -38,6 +39,7 @@ func toTemplateJSON(name string, template config.Template, grants []grantJSON) t
 	view := templateJSON{
 		Name: name, Backend: template.Backend, Image: template.Image, Images: append([]string{}, template.Images...),
 		User: template.User, Users: []string{}, Workdir: template.Workdir, Workspace: map[string]string{}, Grants: grants,
+		Network: template.Network,
 	}
 	for _, user := range template.Users {
 		view.Users = append(view.Users, user.Name)

@@ -13,7 +13,9 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/config"
+	"devgate/internal/egress"
 	"devgate/internal/guestbin"
+	"devgate/internal/secrets"
 	"devgate/internal/store"
 	"devgate/internal/testrig"
 )
@@ -49,6 +51,7 @@ func Run(t *testing.T, subject Subject) {
 		"BoxOutlivesItsManager":        testBoxOutlivesManager,
 		"StopEndsProcessesKeepsFiles":  testStop,
 		"GuestOutlastsSignalsInItsBox": testGuestOutlastsSignals,
+		"ProxyIsServedOrRefused":       testProxy,
 		"InOneBox":                     testInOneBox,
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -122,11 +125,14 @@ func newRig(t *testing.T, subject Subject) *rig {
 
 func (r *rig) start(t *testing.T) {
 	r.backend = r.New(r.gateway)
+	settings := config.NewLive(&config.Config{Templates: map[string]config.Template{"default": r.Template}})
+	audit := slog.New(slog.DiscardHandler)
+	vault, err := secrets.Open(filepath.Dir(r.gateway.Dir), r.store, settings)
+	must(t, err)
 	r.manager = devbox.NewManager(devbox.Config{
 		Store: r.store, Dir: filepath.Join(filepath.Dir(r.gateway.Dir), "links"), Log: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		Backends: map[string]devbox.Backend{backendName: r.backend},
-		Settings: config.NewLive(&config.Config{Templates: map[string]config.Template{"default": r.Template}}),
-		Audit:    slog.New(slog.DiscardHandler),
+		Settings: settings, Audit: audit, Egress: egress.New(egress.Config{Settings: settings, Secrets: vault, Audit: audit}),
 	})
 }
 

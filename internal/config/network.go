@@ -1,10 +1,97 @@
 package config
 
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+
+	"devgate/internal/netrule"
+)
+
+// maxRules bounds an allow list, which every connection goes through.
+const maxRules = 1000
+
 // Network says what a box can reach.
 type Network struct {
-	// Mode is open, none, or empty for the default.
-	Mode string `yaml:"mode" oneof:"open none" json:"mode,omitempty"`
+	// Mode is proxy, none or open. It is empty until the gateway knows the template's backend, and in the record of a
+	// box from before there was a choice, which is open.
+	Mode string `yaml:"mode" oneof:"proxy none open" json:"mode,omitempty"`
+	// Allow holds the rules of the mode proxy.
+	Allow []string `yaml:"allow" json:"allow,omitempty"`
+}
+
+// Proxied tells whether the box reaches the network through the gateway.
+func (n Network) Proxied() bool { return n.Mode == "proxy" }
+
+// Isolated tells whether the box has no interface but its loopback.
+func (n Network) Isolated() bool { return n.Proxied() || n.Mode == "none" }
+
+// Summary gives the mode, and the first of its rules.
+func (n Network) Summary() string {
+	const shown = 20
+	if !n.Proxied() {
+		return cmp.Or(n.Mode, "open")
+	}
+	rules := slices.Clone(n.Allow[:min(len(n.Allow), shown)])
+	if i := slices.Index(rules, "*"); i >= 0 {
+		rules[i] = "every public address"
+	}
+	if len(n.Allow) > shown {
+		rules = append(rules, fmt.Sprintf("and %d more", len(n.Allow)-shown))
+	}
+	return "proxy to " + strings.Join(rules, ", ")
+}
+
+func (n *Network) check(at *place) {
+	here, given := at.keys["allow"]
+	switch {
+	case !given || here.failed:
+		return
+	case n.Mode == "none" || n.Mode == "open":
+		here.failf("the mode %s has no rules; remove allow, or write mode: proxy", n.Mode)
+	case len(n.Allow) == 0:
+		here.failf("an empty list allows nothing; name a host, or remove it and write mode: none")
+	case len(n.Allow) > maxRules:
+		here.failf("there are more rules than the limit of %d; join some as *.example.com", maxRules)
+	}
+	n.Mode = "proxy"
+	for i, text := range n.Allow {
+		if _, err := netrule.Parse(text); err != nil && !here.key(strconv.Itoa(i)).failed {
+			here.key(strconv.Itoa(i)).failf(`%s is not a rule (%v); write "*", "*.example.com", example.com, example.com:22 or 10.1.0.0/16`, quote(text), err)
+		}
+	}
 }
 
 // Secret is a credential that the gateway adds to the requests of some owners' boxes.
-type Secret struct{}
+type Secret struct {
+	Host   string `yaml:"host"`
+	Header string `yaml:"header"`
+	Basic  string `yaml:"basic"`
+	// Owners may hold "*".
+	Owners []string `yaml:"owners"`
+	// One of these says where the value is.
+	ValueEnv  string `yaml:"value_env"`
+	ValueFile string `yaml:"value_file" is:"path"`
+}
+
+// Use says where the secret goes.
+func (s Secret) Use() netrule.Use { return netrule.Use{Host: s.Host, Header: s.Header, Basic: s.Basic} }
+
+// IsFor tells whether an owner's boxes get the secret.
+func (s Secret) IsFor(owner string) bool {
+	return slices.Contains(s.Owners, owner) || slices.Contains(s.Owners, "*")
+}
+
+func (s *Secret) check(at *place) {
+	_, err := s.Use().Check()
+	switch {
+	case err != nil:
+		at.fail(err)
+	case len(s.Owners) == 0:
+		at.failf(`it is for nobody; add owners: [NAME], or ["*"] for all`)
+	case (s.ValueEnv == "") == (s.ValueFile == ""):
+		at.failf("the value is never in the config; name its variable with value_env, or its file with value_file")
+	}
+}

@@ -18,7 +18,7 @@ import (
 
 const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
-func (g *guest) configure(_ context.Context, _ string, settings wire.Settings) (wire.Account, error) {
+func (g *guest) configure(ctx context.Context, _ string, settings wire.Settings) (wire.Account, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.owner != nil {
@@ -34,6 +34,10 @@ func (g *guest) configure(_ context.Context, _ string, settings wire.Settings) (
 	}
 	if err == nil {
 		err = g.checkWritable(settings.Binds)
+	}
+	if err == nil && settings.Proxy != nil {
+		g.proxyClients, err = openProxy(ctx)
+		g.proxyEnv = proxyEnv(settings.Proxy)
 	}
 	if err != nil {
 		return wire.Account{}, err
@@ -59,6 +63,7 @@ func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
 	}
 	g.claimBindParents(owner, settings.Binds)
 	keepPath(lookUpEnv(append(os.Environ(), settings.Env...), "PATH"))
+	installProxy(settings.Proxy)
 	if g.becomeUID != 0 {
 		return owner, giveUpRoot(g.becomeUID, g.becomeGID)
 	}
@@ -173,10 +178,10 @@ func keepPath(path string) {
 	_ = replaceFile("/etc/profile.d/00-devgate-path.sh", strings.NewReader(script), int64(len(script)))
 }
 
-// environment returns a command's variables: the image's, the login's, the template's, then its own.
+// environment returns a command's variables: the image's, the login's, the proxy's, the template's, then its own.
 func (g *guest) environment(user *account, own []string) []string {
 	g.mu.Lock()
-	template := g.settings.Env
+	proxy, template := g.proxyEnv, g.settings.Env
 	g.mu.Unlock()
 	image := slices.DeleteFunc(os.Environ(), func(pair string) bool {
 		return strings.HasPrefix(pair, "TERM=") || strings.HasPrefix(pair, "PWD=")
@@ -184,7 +189,7 @@ func (g *guest) environment(user *account, own []string) []string {
 	login := []string{"USER=" + user.Name, "LOGNAME=" + user.Name, "HOME=" + user.Home, "SHELL=" + user.Shell}
 	var env []string
 	index := map[string]int{}
-	for _, pair := range slices.Concat([]string{"PATH=" + defaultPath, "LANG=C.UTF-8"}, image, login, template, own) {
+	for _, pair := range slices.Concat([]string{"PATH=" + defaultPath, "LANG=C.UTF-8"}, image, login, proxy, template, own) {
 		name, _, _ := strings.Cut(pair, "=")
 		if i, ok := index[name]; ok {
 			env[i] = pair

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"strings"
 	"syscall"
 	"time"
@@ -25,6 +26,11 @@ func (g *guest) dial(ctx context.Context, x *wire.Exchange, to wire.Address) err
 	switch to.Network {
 	case "tcp":
 		conn, err = dialer.DialContext(ctx, "tcp", to.Address)
+	case wire.OwnNetwork:
+		dialer.Resolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
+			return nil, errors.ErrUnsupported
+		}}
+		conn, err = dialer.DialContext(ctx, "tcp", ownAddress(to.Address))
 	case "unix":
 		err = user.do(func() (err error) {
 			conn, err = dialer.DialContext(ctx, "unix", socketPath(to.Address))
@@ -38,6 +44,18 @@ func (g *guest) dial(ctx context.Context, x *wire.Exchange, to wire.Address) err
 	}
 	join(ctx, x, conn)
 	return nil
+}
+
+// ownAddress gives the loopback the names that no hosts file needs to list.
+func ownAddress(address string) string {
+	host, port, _ := net.SplitHostPort(address)
+	if name, _ := os.Hostname(); host == name || strings.HasSuffix("."+host, ".localhost") {
+		if _, err := os.Stat("/etc/hosts"); err != nil {
+			return net.JoinHostPort("127.0.0.1", port)
+		}
+		return net.JoinHostPort("localhost", port)
+	}
+	return address
 }
 
 // socketPath keeps Go from taking a name that starts with "@" for an abstract socket.

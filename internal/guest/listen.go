@@ -55,7 +55,7 @@ func (g *guest) listen(ctx context.Context, x *wire.Exchange, request wire.Liste
 	}
 	out := &lockedWriter{w: x}
 	for _, listener := range l.listeners {
-		accepting.Go(func() { g.arrivals.accept(ctx, listener, out) })
+		accepting.Go(func() { g.arrivals.accept(ctx, listener.Accept, out) })
 	}
 	_, _ = io.Copy(io.Discard, x) // until the gateway ends its side, in whatever way
 	return nil
@@ -150,7 +150,7 @@ type arrival struct {
 	claimed chan struct{}
 }
 
-func (a *arrivals) accept(ctx context.Context, listener net.Listener, out io.Writer) {
+func (a *arrivals) accept(ctx context.Context, next func() (net.Conn, error), out io.Writer) {
 	slots := make(chan struct{}, maxWaiting)
 	for {
 		select {
@@ -158,7 +158,7 @@ func (a *arrivals) accept(ctx context.Context, listener net.Listener, out io.Wri
 		case <-ctx.Done():
 			return
 		}
-		conn, err := listener.Accept()
+		conn, err := next()
 		if err != nil {
 			if errors.Is(err, net.ErrClosed) {
 				return

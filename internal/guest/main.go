@@ -29,6 +29,8 @@ func run(arguments []string) error {
 		return serve(rest)
 	case "relay":
 		return relay()
+	case "connect":
+		return connect(rest)
 	case "host":
 		return hostbox.Serve()
 	case "login":

@@ -4,11 +4,13 @@ package guest
 
 import (
 	"flag"
+	"net"
 	"os"
 	"os/signal"
 	"runtime"
 	"runtime/debug"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -30,11 +32,15 @@ type guest struct {
 	terminals            terminals
 	arrivals             arrivals
 	disk                 diskMeter
+	lastTold             atomic.Pointer[string]
 
 	mu       sync.Mutex
 	settings wire.Settings
 	// owner is the box's own user as first found, in case the passwd file is lost.
 	owner *account
+	// proxyClients is nil unless the box has a proxy, and proxyEnv leads programs to it.
+	proxyClients <-chan net.Conn
+	proxyEnv     []string
 }
 
 func serve(arguments []string) error {
@@ -100,6 +106,8 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpDial.HandleStream(handlers, g.dial)
 	wire.OpListen.HandleStream(handlers, g.listen)
 	wire.OpClaim.HandleStream(handlers, g.claim)
+	wire.OpProxy.HandleStream(handlers, g.proxy)
+	wire.OpTell.Handle(handlers, g.tell)
 	g.handleTerminals(handlers)
 	return handlers
 }

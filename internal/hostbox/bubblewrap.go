@@ -79,14 +79,18 @@ func (h Host) prepareSandbox(box Box, guest string) ([]string, error) {
 			arguments = append(arguments, "--dir", filepath.Dir(path), "--ro-bind-try", path, path)
 		}
 	}
+	files := proxyFiles(box)
 	for name, content := range ownEtc(box) {
-		path := filepath.Join(dir, name)
+		files["/etc/"+name] = content
+	}
+	for target, content := range files {
+		path := filepath.Join(dir, strings.ReplaceAll(strings.TrimPrefix(target, "/etc/"), "/", "_"))
 		if old, _ := os.ReadFile(path); string(old) != content {
 			if err := errors.Join(os.WriteFile(path, []byte(content), 0o644), os.Chmod(path, 0o644)); err != nil {
 				return nil, err
 			}
 		}
-		arguments = append(arguments, "--ro-bind", path, "/etc/"+name)
+		arguments = append(arguments, "--dir", filepath.Dir(target), "--ro-bind", path, target)
 	}
 	arguments = append(arguments, hiding(append([]string{h.Dir}, box.Hide...))...)
 	// On disk, since nothing would bound a tmpfs; emptied at each start, as a machine's is.

@@ -31,6 +31,8 @@ type Box struct {
 	User string
 	// Offline gives the box a loopback interface of its own, and no other.
 	Offline bool
+	// Authority, for a box behind the proxy, is the certificate that it must trust.
+	Authority string
 	// Unconfined runs it without bubblewrap.
 	Unconfined bool
 	// Reader runs the box as whoever has its workspace, which a bind that it lacks may have decided.

@@ -32,8 +32,8 @@ func Check(template config.Template) error {
 // CheckUnconfined refuses a template that needs bubblewrap. reason says why that is not used.
 func CheckUnconfined(template config.Template, reason error) error {
 	switch {
-	case template.Network.Mode == "none":
-		return fmt.Errorf("a box without isolation cannot be kept off the network; use the mode open (%w)", reason)
+	case template.Network.Isolated():
+		return fmt.Errorf("a box without isolation cannot be kept off the network, or behind the proxy; use the mode open (%w)", reason)
 	case template.User != "":
 		return fmt.Errorf("a box without isolation cannot have a user of its own; remove user (%w)", reason)
 	}
@@ -50,6 +50,9 @@ func Summary(template config.Template) string {
 	const sandbox = "a bubblewrap sandbox with the host's programs read-only; "
 	if template.Network.Mode == "none" {
 		return sandbox + "no network"
+	}
+	if template.Network.Proxied() {
+		return sandbox + "its only way out is the gateway's proxy"
 	}
 	return sandbox + "it shares the host's network, loopback included"
 }

@@ -28,6 +28,8 @@ type Settings struct {
 	Binds []Bind
 	// Reader marks a temporary guest, which must leave the workspace as it finds it.
 	Reader bool
+	// Proxy is nil unless the box reaches the network through the gateway.
+	Proxy *Proxy
 }
 
 // User is a user to add to a box.

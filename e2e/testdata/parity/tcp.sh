@@ -131,7 +131,7 @@ case_remote_forward_of_port_0_tells_the_port() {
 
 case_remote_dynamic_forward_speaks_for_the_near_side() {
 	serve_near "$(tcp "$port1")" 'echo reached'
-	ssh -n -R "$port2" box "curl -s --socks5-hostname 127.0.0.1:$port2 telnet://127.0.0.1:$port1"
+	ssh -n -R "$port2" box "curl -s --noproxy '' --socks5-hostname 127.0.0.1:$port2 telnet://127.0.0.1:$port1"
 	#> reached
 }
 

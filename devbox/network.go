@@ -1,0 +1,121 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+
+	"devgate/internal/egress"
+	"devgate/internal/store"
+	"devgate/internal/wire"
+)
+
+// network is the way out of a box in the mode proxy.
+type network struct {
+	manager *Manager
+	box     egress.Box
+}
+
+// networkOf returns nil for a box in any other mode.
+func (m *Manager) networkOf(record store.Box) *network {
+	if !record.Template.Network.Proxied() {
+		return nil
+	}
+	return &network{m, egress.Box{
+		ID: record.ID, Owner: record.Owner, Thread: record.Thread, Template: record.TemplateName, Allow: record.Template.Network.Allow,
+	}}
+}
+
+// Authority returns, as PEM, the certificate that a box behind the proxy must trust, and "" for any other box.
+// A backend whose guest cannot write the box's /etc puts it there.
+func (s Spec) Authority() string {
+	if s.network == nil {
+		return ""
+	}
+	return s.network.manager.config.Egress.Authority()
+}
+
+func (s Spec) proxySettings() *wire.Proxy {
+	if s.network == nil {
+		return nil
+	}
+	return &wire.Proxy{Authority: s.Authority(), Direct: s.network.box.Direct()}
+}
+
+// serve passes the box's requests on for as long as the link lasts.
+func (n *network) serve(ctx context.Context, link *wire.Link) error {
+	if n == nil {
+		return nil
+	}
+	m := n.manager
+	_, arrivals, err := wire.OpProxy.Open(ctx, link, "", wire.None{})
+	if err != nil {
+		return err
+	}
+	session := m.config.Egress.Session(n.box, guestSide{link})
+	m.sessions.Store(link, session)
+	started := m.background(func() {
+		defer m.sessions.Delete(link)
+		ctx, cancel := context.WithCancel(m.ctx)
+		defer cancel()
+		go func() {
+			select {
+			case <-link.Done():
+			case <-ctx.Done():
+			}
+			cancel()
+			link.Close() // a new link mends a proxy that has ended
+		}()
+		session.Serve(ctx, func() (egress.Client, error) { return nextClient(ctx, arrivals) })
+	})
+	if !started {
+		return errClosed
+	}
+	return nil
+}
+
+func nextClient(ctx context.Context, arrivals *wire.Stream) (egress.Client, error) {
+	for {
+		var arrival wire.Arrival
+		if err := wire.Receive(arrivals, &arrival); err != nil {
+			return egress.Client{}, err
+		}
+		_, stream, err := wire.OpClaim.Open(ctx, arrivals.Link(), "", arrival.ID)
+		if err == nil {
+			return egress.Client{Conn: stream.Conn(), Port: arrival.Port}, nil
+		}
+		if _, gone := errors.AsType[*wire.Error](err); !gone {
+			return egress.Client{}, err
+		}
+	}
+}
+
+// guestSide is what the proxy asks of a guest.
+type guestSide struct{ link *wire.Link }
+
+func (g guestSide) Dial(ctx context.Context, address string) (egress.Conn, error) {
+	_, stream, err := wire.OpDial.Open(ctx, g.link, "", wire.Address{Network: wire.OwnNetwork, Address: address})
+	if err != nil {
+		return nil, err
+	}
+	return stream.Conn(), nil
+}
+
+func (g guestSide) Tell(ctx context.Context, port int, text string) {
+	_, _ = wire.OpTell.Call(ctx, g.link, "", wire.Tell{Port: port, Text: text})
+}
+
+// dialOut connects to what a box behind the proxy could not reach itself, for the reason inside.
+func (b *Box) dialOut(ctx context.Context, address string, inside error) (Conn, error) {
+	if _, answered := errors.AsType[*wire.Error](inside); !answered {
+		return nil, inside
+	}
+	link, err := b.link(ctx)
+	if err != nil {
+		return nil, err
+	}
+	session, ok := b.manager.sessions.Load(link)
+	if !ok {
+		return nil, inside
+	}
+	return session.(*egress.Session).Forward(ctx, address, inside)
+}
