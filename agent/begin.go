@@ -67,7 +67,7 @@ func (r *Run) begin() error {
 		}
 		s.request, s.state = request, state{
 			Task: clip(task, 200), TaskAt: s.keep + len(s.messages), Agent: request.Agent, Model: request.Model,
-			Dir: w.dir, User: r.settings.RunAs, Detached: request.Detached, Allowance: allowance,
+			Dir: w.dir, User: r.settings.RunAs, Fresh: len(messages) == 0, Detached: request.Detached, Allowance: allowance,
 		}
 		s.add(model.Message{Role: model.RoleUser, Text: task, Images: request.Images})
 		s.log(Event{Type: RunStarted, Text: task})

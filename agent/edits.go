@@ -133,5 +133,9 @@ func (e *edits) commit(ctx context.Context, output string) (result, error) {
 	if err := e.askGuest(ctx, guestRequest{wire.ToolCommit, changes, contents}, &wire.None{}); err != nil {
 		return result{}, err
 	}
-	return result{output: output, diff: e.diff()}, nil
+	r := result{output: output, diff: e.diff()}
+	for _, d := range e.drafts {
+		r.paths = append(r.paths, d.path)
+	}
+	return r, nil
 }

@@ -1,6 +1,9 @@
 package agent
 
-import "fmt"
+import (
+	"errors"
+	"fmt"
+)
 
 // Code says why a run did not start or did not complete. Users' scripts see codes, and stored events hold them.
 type Code string
@@ -50,6 +53,12 @@ func (e *Error) Status() Status {
 	default:
 		return Failed
 	}
+}
+
+// IsRefusal tells whether err says that a run is in no state for what was asked of it.
+func IsRefusal(err error) bool {
+	failure, ok := errors.AsType[*Error](err)
+	return ok && failure.Code == CodeRefused
 }
 
 func errorf(code Code, format string, arguments ...any) *Error {

@@ -99,8 +99,10 @@ type Event struct {
 	// Command is set if the call ran a command, or waited for one.
 	Command *CommandState `json:"command,omitempty"`
 	// Diff shows an edit as a unified diff, which may be cut short.
-	Diff string     `json:"diff,omitempty"`
-	Plan []PlanStep `json:"plan,omitempty"`
+	Diff string `json:"diff,omitempty"`
+	// Paths has the whole names of the files in Diff.
+	Paths []string   `json:"paths,omitempty"`
+	Plan  []PlanStep `json:"plan,omitempty"`
 
 	Status Status `json:"status,omitempty"`
 	Error  *Error `json:"error,omitempty"`

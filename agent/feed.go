@@ -92,7 +92,7 @@ func (f *feed) follow(ctx context.Context, from int, show func(Event) error) (Ev
 			}
 		}
 		if len(state.draft) > r.drafted {
-			if err := r.showDelta(string(state.draft[r.drafted:])); err != nil {
+			if err := r.showDelta(string(state.draft[r.drafted:]), ""); err != nil {
 				return Event{}, err
 			}
 		}
@@ -119,15 +119,15 @@ type reader struct {
 	started bool
 }
 
-func (r *reader) showDelta(text string) error {
+func (r *reader) showDelta(text, agent string) error {
 	r.drafted += len(text)
-	return r.show(Event{Type: MessageDelta, Text: text})
+	return r.show(Event{Type: MessageDelta, Text: text, Agent: agent})
 }
 
 func (r *reader) showStored(events []Event) error {
 	for _, event := range events {
 		if event.Type == Message && len(event.Text) > r.drafted {
-			if err := r.showDelta(event.Text[r.drafted:]); err != nil {
+			if err := r.showDelta(event.Text[r.drafted:], event.Agent); err != nil {
 				return err
 			}
 		}

@@ -18,12 +18,14 @@ import (
 // Its JSON is a stored format.
 type state struct {
 	// Task is the start of the task, for listings.
-	Task     string `json:"task"`
-	Agent    string `json:"agent"`
-	Model    string `json:"model"`
-	Dir      string `json:"dir"`
-	User     string `json:"user,omitempty"`
-	Detached bool   `json:"detached,omitempty"`
+	Task  string `json:"task"`
+	Agent string `json:"agent"`
+	Model string `json:"model"`
+	Dir   string `json:"dir"`
+	User  string `json:"user,omitempty"`
+	// Fresh means that it began its conversation.
+	Fresh    bool `json:"fresh,omitempty"`
+	Detached bool `json:"detached,omitempty"`
 
 	Events int     `json:"events"`
 	Turns  int     `json:"turns"`
@@ -237,7 +239,10 @@ func (s *step) answer(call string, r result) {
 		r.with(s)
 	}
 	if slices.Contains(s.Begun, call) {
-		s.log(Event{Type: ToolFinished, Call: call, Output: output, Failed: r.failed, Command: r.command, Diff: r.diff, Plan: r.plan})
+		s.log(Event{
+			Type: ToolFinished, Call: call, Output: output, Failed: r.failed,
+			Command: r.command, Diff: r.diff, Paths: r.paths, Plan: r.plan,
+		})
 	}
 }
 

@@ -82,7 +82,7 @@ func (r *Runner) Close() {
 
 // Start begins a run. ctx covers the start alone: from then on the run lasts until it ends or is cancelled.
 func (r *Runner) Start(ctx context.Context, request Request) (*Run, error) {
-	if err := request.check(); err != nil {
+	if err := cmp.Or(request.check(), checkImages(request.Images)); err != nil {
 		return nil, err
 	}
 	id := store.NewID()

@@ -54,6 +54,7 @@ type result struct {
 	// These are for the user, and become the Event's fields of the same names.
 	command *CommandState
 	diff    string
+	paths   []string
 	plan    []PlanStep
 	// job is how far the call has read a job, and is recorded with the result. recorded is called after that.
 	job      *store.Job

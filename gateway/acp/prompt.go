@@ -1,14 +1,19 @@
 package acp
 
 import (
+	"cmp"
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"strings"
+	"sync"
+	"unicode/utf8"
 
 	sdk "github.com/coder/acp-go-sdk"
 
 	"devgate/agent"
+	"devgate/internal/model"
 	"devgate/internal/printable"
 )
 
@@ -18,15 +23,16 @@ func (s *server) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Pro
 	if err != nil {
 		return sdk.PromptResponse{}, err
 	}
-	task, err := taskOf(request.Prompt)
+	task, images, err := taskOf(request.Prompt)
 	if err != nil {
 		return sdk.PromptResponse{}, err
 	}
 	if err := s.config.Authorize(ctx); err != nil {
-		return sdk.PromptResponse{}, sdk.NewRequestError(codeInternalError, err.Error(), nil)
+		return sdk.PromptResponse{}, internal(err)
 	}
 	run, err := s.config.Runner.Start(ctx, agent.Request{
-		Ref: s.config.Ref, Key: s.config.Key, Task: task, Dir: session.dir, DirIsHint: true, Progress: s.stderr,
+		Ref: s.config.Ref, Key: s.config.Key, Conversation: session.conversation, Task: task, Images: images,
+		Dir: session.dir, DirIsHint: true, MCPServers: session.servers, Interactive: true, Progress: s.stderr,
 	})
 	if failure, ok := errors.AsType[*agent.Error](err); ok {
 		return respond(ctx, failure)
@@ -38,18 +44,19 @@ func (s *server) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Pro
 	leave := func() { run.Cancel("the editor stopped it") }
 	defer leave()
 	defer context.AfterFunc(ctx, leave)()
+	// The run can end, or be approved elsewhere, while the editor is being asked.
+	var questions sync.WaitGroup
+	asking, stopAsking := context.WithCancel(ctx)
+	defer questions.Wait()
+	defer stopAsking()
 	// The protocol has a cancelled prompt send its last updates before its response.
-	following := context.WithoutCancel(ctx)
-	var view view
+	following, v := context.WithoutCancel(ctx), &view{server: s, session: request.SessionId}
 	last, err := run.Follow(following, func(event agent.Event) error {
-		if event.Type == agent.Retrying {
-			fmt.Fprintf(s.stderr, "devgate: %s\n", printable.Line(event.Text))
+		err := v.show(following, event)
+		if event.Type == agent.ApprovalRequested {
+			questions.Go(func() { s.askPermission(asking, request.SessionId, run, event) })
 		}
-		update, ok := view.update(event)
-		if !ok {
-			return nil
-		}
-		return s.conn.SessionUpdate(following, sdk.SessionNotification{SessionId: request.SessionId, Update: update})
+		return err
 	})
 	if err != nil {
 		return sdk.PromptResponse{}, err
@@ -59,7 +66,7 @@ func (s *server) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Pro
 
 func respond(ctx context.Context, failure *agent.Error) (sdk.PromptResponse, error) {
 	switch {
-	case ctx.Err() != nil:
+	case ctx.Err() != nil || failure != nil && failure.Code == agent.CodeCancelled:
 		return sdk.PromptResponse{StopReason: sdk.StopReasonCancelled}, nil
 	case failure == nil:
 		return sdk.PromptResponse{StopReason: sdk.StopReasonEndTurn}, nil
@@ -74,10 +81,19 @@ func respond(ctx context.Context, failure *agent.Error) (sdk.PromptResponse, err
 		map[string]agent.Code{"code": failure.Code})
 }
 
-// taskOf joins a prompt's text, names its resources where they stand, and attaches those that came with their text.
-func taskOf(blocks []sdk.ContentBlock) (string, error) {
-	var task, attachments strings.Builder
+// taskOf joins a prompt's text, names its resources where they stand, and attaches those that came with their content.
+func taskOf(blocks []sdk.ContentBlock) (string, []model.Image, error) {
+	var (
+		task, attachments strings.Builder
+		images            []model.Image
+	)
+	attach := func(uri, text string) {
+		fmt.Fprintf(&task, "<%s>", uri)
+		attachments.WriteString(agent.Attach("", uri, text))
+	}
 	for i, block := range blocks {
+		var err error
+		var data []byte
 		switch {
 		case block.Text != nil:
 			if i > 0 && blocks[i-1].Text != nil {
@@ -86,56 +102,28 @@ func taskOf(blocks []sdk.ContentBlock) (string, error) {
 			task.WriteString(block.Text.Text)
 		case block.ResourceLink != nil:
 			fmt.Fprintf(&task, "[%s](%s)", block.ResourceLink.Name, block.ResourceLink.Uri)
+		case block.Image != nil:
+			data, err = base64.StdEncoding.DecodeString(block.Image.Data)
+			images = append(images, model.Image{Data: data})
 		case block.Resource != nil && block.Resource.Resource.TextResourceContents != nil:
-			resource := block.Resource.Resource.TextResourceContents
-			fmt.Fprintf(&task, "<%s>", resource.Uri)
-			attachments.WriteString(agent.Attach("", resource.Uri, resource.Text))
+			attach(block.Resource.Resource.TextResourceContents.Uri, block.Resource.Resource.TextResourceContents.Text)
+		case block.Resource != nil && block.Resource.Resource.BlobResourceContents != nil:
+			blob := block.Resource.Resource.BlobResourceContents
+			if data, err = base64.StdEncoding.DecodeString(blob.Blob); utf8.Valid(data) {
+				attach(blob.Uri, string(data))
+			} else {
+				fmt.Fprintf(&task, "<%s>", blob.Uri)
+				images = append(images, model.Image{Data: data}) // the runner says if it is none
+			}
 		default:
-			return "", invalid("a prompt can hold text, links and text files; put other files in the box with sftp")
+			return "", nil, invalid("a prompt can hold text, images, links and text files; put other files in the box with sftp")
+		}
+		if err != nil {
+			return "", nil, invalid("block %d of the prompt is not base64: %v", i+1, err)
 		}
 	}
-	return task.String() + attachments.String(), nil
-}
-
-// view turns one run's events into session updates.
-type view struct {
-	// midMessage means that the editor has text of a message that has not ended.
-	midMessage bool
-}
-
-func (v *view) update(event agent.Event) (sdk.SessionUpdate, bool) {
-	midMessage := v.midMessage
-	v.midMessage = event.Type == agent.MessageDelta
-	switch event.Type {
-	case agent.MessageDelta:
-		return sdk.UpdateAgentMessageText(event.Text), true
-	case agent.Retrying:
-		// The protocol cannot take text back.
-		return sdk.UpdateAgentMessageText("\n\n[The model's reply broke off, and starts again.]\n\n"), midMessage
-	case agent.ToolStarted:
-		return sdk.StartToolCall(sdk.ToolCallId(event.Call), printable.Line(event.Title), sdk.WithStartKind(sdk.ToolKind(event.Kind)),
-			sdk.WithStartStatus(sdk.ToolCallStatusInProgress), sdk.WithStartRawInput(event.Arguments)), true
-	case agent.ToolFinished:
-		status := sdk.ToolCallStatusCompleted
-		if event.Failed {
-			status = sdk.ToolCallStatusFailed
-		}
-		return sdk.UpdateToolCall(sdk.ToolCallId(event.Call), sdk.WithUpdateStatus(status),
-			sdk.WithUpdateContent([]sdk.ToolCallContent{sdk.ToolContent(sdk.TextBlock(fenced(event.Output)))})), true
-	default:
-		return sdk.SessionUpdate{}, false
+	if len(images) > 0 {
+		return cmp.Or(strings.TrimSpace(task.String()), "See the image.") + attachments.String(), images, nil
 	}
-}
-
-// fenced keeps an editor from rendering a box's output as Markdown, with its links and images.
-func fenced(text string) string {
-	longest, run := 2, 0
-	for _, r := range text {
-		if run++; r != '`' {
-			run = 0
-		}
-		longest = max(longest, run)
-	}
-	fence := strings.Repeat("`", longest+1)
-	return fence + "\n" + strings.TrimSuffix(text, "\n") + "\n" + fence
+	return task.String() + attachments.String(), nil, nil
 }
