@@ -149,6 +149,7 @@ func (m *Manager) replace(ctx context.Context, e *entry, record store.Box, fill 
 // Rebuild gives a box's workspace a new container, from today's template. If that fails, the box is left stopped
 // with its old container.
 func (m *Manager) Rebuild(ctx context.Context, ref Ref, progress io.Writer) error {
+	defer m.hurry(ref)()
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
 		if err := m.checkMayUse(ref.Owner, record.TemplateName); err != nil {
 			return err

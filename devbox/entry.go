@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"time"
 
@@ -20,6 +21,8 @@ type entry struct {
 	holds int
 	// turn is the box's one lock, held across whatever changes its record or its container.
 	turn chan struct{}
+	// hurried counts those who wait to stop or remove the box.
+	hurried atomic.Int32
 
 	mu      sync.Mutex
 	attempt *attempt

@@ -31,7 +31,7 @@ func (b *Box) ReadJob(ctx context.Context, read JobRead) (JobOutput, error) {
 	if read.Max <= 0 || read.Max > wire.MaxJobRead {
 		read.Max = wire.MaxJobRead
 	}
-	ctx, cancel := context.WithTimeoutCause(ctx, read.Wait+time.Minute, errors.New("the box does not answer"))
+	ctx, cancel := context.WithTimeoutCause(ctx, read.Wait+time.Minute, wire.ErrNoAnswer)
 	defer cancel()
 	out, err := call(ctx, b, wire.OpReadJob, read)
 	if len(out.Head)+len(out.Tail) > read.Max {

@@ -59,8 +59,7 @@ func makeLinkDir(dir string) error {
 
 // connect links to the guest of a container, which it first starts if start is set.
 func connect(ctx context.Context, backend Backend, spec Spec, start bool) (guest, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, connectTimeout,
-		errors.New("the box does not answer; `box stop` restarts it"))
+	ctx, cancel := context.WithTimeoutCause(ctx, connectTimeout, wire.ErrNoAnswer)
 	defer cancel()
 	// The socket is there only while a guest is awaited, so a linked box has nothing to knock on.
 	listener, err := unixsock.Listen(filepath.Join(spec.LinkDir, wire.SocketName))
@@ -220,15 +219,16 @@ func (m *Manager) resync(ctx context.Context, e *entry, record store.Box) error 
 	}
 	status, err := backend.Inspect(ctx, spec)
 	if err != nil {
-		return err
+		return m.doubt(record, err)
 	}
 	var linkErr error
 	if status.Running {
 		var g guest
-		if g, linkErr = connect(ctx, backend, spec, false); linkErr == nil {
+		g, linkErr = e.reconnect(ctx, func(ctx context.Context) (guest, error) { return connect(ctx, backend, spec, false) })
+		if linkErr == nil {
 			m.attach(e, record, g)
 		} else if status, err = backend.Inspect(ctx, spec); err != nil { // it may have been on its way down
-			return err
+			return m.doubt(record, err)
 		}
 	}
 	if status.Running == record.Running {

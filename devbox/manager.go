@@ -46,6 +46,8 @@ type Manager struct {
 	// sessions has the *egress.Session of each *wire.Link to a box behind the proxy.
 	sessions sync.Map
 	starts   starts
+	// doubted holds the names of backends that are to be reconciled again.
+	doubted sync.Map
 
 	// mu guards the fields below, and is never held while waiting.
 	mu      sync.Mutex

@@ -33,7 +33,7 @@ func (m *Manager) maintain() {
 			if _, known := m.config.Backends[name]; !known && !tried {
 				reconciled[name] = true
 				m.config.Log.Warn("boxes are on a backend that the config no longer has; put it back under this name", "backend", name)
-			} else if !done {
+			} else if _, doubted := m.doubted.LoadAndDelete(name); !done || doubted {
 				err := m.reconcile(m.ctx, name)
 				if reconciled[name] = err == nil; !tried {
 					m.report("cannot check the boxes of backend "+name, err)
@@ -47,6 +47,12 @@ func (m *Manager) maintain() {
 			return
 		}
 	}
+}
+
+// doubt returns err, after which it is not known whether the box runs, and has its backend reconciled again.
+func (m *Manager) doubt(record store.Box, err error) error {
+	m.doubted.Store(record.Backend, true)
+	return err
 }
 
 func (m *Manager) report(what string, err error) {

@@ -21,6 +21,7 @@ var (
 
 // Stop ends every process of a box and keeps its files. Any use starts it again.
 func (m *Manager) Stop(ctx context.Context, ref Ref, progress io.Writer) error {
+	defer m.hurry(ref)()
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
 		return m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), errStopped, progress)
 	})
@@ -55,7 +56,7 @@ func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest,
 	e.interrupt(why)
 	if err := backend.Stop(ctx, record.Container); err != nil {
 		e.interrupt(nil)
-		return errors.Join(err, m.config.Store.PutBox(m.ctx, record))
+		return m.doubt(record, errors.Join(err, m.config.Store.PutBox(m.ctx, record)))
 	}
 	m.config.Log.Info("box stopped", "owner", e.ref.Owner, "thread", e.ref.Thread, "box", record.ID)
 	return nil
@@ -75,6 +76,7 @@ func (m *Manager) beforeStop(ctx context.Context, record store.Box, g guest, pro
 // Remove deletes a box and its workspace. A box in use gives ErrBusy. With force, its uses and any work on it,
 // such as a setup, are ended, and no hook runs.
 func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.Writer) error {
+	defer m.hurry(ref)()
 	if force {
 		e := m.acquire(ref)
 		defer m.release(e)

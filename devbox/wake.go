@@ -32,7 +32,7 @@ func bootSpec(ctx context.Context, backend Backend, spec Spec, progress io.Write
 func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
 	before := record
 	linked := e.liveLink(record.ID) != nil
-	var guest guest
+	var g guest
 	if !linked {
 		backend, err := m.backend(record.Backend)
 		if err != nil {
@@ -50,12 +50,18 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 			defer done()
 		}
 		record.Notice = harm(record, status)
-		if guest, err = m.boot(ctx, backend, record, progress); err != nil {
-			return err
+		boot := func(ctx context.Context) (guest, error) { return m.boot(ctx, backend, record, progress) }
+		if status.Running {
+			g, err = e.reconnect(ctx, boot)
+		} else {
+			g, err = boot(ctx)
+		}
+		if err != nil {
+			return m.doubt(record, err)
 		}
 		// The workspace matters more than the set-up, so the user gets in either way.
 		if !status.Exists {
-			if err := m.runHooks(ctx, record, guest, setupHooks(record), progress); err != nil {
+			if err := m.runHooks(ctx, record, g, setupHooks(record), progress); err != nil {
 				_, _ = fmt.Fprintf(progress, "devgate: %s\n", printable.Log(err.Error()))
 			}
 		}
@@ -75,7 +81,7 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 		e.record = record
 		e.mu.Unlock()
 	} else {
-		m.attach(e, record, guest)
+		m.attach(e, record, g)
 	}
 	return nil
 }

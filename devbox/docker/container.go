@@ -2,8 +2,10 @@ package docker
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
@@ -40,6 +42,10 @@ func (b *Backend) Start(ctx context.Context, spec devbox.Spec) error {
 		if err = b.client.NetworkConnect(ctx, network, found.ID, nil); err == nil {
 			err = b.client.ContainerStart(ctx, found.ID, container.StartOptions{})
 		}
+	}
+	if err != nil && strings.Contains(err.Error(), "id already in use") {
+		// Docker never gets over being killed in the middle of a start.
+		return errors.New("a crash of the engine has left this box's container unable to start; `box rebuild` gives its workspace a new one")
 	}
 	return b.explain("start the container", err)
 }

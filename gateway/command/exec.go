@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"sync/atomic"
 	"time"
 	"unicode/utf8"
 
@@ -17,6 +18,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/config"
+	"devgate/internal/wire"
 )
 
 // The statuses of exec that are not the command's own, as those of timeout(1).
@@ -159,11 +161,16 @@ func notStarted(err error) error { return &failure{statusNotStarted, classify(er
 // wait copies the output until the command and its output have ended, its time is up, or the client is gone.
 func (e *execution) wait(ctx context.Context, process *devbox.Process, out devbox.Output) (execJSON, error) {
 	defer context.AfterFunc(ctx, func() { _ = process.Close() })()
-	killed := make(chan error, 1)
+	killed, ended := make(chan error, 1), make(chan struct{})
+	var writing atomic.Bool
+	out.Stdout, out.Stderr = flagWriter{out.Stdout, &writing}, flagWriter{out.Stderr, &writing}
 	expire := func() {
 		err := process.Kill(ctx)
 		if !errors.Is(err, fs.ErrNotExist) {
 			time.AfterFunc(killedOutputGrace, func() { _ = process.Close() })
+		} else if !awaitBox(ended, &writing) {
+			err = wire.ErrNoAnswer
+			_ = process.Close()
 		}
 		killed <- err
 	}
@@ -172,6 +179,7 @@ func (e *execution) wait(ctx context.Context, process *devbox.Process, out devbo
 		timer = time.AfterFunc(time.Duration(e.timeout), expire)
 	}
 	exit, err := process.Wait(out)
+	close(ended)
 	if timer != nil && !timer.Stop() {
 		// Not found means that the command had ended in time, and only its output was still on the way.
 		if killErr := <-killed; killErr == nil {
@@ -184,6 +192,34 @@ func (e *execution) wait(ctx context.Context, process *devbox.Process, out devbo
 		err = context.Cause(ctx)
 	}
 	return execJSON{ExitCode: exit.Code}, err
+}
+
+// awaitBox reports whether the rest of the output came within killedOutputGrace. A slow client's time does not count.
+func awaitBox(ended <-chan struct{}, writing *atomic.Bool) bool {
+	const step = 100 * time.Millisecond
+	for left := killedOutputGrace; left > 0; {
+		select {
+		case <-ended:
+			return true
+		case <-time.After(step):
+		}
+		if !writing.Load() {
+			left -= step
+		}
+	}
+	return false
+}
+
+// flagWriter shows when a write is under way.
+type flagWriter struct {
+	to      io.Writer
+	writing *atomic.Bool
+}
+
+func (w flagWriter) Write(data []byte) (int, error) {
+	w.writing.Store(true)
+	defer w.writing.Store(false)
+	return w.to.Write(data)
 }
 
 // cutWriter passes on the first bytes, and drops the rest. A limit of 0 is none.

@@ -114,7 +114,8 @@ func commandLine(user *account, command wire.Command) (path string, argv []strin
 func explainFork(user *account, err error) error {
 	switch {
 	case errors.Is(err, syscall.ENOENT):
-		return fmt.Errorf("this box has no shell (%s is missing), so only SFTP and forwarding work; use an image that has one", user.Shell)
+		return fmt.Errorf("this box has no shell (%s is missing), so only SFTP and forwarding work; "+
+			"`box rebuild` restores one that was deleted, or else use an image that has one", user.Shell)
 	case errors.Is(err, syscall.EAGAIN):
 		return errors.New("the box has as many processes as it may; `box stop` ends them all")
 	case errors.Is(err, syscall.E2BIG):

@@ -10,6 +10,9 @@ import (
 // ErrLinkLost means that the guest gave no answer, so whatever was asked of it may or may not have happened.
 var ErrLinkLost = errors.New("the link to the box was lost")
 
+// ErrNoAnswer means that the guest kept the link and let a request's time run out.
+var ErrNoAnswer = errors.New("the box does not answer; `box stop` restarts it")
+
 // Error is a failure that the guest reports. errors.Is matches it with the errors in codes.
 type Error struct {
 	Code    string

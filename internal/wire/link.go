@@ -103,7 +103,7 @@ func (op Op[Q, R]) Open(ctx context.Context, link *Link, user string, arguments 
 	var result R
 	if _, bounded := ctx.Deadline(); !bounded {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeoutCause(ctx, replyTimeout, errors.New("the box does not answer"))
+		ctx, cancel = context.WithTimeoutCause(ctx, replyTimeout, ErrNoAnswer)
 		defer cancel()
 	}
 	stream, err := link.request(ctx, string(op), user, arguments)
@@ -143,7 +143,7 @@ func lost(ctx context.Context, err error) error {
 		return context.Cause(ctx)
 	}
 	// Not wrapped: an *Error would pass for the guest's answer.
-	return fmt.Errorf("%w (%s)", ErrLinkLost, (&Error{Message: err.Error()}).Error())
+	return fmt.Errorf("%w (%s); if that goes on, `box stop` restarts it", ErrLinkLost, (&Error{Message: err.Error()}).Error())
 }
 
 // asConn lets yamux run on an exec stream, which has no addresses or deadlines. Keepalives find a stuck one.

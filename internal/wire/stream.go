@@ -42,7 +42,10 @@ func (s *Stream) Result(ctx context.Context, result any) error {
 	if answer.Error != nil {
 		return answer.Error
 	}
-	return decoder.Unmarshal(answer.Body, result)
+	if err := decoder.Unmarshal(answer.Body, result); err != nil {
+		return lost(ctx, err)
+	}
+	return nil
 }
 
 // Close hangs up. Data that was written is still delivered only if CloseWrite came first.

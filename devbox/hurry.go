@@ -1,0 +1,45 @@
+package devbox
+
+import (
+	"context"
+	"errors"
+	"time"
+)
+
+// hurriedPatience is how long a running box's guest has to answer, if someone waits to stop or remove that box.
+const hurriedPatience = 10 * time.Second
+
+var errHurried = errors.New("the box does not answer, and is being stopped; connect again to go on")
+
+// hurry keeps a silent guest from holding up its own end, until the function that it returns is called.
+func (m *Manager) hurry(ref Ref) func() {
+	e := m.acquire(ref)
+	e.hurried.Add(1)
+	return func() {
+		e.hurried.Add(-1)
+		m.release(e)
+	}
+}
+
+// reconnect links to the guest of a container that runs. It gives up early if the box is hurried.
+func (e *entry) reconnect(ctx context.Context, link func(context.Context) (guest, error)) (guest, error) {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	go func() {
+		for wait := hurriedPatience; ; wait = 100 * time.Millisecond {
+			select {
+			case <-ctx.Done():
+				return
+			case <-time.After(wait):
+			}
+			if e.hurried.Load() > 0 {
+				cancel(errHurried)
+			}
+		}
+	}()
+	g, err := link(ctx)
+	if err != nil && ctx.Err() != nil {
+		err = context.Cause(ctx)
+	}
+	return g, err
+}
