@@ -54,6 +54,8 @@ type Request struct {
 
 	// Key is the fingerprint of the key that asked for the run, or last resumed it.
 	Key string `json:"key,omitempty"`
+	// Memory lets an agent that has a memory use its owner's. Set it unless the key has a restriction.
+	Memory bool `json:"memory,omitempty"`
 
 	Limits
 	// Alone has the box saved as a snapshot and removed when the run ends. Ref is then from AloneRef.

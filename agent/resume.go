@@ -12,7 +12,8 @@ import (
 )
 
 // Resume goes on with a run that did not complete, under the same id. Its limits count afresh. Of changes it takes
-// Model and the Limits that are set, and Key, Detached, Interactive, MCPServers, Wait and Progress.
+// Model and the Limits that are set, and Key, Detached, Interactive, MCPServers, Wait and Progress. The run keeps its
+// Memory only if changes has it too.
 func (r *Runner) Resume(ctx context.Context, info Info, changes Request) (*Run, error) {
 	return r.resume(ctx, info, changes, nil)
 }
@@ -35,6 +36,7 @@ func (r *Runner) resume(ctx context.Context, info Info, changes Request, decisio
 	}
 	request.Key, request.Detached, request.Wait, request.Progress = changes.Key, changes.Detached, changes.Wait, changes.Progress
 	request.Interactive, request.MCPServers = changes.Interactive, changes.MCPServers
+	request.Memory = request.Memory && changes.Memory
 	run, err := r.plan(info.ID, request)
 	if err == nil {
 		err = r.launch(ctx, run, func() error { return run.beginAgain(decision) })

@@ -72,7 +72,7 @@ func (o *runOptions) complete(c *call) error {
 			return usageError("--%s must be at least 1", flag)
 		}
 	}
-	q.Key = c.Identity.Fingerprint
+	q.Key, q.Memory = c.Identity.Fingerprint, !c.Identity.Restricted()
 	q.Timeout, q.Wait, q.Progress = time.Duration(o.timeout), time.Duration(o.wait), c.Stderr
 	return nil
 }

@@ -111,7 +111,7 @@ func checkApprovalRule(rule string) error {
 	if _, err := path.Match(rule, ""); err != nil {
 		return errors.New("it is not a pattern; use * for any text")
 	}
-	known := append([]string{"task", "read_skill"}, toolNames...)
+	known := append([]string{"task"}, toolNames...)
 	matches := func(name string) bool {
 		matched, _ := path.Match(rule, name)
 		return matched
