@@ -16,6 +16,7 @@ import (
 	"devgate/internal/config"
 	"devgate/internal/egress"
 	"devgate/internal/granted"
+	"devgate/internal/secrets"
 	"devgate/internal/store"
 )
 
@@ -190,7 +191,8 @@ func (m *Manager) flushUse(ctx context.Context) error {
 
 // folders is what boxes may copy and bind of the gateway's files.
 func (m *Manager) folders() granted.Folders {
-	return granted.Folders{Grants: m.config.Settings.Get().Grants, Private: m.config.Private}
+	settings := m.config.Settings.Get()
+	return granted.Folders{Grants: settings.Grants, Private: append(secrets.Files(settings.Secrets), m.config.Private...)}
 }
 
 func (m *Manager) backend(name string) (Backend, error) {

@@ -17,6 +17,9 @@ func TestBoxesReachWhatTheirTemplateNames(t *testing.T) {
 	_, sshPort, _ := net.SplitHostPort(machine.Address)
 	forEachTarget(t, func(t *testing.T, on target) {
 		g := s.gatewayFor(t, on, fmt.Sprintf(`templates: {default: {workspace: {app: {git: "%s/git/app.git"}}, setup: ["curl -fsSO %[1]s/hello"]}}`, s.http("public")))
+		if on == onDockerExec { // the guest, which is root, must find this user's stderr
+			g.configure("templates: {default: {user: dev}}")
+		}
 		g.start()
 		box := g.as(alice, "main")
 		box.run(readFile(t, s.certificate), "ssh", host, "cat >site.pem; cat app/README hello; tail -n +3 /proc/net/dev | cut -d: -f1 | xargs").
@@ -32,6 +35,7 @@ func TestBoxesReachWhatTheirTemplateNames(t *testing.T) {
 
 		const unlisted = " is refused: nothing in the box listens there, and as for the gateway's machine, no rule in network.allow of template default covers it"
 		box.ssh("curl -sS "+s.https("unlisted")).fails(56, fmt.Sprint("unlisted.localhost:", s.tlsPort, unlisted))
+		wantPhrases(t, box.run("", "ssh", "-tt", host, "curl -s "+s.https("unlisted")+"; true").ok(), unlisted)
 		box.ssh("git ls-remote "+s.https("unlisted")).fails(128, unlisted)
 		box.ssh("ssh -p "+sshPort+" unlisted.localhost").fails(255, "unlisted.localhost:"+sshPort+unlisted)
 		wantPhrases(t, box.ssh("curl -s "+s.http("unlisted")).ok(), unlisted)

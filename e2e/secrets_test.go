@@ -83,6 +83,14 @@ func TestSecretsReachTheirHostAndNothingElse(t *testing.T) {
 
 	agent.ssh("secret rm api").ok()
 	curl(private + "/seen").prints("no token\n")
+
+	typed := agent.run(siteToken+"x\x7f\r", "ssh", "-tt", host, "secret set typed --host private.localhost").ok()
+	if strings.Contains(typed, siteToken) {
+		t.Errorf("the terminal shows %q", typed)
+	}
+	curl(private + "/seen").prints("token\n")
+	agent.ssh("secret rm typed").ok()
+	curl(private + "/seen").prints("no token\n")
 }
 
 // Each tool has its own ways to find a proxy and to trust an authority. The box starts before there is a secret.
