@@ -15,7 +15,7 @@ const (
 	OpTell Op[Tell, None] = "tell"
 )
 
-// OwnNetwork, in an Address, is "tcp" for the names that the box knows without DNS.
+// OwnNetwork is, in an Address, "tcp" for the names that the box knows without DNS.
 const OwnNetwork = "own"
 
 // Proxy is how a box's programs reach the network.
