@@ -50,8 +50,8 @@ type conn struct {
 	channels       atomic.Int32
 	hadSession     atomic.Bool
 	noMoreSessions atomic.Bool
-	// offered is the fingerprint of the last key that was refused.
-	offered atomic.Pointer[string]
+	// offered is the last key that was offered and not proved.
+	offered atomic.Pointer[offer]
 
 	agent agentForward
 	// forwards belongs to the handlers of global requests, which run one at a time.
@@ -94,8 +94,8 @@ func (s *Server) accept(transport glider.Context, raw net.Conn) net.Conn {
 		cancel(errClientGone)
 		s.roster.leave(c)
 		_ = raw.Close()
-		if key := c.offered.Load(); key != nil && c.socket.inHandshake() {
-			c.auditStranger("", *key, keys.ErrUnknown)
+		if last := c.offered.Load(); last != nil && c.socket.inHandshake() {
+			c.auditStranger("", last.fingerprint, last.failure)
 		}
 	}()
 	return c.socket

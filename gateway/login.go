@@ -66,9 +66,21 @@ func (c *conn) knows(ctx glider.Context, key ssh.PublicKey) bool {
 	if identity.NoTouch {
 		ctx.Permissions().Extensions = map[string]string{"no-touch-required": ""}
 	}
-	c.offered.Store(&identity.Fingerprint)
-	return !errors.Is(err, keys.ErrUnknown)
+	known := !errors.Is(err, keys.ErrUnknown)
+	if known {
+		err = errUnproved
+	}
+	c.offered.Store(&offer{identity.Fingerprint, err})
+	return known
 }
+
+// offer is a key that a client has named, and why that is no login so far.
+type offer struct {
+	fingerprint string
+	failure     error
+}
+
+var errUnproved = errors.New("the client gave no valid signature, or a security key was not touched")
 
 // refusedGrace is how long a login over a cap has to ask for something, and so be told why not.
 const refusedGrace = 5 * time.Second

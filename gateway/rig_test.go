@@ -28,10 +28,12 @@ import (
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
 
 type rig struct {
-	t       *testing.T
-	boxes   *devbox.Manager
-	address string
-	client  *ssh.ClientConfig
+	t        *testing.T
+	boxes    *devbox.Manager
+	server   *Server
+	keysFile string
+	address  string
+	client   *ssh.ClientConfig
 }
 
 var testBox = devbox.Ref{Owner: "alice", Thread: "main"}
@@ -87,7 +89,7 @@ func newRig(t *testing.T, keepalive time.Duration) *rig {
 		must(t, boxes.Close())
 		must(t, state.Close())
 	})
-	r := &rig{t: t, boxes: boxes, address: listener.Addr().String(), client: &ssh.ClientConfig{
+	r := &rig{t: t, boxes: boxes, server: server, keysFile: keysFile, address: listener.Addr().String(), client: &ssh.ClientConfig{
 		User: testBox.Thread, Auth: []ssh.AuthMethod{ssh.PublicKeys(userKey)}, HostKeyCallback: ssh.FixedHostKey(hostKey.PublicKey()),
 		Config: ssh.Config{KeyExchanges: []string{ssh.KeyExchangeCurve25519}},
 	}}

@@ -167,5 +167,10 @@ func (c *call) placesInConfig(owner string) (places []string) {
 			places = append(places, owner+" in grants."+strconv.Itoa(i)+".owners")
 		}
 	}
+	for _, name := range slices.Sorted(maps.Keys(settings.Secrets)) {
+		if slices.Contains(settings.Secrets[name].Owners, owner) {
+			places = append(places, owner+" in secrets."+name+".owners")
+		}
+	}
 	return places
 }

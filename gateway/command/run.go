@@ -65,7 +65,7 @@ func (o *runOptions) defineShared(flags *pflag.FlagSet) {
 }
 
 // complete checks the shared flags, and puts them in the request.
-func (o *runOptions) complete(c *call) error {
+func (o *runOptions) complete(ctx context.Context, c *call) error {
 	q := &o.request
 	for flag, value := range map[string]int64{"max-turns": int64(q.MaxTurns), "max-tokens": q.MaxTokens} {
 		if c.flags.Changed(flag) && value < 1 {
@@ -74,7 +74,7 @@ func (o *runOptions) complete(c *call) error {
 	}
 	q.Key, q.Memory = c.Identity.Fingerprint, !c.Identity.Restricted()
 	q.Timeout, q.Wait, q.Progress = time.Duration(o.timeout), time.Duration(o.wait), c.Stderr
-	return nil
+	return c.Keys.Remember(ctx, c.Identity)
 }
 
 func (o *runOptions) run(ctx context.Context, c *call) error {
@@ -91,7 +91,7 @@ func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
 	} else if err = c.enter(c.name, c.ref.Thread); err == nil {
 		q.Task, err = c.readTask(ctx, o.stdin)
 	}
-	if err = cmp.Or(err, o.complete(c)); err != nil {
+	if err = cmp.Or(err, o.complete(ctx, c)); err != nil {
 		return nil, err
 	}
 	// An unset variable in a script must not turn a safeguard off.
@@ -104,9 +104,6 @@ func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
 		if err := c.permit(keys.Act{Name: "run --term", Needs: keys.NeedPTY}); err != nil {
 			return nil, err
 		}
-	}
-	if err := c.Keys.Remember(ctx, c.Identity); err != nil {
-		return nil, err
 	}
 	if q.Alone {
 		if err := c.enter("run", agent.AloneRef(c.ref).Thread); err != nil {

@@ -87,10 +87,7 @@ func defineResumeRun(flags *pflag.FlagSet) action {
 		var run *agent.Run
 		info, err := c.findRun(ctx)
 		if err == nil {
-			err = o.complete(c)
-		}
-		if err == nil {
-			err = c.Keys.Remember(ctx, c.Identity)
+			err = o.complete(ctx, c)
 		}
 		if err == nil {
 			run, err = c.Runner.Resume(ctx, info, o.request)

@@ -18,10 +18,10 @@ type approvalJSON struct {
 func runsApprovalCommands() []spec {
 	return []spec{{
 		name: "runs approve", usage: "ID", summary: "Allow the call for which a run waits, and go on with the run.", least: 1, most: 1,
-		define: func(flags *pflag.FlagSet) action { return defineDecision(flags, true) },
+		define: func(flags *pflag.FlagSet) action { return defineDecision(flags, true) }, anyThread: true,
 	}, {
 		name: "runs deny", usage: "ID [REASON]", summary: "Refuse that call, and go on with the run.", least: 1, most: 1, text: true,
-		define: func(flags *pflag.FlagSet) action { return defineDecision(flags, false) },
+		define: func(flags *pflag.FlagSet) action { return defineDecision(flags, false) }, anyThread: true,
 	}}
 }
 
@@ -37,7 +37,7 @@ func defineDecision(flags *pflag.FlagSet, allow bool) action {
 		var run *agent.Run
 		info, err := c.findRun(ctx)
 		if err == nil {
-			err = o.complete(c)
+			err = o.complete(ctx, c)
 		}
 		if decision.Reason, decision.Key = c.text, o.request.Key; err == nil {
 			run, err = c.Runner.Decide(ctx, info, decision, o.request)

@@ -32,5 +32,5 @@ func (c *Caps) fill() {
 	c.HandshakesPerSource = cmp.Or(c.HandshakesPerSource, min(2048, (c.Handshakes+1)/2))
 	c.ConnectionsPerOwner = cmp.Or(c.ConnectionsPerOwner, min(4096, (c.Connections+1)/2))
 	c.Channels, c.ChannelsPerOwner = cmp.Or(c.Channels, 4096), cmp.Or(c.ChannelsPerOwner, 32768)
-	c.CommandLine, c.Starts = cmp.Or(c.CommandLine, longestCommandLine), cmp.Or(c.Starts, 16)
+	c.CommandLine, c.Starts = cmp.Or(c.CommandLine, longestCommandLine), cmp.Or(c.Starts, 128)
 }

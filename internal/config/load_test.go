@@ -58,7 +58,7 @@ func TestNoConfigAndAnEmptyFileGiveTheDefaults(t *testing.T) {
 		Agents:    map[string]Agent{"default": {Model: "default", MaxTurns: 100}},
 		Caps: Caps{
 			Handshakes: 8192, HandshakesPerSource: 2048, Connections: 16384, ConnectionsPerOwner: 4096,
-			Channels: 4096, ChannelsPerOwner: 32768, CommandLine: 240 << 10, Starts: 16,
+			Channels: 4096, ChannelsPerOwner: 32768, CommandLine: 240 << 10, Starts: 128,
 		},
 		Audit:     Audit{MaxSize: 100 << 20, Keep: 10},
 		Limits:    Limits{SnapshotTTL: new(Duration(168 * time.Hour))},
