@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
+	"slices"
 	"strings"
 
 	"devgate/internal/charset"
@@ -130,7 +131,13 @@ func (e *edits) commit(ctx context.Context, output string) (result, error) {
 		}
 		changes, contents = append(changes, change), append(contents, content)
 	}
-	if err := e.askGuest(ctx, guestRequest{wire.ToolCommit, changes, contents}, &wire.None{}); err != nil {
+	var err error
+	if slices.ContainsFunc(changes, func(change wire.FileChange) bool { return e.memory.holds(change.Path) }) {
+		err = e.memory.commit(ctx, changes, contents)
+	} else {
+		err = e.askGuest(ctx, guestRequest{wire.ToolCommit, changes, contents}, &wire.None{})
+	}
+	if err != nil {
 		return result{}, err
 	}
 	r := result{output: output, diff: e.diff()}

@@ -43,6 +43,13 @@ func (f files) on(kind ToolKind, verb, name string, do func(ctx context.Context,
 
 // scan gives a file's content to use, from the start again if the link drops.
 func (f files) scan(ctx context.Context, path string, use func(file io.Reader, size int64) error) error {
+	if f.memory.holds(path) {
+		content, err := f.memory.read(ctx, path)
+		if err != nil {
+			return err
+		}
+		return use(strings.NewReader(content), int64(len(content)))
+	}
 	return f.retry(ctx, func() error {
 		file, info, err := f.box.OpenFile(ctx, path)
 		if err != nil {

@@ -28,6 +28,8 @@ type globArguments struct {
 func (f files) glob(_ string, a globArguments) (action, error) {
 	if rest, ok := strings.CutPrefix(a.Pattern, "~/"); ok {
 		a.Path, a.Pattern = "~", "./"+rest
+	} else if rest, ok := strings.CutPrefix(a.Pattern, MemoryFolder+"/"); ok && f.memory != nil {
+		a.Path, a.Pattern = MemoryFolder, "./"+rest
 	}
 	return f.search(wire.ToolGlob, "Find "+a.Pattern+searchedIn(a.Path), wire.Search{Path: a.Path, Pattern: a.Pattern})
 }
@@ -60,6 +62,10 @@ func (f files) search(name, title string, request wire.Search) (action, error) {
 	request.Dir = f.dir
 	request.Path, err = f.resolve(request.Path)
 	return action{kind: KindSearch, title: clip(title, 200), do: func(ctx context.Context) (result, error) {
+		if f.memory.holds(request.Path) {
+			text, err := f.memory.search(ctx, name, request)
+			return result{output: text}, err
+		}
 		var text string
 		err := f.askGuest(ctx, guestRequest{name: name, body: request}, &text)
 		return result{output: asText(clip(text, maxPage))}, err

@@ -22,6 +22,8 @@ type workspace struct {
 	dir   string
 	// run and conversation are those for which the tools work.
 	run, conversation string
+	// memory, unless it is nil, is what the file tools find at MemoryFolder.
+	memory *memory
 }
 
 var (

@@ -1,0 +1,108 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"maps"
+	"time"
+)
+
+// Memory is one file of an owner's memory.
+type Memory struct {
+	Name, Content string
+	Updated       time.Time
+}
+
+// Memories returns an owner's files, in order of name.
+func (s *Store) Memories(ctx context.Context, owner string) ([]Memory, error) {
+	scan := func(row scanner) (m Memory, err error) {
+		var ms int64
+		err = row.Scan(&m.Name, &m.Content, &ms)
+		m.Updated = time.UnixMilli(ms)
+		return m, err
+	}
+	return queryAll(ctx, s, scan, `SELECT name, content, updated_at FROM memories WHERE owner = ? ORDER BY name`, owner)
+}
+
+// ChangeMemories stores what change makes of an owner's files, which it gets by name, unless it fails. A lesson that
+// is not 0 is deleted with that; if it is gone already, the error is ErrNotFound.
+func (s *Store) ChangeMemories(ctx context.Context, owner string, lesson int64, change func(files map[string]string) error) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		if lesson != 0 {
+			deleted, err := tx.ExecContext(ctx, `DELETE FROM lessons WHERE id = ? AND owner = ?`, lesson, owner)
+			if err != nil {
+				return err
+			}
+			if n, _ := deleted.RowsAffected(); n == 0 {
+				return ErrNotFound
+			}
+		}
+		// No one else writes meanwhile, so a reader sees what the transaction does.
+		all, err := s.Memories(ctx, owner)
+		if err != nil {
+			return err
+		}
+		before := map[string]string{}
+		for _, m := range all {
+			before[m.Name] = m.Content
+		}
+		after := maps.Clone(before)
+		err = change(after)
+		for name := range before {
+			if _, kept := after[name]; !kept && err == nil {
+				_, err = tx.ExecContext(ctx, `DELETE FROM memories WHERE owner = ? AND name = ?`, owner, name)
+			}
+		}
+		for name, content := range after {
+			if old, existed := before[name]; (!existed || old != content) && err == nil {
+				_, err = tx.ExecContext(ctx, `INSERT OR REPLACE INTO memories VALUES (?, ?, ?, ?)`, owner, name, content, time.Now().UnixMilli())
+			}
+		}
+		return err
+	})
+}
+
+// ForgetMemories deletes an owner's files and lessons.
+func (s *Store) ForgetMemories(ctx context.Context, owner string) error {
+	// In this order, so that no lesson brings a file back.
+	if err := s.free(ctx, `DELETE FROM lessons WHERE owner = ?`, owner); err != nil {
+		return err
+	}
+	return s.free(ctx, `DELETE FROM memories WHERE owner = ?`, owner)
+}
+
+// Lesson is a run from which notes are still to be drawn.
+type Lesson struct {
+	ID                int64
+	Model, Transcript string
+}
+
+// maxLessons bounds an owner's lessons. The oldest make way.
+const maxLessons = 50
+
+// AddLesson queues a lesson.
+func (s *Store) AddLesson(ctx context.Context, owner string, l Lesson) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `INSERT INTO lessons VALUES (NULL, ?, ?, ?)`, owner, l.Model, l.Transcript)
+		if err == nil {
+			_, err = tx.ExecContext(ctx, `DELETE FROM lessons WHERE id IN
+				(SELECT id FROM lessons WHERE owner = ? ORDER BY id DESC LIMIT -1 OFFSET ?)`, owner, maxLessons)
+		}
+		return err
+	})
+}
+
+// Lessons returns an owner's lessons, oldest first.
+func (s *Store) Lessons(ctx context.Context, owner string) ([]Lesson, error) {
+	scan := func(row scanner) (l Lesson, err error) {
+		err = row.Scan(&l.ID, &l.Model, &l.Transcript)
+		return l, err
+	}
+	return queryAll(ctx, s, scan, `SELECT id, model, transcript FROM lessons WHERE owner = ? ORDER BY id`, owner)
+}
+
+// AddTokens counts a request to a model that belongs to no step of a run.
+func (s *Store) AddTokens(ctx context.Context, owner string, u Usage) error {
+	_, err := s.writer.ExecContext(ctx, `INSERT INTO add_usage VALUES (?, ?, ?, ?, ?, ?, 0)`, owner, u.Model, u.Input, u.Cached, u.Output, u.Cost)
+	return err
+}
