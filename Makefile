@@ -6,7 +6,7 @@ BUILD := CGO_ENABLED=0 go build -trimpath
 GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,amd64 arm64)
 
 # Go knows what is out of date, so every target always runs.
-.PHONY: build $(GUESTS) run install test test-model lint bench clean
+.PHONY: build $(GUESTS) run install test test-model lint bench soak clean
 
 build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
@@ -38,6 +38,10 @@ bench: build
 	@scripts/setup test
 	DEVGATE_TEST_PROGRAM="$(CURDIR)/bin/devgate" CGO_ENABLED=0 \
 		scripts/engine run go test -trimpath -run '^$$' -bench . -benchtime 100x $(ARGS) ./e2e
+
+soak: build
+	@scripts/setup test
+	DEVGATE_TEST_PROGRAM="$(CURDIR)/bin/devgate" scripts/soak
 
 clean:
 	rm -rf bin internal/guestbin/bin
