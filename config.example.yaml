@@ -13,6 +13,10 @@ listen: 127.0.0.1:2222
 # Who may log in. Without it: your own ~/.ssh/*.pub, and a client key in the state directory.
 #authorized_keys: authorized_keys
 
+# Keys and certificates that may not log in: a list, or OpenSSH's KRL.
+#revoked_keys: revoked.krl
+#host_certificate: host_key-cert.pub
+
 # How often a quiet client is probed.
 keepalive: 30s
 
@@ -45,8 +49,8 @@ templates:
       TZ: UTC
     # A backend refuses a limit that it cannot enforce.
     #resources: {cpus: 2, memory: 4GiB, pids: 4096}
-    # open or none.
-    #network: {mode: none}
+    # proxy, none or open. "*" is every public host; a private one must be named.
+    #network: {mode: proxy, allow: ["*", git.corp.example]}
     # Laid out once, in a new box; docs/templates.md has the rules.
     #workspace:
     #  task.md: {content: "Review the repo.", mode: "0644"}
@@ -86,3 +90,19 @@ agents:
     tools: all
     # A user of the box. By default the template's.
     #run_as: analyst
+    # Calls that wait for a person, and the commands that never do.
+    #approve: [exec_command, apply_patch]
+    #allow_commands: [ls, git status]
+    # Keep what runs have learned, across an owner's threads.
+    memory: false
+
+# For each owner. There are none by default, and 0 is none.
+limits: {boxes: 100, running_boxes: 20, runs: 10, tokens_per_day: 0, snapshot_ttl: 7d}
+#owners:
+#  saas: {limits: {boxes: 10000}, templates: [default]}
+
+# Credentials that the proxy adds to these owners' requests. A box never holds them.
+#secrets:
+#  github: {host: github.com, basic: x-access-token, value_env: GITHUB_TOKEN, owners: [ci]}
+
+audit: {max_size: 100MiB, keep: 10, record_terminals: false}

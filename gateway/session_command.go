@@ -74,7 +74,8 @@ func (s *session) runACP() {
 	err := s.conn.authorize(act)
 	if err == nil {
 		err = acp.Serve(s.ctx, acp.Config{
-			Runner: config.Runner, Ref: login.ref(), Key: login.identity.Fingerprint, Version: config.Version, Log: s.conn.log,
+			Runner: config.Runner, Ref: login.ref(), Key: login.identity.Fingerprint, Memory: !login.identity.Restricted(),
+			Version: config.Version, Log: s.conn.log,
 			Authorize: func(ctx context.Context) error {
 				if err := s.conn.authorize(act); err != nil {
 					return err

@@ -9,6 +9,7 @@ import (
 	"slices"
 
 	"devgate/internal/config"
+	"devgate/keys"
 )
 
 // reload puts the config file in force, unless anything is wrong with it.
@@ -42,6 +43,9 @@ func (s *setup) tryReload(ctx context.Context) error {
 	}
 	if len(changed) > 0 {
 		return fmt.Errorf("a change of %v takes a restart; restart the gateway, or take that change back and reload", changed)
+	}
+	if err := keys.CheckRevoked(loaded.RevokedKeys); err != nil {
+		return err
 	}
 	next := *s
 	next.Config, next.notes = loaded, nil

@@ -20,8 +20,10 @@ type Config struct {
 	// Key is the fingerprint of the editor's key, and Authorize says before each run whether that still holds.
 	Key       string
 	Authorize func(context.Context) error
-	Version   string
-	Log       *slog.Logger
+	// Memory tells whether that key may use its owner's memory.
+	Memory  bool
+	Version string
+	Log     *slog.Logger
 }
 
 // Serve speaks to one editor until in or ctx ends, which cancels its prompts. stderr gets notices about the box.
