@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"devgate/internal/boxnet"
 	"devgate/internal/proctree"
 	"devgate/internal/testrig"
 )
@@ -59,7 +60,8 @@ func TestLocalBoxSeesOnlyTheHostsPrograms(t *testing.T) {
 
 			home, err := os.UserHomeDir()
 			must(t, err)
-			box.ssh(fmt.Sprintf("ls -d /usr %q /root /home /etc/shadow /etc/ssh /run /var/lib /sys %s 2>/dev/null; true", home, g.dir)).prints("/usr\n")
+			box.ssh(fmt.Sprintf("ls -d /usr %q /root /home /etc/shadow /etc/ssh/* /run /var/lib /sys %s 2>/dev/null; true", home, g.dir)).prints("/etc/ssh/ssh_config\n/usr\n")
+			box.ssh("cat /etc/ssh/ssh_config").prints(boxnet.SSHConfig("/.devgate/devgate-guest")) // ours, not the host's
 			box.ssh(`cat /proc/[0-9]*/comm | sort -u | grep -v -x -e bash -e sh -e cat -e sort -e grep`).prints("devgate-guest\n")
 			if env := box.ssh("env; cat /proc/[0-9]*/environ; true").ok(); strings.Contains(env, "swordfish") ||
 				strings.Contains(env, "TOKEN") || strings.Contains(env, g.dir) {

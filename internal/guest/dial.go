@@ -9,7 +9,10 @@ import (
 	"io"
 	"net"
 	"os"
+	"runtime"
+	"runtime/debug"
 	"strings"
+	"sync"
 	"syscall"
 	"time"
 
@@ -78,8 +81,19 @@ func dialFailure(err error) error {
 	return fmt.Errorf("cannot connect: %w", err)
 }
 
+// tidyAfter is how long after its last connection the guest gives back the memory of their buffers.
+const tidyAfter = 3 * time.Second
+
+var tidyTimer = sync.OnceValue(func() *time.Timer {
+	return time.AfterFunc(tidyAfter, func() {
+		runtime.GC() // a pool keeps its buffers through one collection
+		debug.FreeOSMemory()
+	})
+})
+
 // join replies, and copies both ways until both have ended. Either may end long before the other.
 func join(ctx context.Context, x *wire.Exchange, conn net.Conn) {
+	defer tidyTimer().Reset(tidyAfter)
 	defer conn.Close()
 	if x.Reply(wire.None{}) != nil {
 		return

@@ -4,6 +4,8 @@ package guest
 
 import (
 	"bytes"
+	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"slices"
@@ -102,7 +104,20 @@ func appendOnce(path, text string) {
 	}
 }
 
+// hasText reads by halves of a small window, since the guest would keep the memory for a whole bundle.
 func hasText(path, text string) (bool, error) {
-	content, err := os.ReadFile(path)
-	return bytes.Contains(content, []byte(text)), err
+	file, err := os.Open(path)
+	if err != nil {
+		return false, err
+	}
+	defer file.Close()
+	window, wanted := make([]byte, 2*max(len(text), 4096)), []byte(text)
+	for offset := 0; ; offset += len(window) / 2 {
+		n, err := file.ReadAt(window, int64(offset))
+		if found := bytes.Contains(window[:n], wanted); found || errors.Is(err, io.EOF) {
+			return found, nil
+		} else if err != nil {
+			return false, err
+		}
+	}
 }
