@@ -58,6 +58,7 @@ var commandTable = []commandRow{
 	{forThread, "snapshot restore --thread none none", 1}, {forThread, "snapshot export saved", 0},
 	{forThread, "snapshot rm --thread main none", 1},
 
+	{forTerminal, "chat --thread main", 2},
 	{forThread, "term ls --thread main", 0}, {forTerminal, "term start --thread main t cat", 0}, {forTerminal, "term send --thread main t hidden-input", 0},
 	{forTerminal, "term attach --thread main t", 2}, {forThread, "term read --thread main none", 1}, {forThread, "term kill --thread main t", 0},
 

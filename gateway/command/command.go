@@ -104,7 +104,7 @@ type call struct {
 
 // commands lists every command, in the order of the help.
 func commands() []spec {
-	all := append([]spec{runCommand()}, runsCommands()...)
+	all := append([]spec{chatCommand(), runCommand()}, runsCommands()...)
 	all = append(all, execCommand())
 	all = append(all, boxCommands()...)
 	all = append(all, snapshotCommands()...)
@@ -130,7 +130,9 @@ func Run(ctx context.Context, services *Services, session *Session, line string)
 
 func (c *call) dispatch(ctx context.Context, line string) error {
 	if strings.TrimSpace(line) == "" {
-		line = "help"
+		if line = "help"; c.Terminal != nil {
+			line = "chat"
+		}
 	}
 	input := &scanner{rest: line}
 	command, err := findCommand(input)

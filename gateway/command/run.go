@@ -74,6 +74,8 @@ func (o *runOptions) complete(ctx context.Context, c *call) error {
 	}
 	q.Key, q.Memory = c.Identity.Fingerprint, !c.Identity.Restricted()
 	q.Timeout, q.Wait, q.Progress = time.Duration(o.timeout), time.Duration(o.wait), c.Stderr
+	readsStdin := o.stdin || o.from != "" || c.name == "run" && strings.TrimSpace(c.text) == "-"
+	q.Interactive = c.Terminal.hasPerson() && !q.Detached && !c.json && !readsStdin
 	return c.Keys.Remember(ctx, c.Identity)
 }
 
@@ -137,6 +139,10 @@ func (o *runOptions) follow(ctx context.Context, c *call, run *agent.Run, err er
 	leave := func() { run.Cancel(cmp.Or(context.Cause(ctx), errNotFollowed).Error()) }
 	defer leave()
 	defer context.AfterFunc(ctx, leave)()
+	if o.request.Interactive {
+		last, err := c.followAsking(context.WithoutCancel(ctx), run, o.quiet)
+		return cmp.Or(err, c.runStatus(last))
+	}
 	view := c.newRunView(run.ID(), o.quiet)
 	// A client that interrupts the run is still there to be told how it ended.
 	last, err := run.Follow(context.WithoutCancel(ctx), view.show)

@@ -22,13 +22,15 @@ func (c *call) newRunView(run string, quiet bool) *runView {
 	switch {
 	case quiet:
 	// Lines of JSON would land among the rows that are redrawn.
-	case c.Terminal == nil || c.json || c.Terminal.PTY.Term == "" || c.Terminal.PTY.Term == "dumb":
+	case c.Terminal == nil || c.json || c.Terminal.isDumb():
 		v.progress = newProgress(&logDisplay{w: c.Stderr}, run, c.ref.Thread)
 	default:
 		v.progress = newProgress(newTerminalDisplay(c.Stderr, c.Terminal, c.Env), run, c.ref.Thread)
 	}
 	return v
 }
+
+func (t *Terminal) isDumb() bool { return t.PTY.Term == "" || t.PTY.Term == "dumb" }
 
 // show does all that an event calls for: progress, and its line of --json or the answer.
 func (v *runView) show(event agent.Event) error {

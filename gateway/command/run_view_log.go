@@ -15,13 +15,25 @@ type logDisplay struct {
 	w io.Writer
 	// last is the step whose title is the last thing written.
 	last *step
+	// by starts each line of a subagent's.
+	by string
 }
 
 func (d *logDisplay) write(firstPrefix, prefix string, lines ...string) {
 	if len(lines) > 0 {
 		d.last = nil
-		_, _ = io.WriteString(d.w, printable.Log(firstPrefix+strings.Join(lines, "\n"+prefix)+"\n"))
+		_, _ = io.WriteString(d.w, printable.Log(d.by+firstPrefix+strings.Join(lines, "\n"+d.by+prefix)+"\n"))
 	}
+}
+
+func (d *logDisplay) within(sub subagent) {
+	if d.by = ""; sub.name != "" {
+		d.by = "[" + sub.name + "] "
+	}
+}
+
+func (d *logDisplay) question(heading string, lines []string) {
+	d.write("? ", "?   ", append([]string{heading}, lines...)...)
 }
 
 func (d *logDisplay) notice(text string) { d.write("devgate: ", "", text) }
@@ -42,6 +54,8 @@ var logPlanMarks = map[string]string{"completed": "[x]", "in_progress": "[>]"}
 func (d *logDisplay) finished(s *step, o outcome) {
 	var state string
 	switch {
+	case o.unfinished != "":
+		state = o.unfinished
 	case s.call == "" && !o.failed:
 		state = "passed"
 	case s.call == "" && o.exit != nil:

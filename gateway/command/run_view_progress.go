@@ -3,7 +3,6 @@ package command
 import (
 	"cmp"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +17,10 @@ type display interface {
 	notice(text string)
 	// message is in the voice of speaker.
 	message(speaker, text string)
+	// within makes what follows the work of a subagent, or with the zero value that of the run's own agent.
+	within(subagent)
+	// question shows a call that waits for approval.
+	question(heading string, lines []string)
 	started(*step)
 	finished(*step, outcome)
 	// activity tells what is going on now.
@@ -27,9 +30,13 @@ type display interface {
 	close()
 }
 
+// subagent is a name, and the call that started it.
+type subagent struct{ name, parent string }
+
 // step is a tool's call or a check.
 type step struct {
 	call  string // empty for a check
+	by    subagent
 	title []string
 	began time.Time
 }
@@ -37,6 +44,8 @@ type step struct {
 // outcome is how a step ended.
 type outcome struct {
 	failed bool
+	// unfinished is "stopped" or "paused" if the run ended before the step.
+	unfinished string
 	// exit and session are those of a command.
 	exit         *int
 	session      int64
@@ -48,6 +57,8 @@ type outcome struct {
 type activity struct {
 	began   time.Time
 	running []*step
+	// asking means that a call waits for approval.
+	asking bool
 	// draft is the end of the model's text so far. It alone is not printable: a character may yet be completed.
 	draft string
 	usage agent.Usage
@@ -89,11 +100,15 @@ func (p *progress) show(event agent.Event) {
 	if event.Usage != (agent.Usage{}) {
 		p.now.usage, p.now.cost = event.Usage, event.Cost
 	}
-	switch event.Type {
+	defer p.display.within(subagent{})
+	switch p.display.within(subagentOf(event)); event.Type {
 	case agent.RunStarted:
 		p.now.began = event.Time
 		p.display.notice(fmt.Sprintf("run %s on thread %s", p.run, p.thread))
 	case agent.MessageDelta:
+		if event.Agent != "" { // its whole message comes next
+			return
+		}
 		p.withdrawAnswer()
 		p.now.draft += event.Text
 		p.now.draft = p.now.draft[max(0, len(p.now.draft)-draftBytes):]
@@ -119,8 +134,17 @@ func (p *progress) show(event agent.Event) {
 		p.start(event, "Check: "+event.Text)
 	case agent.ToolFinished, agent.CheckFinished:
 		p.finish(event)
+	case agent.ApprovalRequested:
+		p.withdrawAnswer()
+		p.now.asking = true
+		p.display.question(approvalHeading(event), callLines(event.Arguments))
+	case agent.ApprovalDecided:
+		p.now.asking = false
+		p.display.notice(decisionText(event))
 	case agent.RunFinished:
-		if p.answer != event.Output {
+		p.closeSteps(event)
+		// With a schema, the output is what the answer has inside its code fence.
+		if event.Output == "" || !strings.Contains(p.answer, event.Output) {
 			p.withdrawAnswer()
 		}
 		p.display.summary(p.summary(event))
@@ -128,6 +152,25 @@ func (p *progress) show(event agent.Event) {
 	default:
 	}
 	p.display.activity(p.now)
+}
+
+func subagentOf(event agent.Event) subagent {
+	return subagent{clipLine(printable.Line(event.Agent)), event.Parent}
+}
+
+// closeSteps ends the steps that the run's last event has cut short, innermost first.
+func (p *progress) closeSteps(last agent.Event) {
+	steps, state := p.now.running, "stopped"
+	if last.Status == agent.Waiting {
+		state = "paused"
+	}
+	p.now.running = nil
+	p.display.activity(p.now)
+	for _, s := range slices.Backward(steps) {
+		p.display.within(s.by)
+		p.display.finished(s, outcome{unfinished: state, took: last.Time.Sub(s.began)})
+	}
+	p.display.within(subagent{})
 }
 
 func (p *progress) say(speaker, text string) {
@@ -147,6 +190,7 @@ func (p *progress) withdrawAnswer() {
 
 func (p *progress) start(event agent.Event, title string) {
 	s := &step{call: event.Call, title: excerpt(cmp.Or(strings.TrimSpace(title), "Call"), titleLines, 0), began: event.Time}
+	s.by = subagentOf(event)
 	// A call that is taken up again after a restart starts twice.
 	p.take(event.Call)
 	p.now.running = append(p.now.running, s)
@@ -193,8 +237,12 @@ func (p *progress) finish(event agent.Event) {
 
 func (p *progress) summary(last agent.Event) string {
 	text := string(last.Status)
-	if last.Status == agent.Limit {
+	switch last.Status {
+	case agent.Limit:
 		text = "stopped"
+	case agent.Waiting:
+		text = "paused for an approval"
+	default:
 	}
 	if !p.now.began.IsZero() {
 		text += " after " + shortDuration(last.Time.Sub(p.now.began))
@@ -206,47 +254,4 @@ func (p *progress) summary(last agent.Event) string {
 		text += ", " + costText(last.Cost)
 	}
 	return text
-}
-
-// costText names no currency, since a model's price has none.
-func costText(cost float64) string {
-	if cost < 1 {
-		return fmt.Sprintf("cost %.4f", cost)
-	}
-	return fmt.Sprintf("cost %.2f", cost)
-}
-
-func shortDuration(d time.Duration) string {
-	if d < time.Minute {
-		return fmt.Sprintf("%.1fs", max(d, 0).Seconds())
-	}
-	return d.Round(time.Second).String()
-}
-
-var (
-	colourCodes = regexp.MustCompile("\x1b\\[[0-9;:]*m")
-	// overwritten matches all but the last state of a progress bar.
-	overwritten = regexp.MustCompile(`(?m)^.*\r([^\r\n])`)
-)
-
-// excerpt returns the first and last lines of text, printable and of bounded length.
-func excerpt(text string, head, tail int) []string {
-	if text = strings.Trim(text, "\r\n"); text == "" {
-		return nil
-	}
-	lines := strings.Split(text, "\n")
-	if extra := len(lines) - head - tail; extra > 1 {
-		lines = slices.Concat(lines[:head], []string{fmt.Sprintf("… %d more lines", extra)}, lines[len(lines)-tail:])
-	}
-	for i, line := range lines {
-		lines[i] = clipLine(printable.Text(colourCodes.ReplaceAllString(line, "")))
-	}
-	return lines
-}
-
-func clipLine(line string) string {
-	if short := fmt.Sprintf("%.*s", lineRunes, line); len(short) < len(line) {
-		return short + "…"
-	}
-	return line
 }

@@ -2,6 +2,7 @@ package command
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/charmbracelet/x/ansi"
@@ -26,18 +27,68 @@ func (d *terminalDisplay) paint(style ansi.Style, text string) string {
 	return style.Styled(text)
 }
 
-func (d *terminalDisplay) notice(text string) {
-	rows := wrap("devgate: "+text, d.width())
-	for i, row := range rows {
-		rows[i] = d.paint(faint, row)
+// subagentBar starts each row of a subagent's.
+const subagentBar = "  ┆ "
+
+func (d *terminalDisplay) within(sub subagent) { d.by = sub }
+
+// room is the width of the rows that put takes.
+func (d *terminalDisplay) room() int {
+	if d.by.name != "" {
+		return d.width() - ansi.StringWidth(subagentBar)
 	}
+	return d.width()
+}
+
+// put keeps the rows of an event, and sets those of a subagent apart under its name.
+func (d *terminalDisplay) put(rows ...string) {
+	if d.by.name != "" {
+		rows = slices.DeleteFunc(rows, func(row string) bool { return row == "" })
+		if d.by != d.lastBy {
+			rows = slices.Insert(rows, 0, d.paint(cyan, d.by.name))
+		}
+		for i, row := range rows {
+			rows[i] = d.paint(cyan, subagentBar) + row
+		}
+	}
+	d.lastBy = d.by
 	d.keep(rows...)
 }
 
-func (d *terminalDisplay) summary(text string) {
-	d.change(func() { d.ended = true })
-	d.keep("", d.paint(faint, strings.ToUpper(text[:1])+text[1:])+"\n")
+// question cuts nothing, and starts each row with a bar, so that no part of the call can pass for something else.
+func (d *terminalDisplay) question(heading string, lines []string) {
+	const bar = "┃ "
+	rows := []string{""}
+	add := func(style ansi.Style, line string) {
+		for row := range strings.SplitSeq(ansi.Hardwrap(expandTabs(line), d.room()-ansi.StringWidth(bar), true), "\n") {
+			rows = append(rows, d.paint(yellow, bar)+d.paint(style, row))
+		}
+	}
+	add(bold, heading)
+	for _, line := range lines {
+		add(nil, line)
+	}
+	const belowQuestion = 3
+	if len(rows) > d.height()-belowQuestion {
+		rows = append(rows, d.paint(yellow, fmt.Sprintf("The call takes %d rows; scroll up to read it all.", len(rows)-1)))
+	}
+	d.put(append(rows, "")...)
 }
+
+func (d *terminalDisplay) notice(text string) {
+	rows := wrap("devgate: "+text, d.room())
+	for i, row := range rows {
+		rows[i] = d.paint(faint, row)
+	}
+	d.put(rows...)
+}
+
+func (d *terminalDisplay) summary(text string) {
+	d.activity(activity{})
+	d.keep("", d.paint(faint, capital(text))+"\n")
+}
+
+func capital(text string) string { return strings.ToUpper(text[:1]) + text[1:] }
 
 func (d *terminalDisplay) message(speaker, text string) {
 	var style ansi.Style
@@ -48,10 +99,10 @@ func (d *terminalDisplay) message(speaker, text string) {
 		style, text = faint, "Earlier answer: "+text
 	}
 	rows := []string{""}
-	for _, row := range wrap(text, d.width()-1) {
+	for _, row := range wrap(text, d.room()-1) {
 		rows = append(rows, d.paint(style, row))
 	}
-	d.keep(append(rows, "")...)
+	d.put(append(rows, "")...)
 }
 
 // started has nothing to do: a step is among the live rows until it ends.
@@ -60,6 +111,8 @@ func (*terminalDisplay) started(*step) {}
 func (d *terminalDisplay) finished(s *step, o outcome) {
 	mark, note := d.paint(green, "✓"), shortDuration(o.took)
 	switch {
+	case o.unfinished != "":
+		mark, note = d.paint(yellow, "■"), o.unfinished+" · "+note
 	case o.failed && o.exit != nil:
 		mark, note = d.paint(red, "✗"), fmt.Sprintf("exit %d · %s", *o.exit, note)
 	case o.failed:
@@ -69,7 +122,7 @@ func (d *terminalDisplay) finished(s *step, o outcome) {
 	case o.exit == nil && o.took < frameTime:
 		note = ""
 	}
-	width := d.width()
+	width := d.room()
 	// A command is shown whole: what does not fit beside the note goes below.
 	title := expandTabs(s.title[0])
 	head := ansi.Truncate(title, titleRoom(note, width), "")
@@ -83,7 +136,11 @@ func (d *terminalDisplay) finished(s *step, o outcome) {
 		}
 	}
 	for _, line := range o.output {
-		add(faint, "  │ ", line)
+		if leftOut.MatchString(line) { // its path is of use only whole
+			rows = append(rows, d.paint(faint, "  │ "+line))
+		} else {
+			add(faint, "  │ ", line)
+		}
 	}
 	for _, line := range o.diff {
 		add(diffStyle(line), "    ", line)
@@ -98,7 +155,7 @@ func (d *terminalDisplay) finished(s *step, o outcome) {
 			add(nil, "    ○ ", planned.Step)
 		}
 	}
-	d.keep(rows...)
+	d.put(rows...)
 }
 
 // titleRow cuts the title, not the note, to fit.

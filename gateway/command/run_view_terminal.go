@@ -22,18 +22,25 @@ const (
 )
 
 // terminalDisplay shows progress as rows that stay, and below them live rows that it redraws. The cursor rests above
-// the live rows, so erasing from there is right however a resize has wrapped them. No mode stays set between writes,
-// so a lost connection leaves the terminal usable.
+// the live rows or in the first, so erasing from there is right however a resize has wrapped them. Unless there is a
+// prompt, no mode stays set between writes, so a lost connection leaves the terminal usable.
 type terminalDisplay struct {
 	w      io.Writer
 	colour bool
 	// stop ends the animation, and waits for that.
 	stop func()
+	// by is whose events are shown, and lastBy whose rows were last. They belong to the goroutine that shows events.
+	by, lastBy subagent
 
 	mu            sync.Mutex
 	columns, rows int
 	now           activity
-	live          []string // as on the screen
+	// unsettled is the end of a message that is shown as Markdown.
+	unsettled []string
+	input     prompt
+	// These are as on the screen.
+	live   []string
+	cursor cursor
 	// gap is a blank row that is yet to be written; until then the cursor's row stands for it.
 	gap, ended bool
 }
@@ -92,6 +99,12 @@ func (d *terminalDisplay) width() int {
 	return d.columns
 }
 
+func (d *terminalDisplay) height() int {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return d.rows
+}
+
 func (d *terminalDisplay) activity(now activity) { d.change(func() { d.now = now }) }
 
 // keep adds rows that stay, and redraws the live ones, in one write.
@@ -108,10 +121,14 @@ func (d *terminalDisplay) keep(rows ...string) {
 		}
 	}
 	var live []string
-	if !d.ended && !d.now.began.IsZero() {
+	var at cursor
+	if !d.ended && !d.now.began.IsZero() && !d.input.alone {
 		live = d.liveRows(time.Now())
 	}
-	if out.Len() == 0 && slices.Equal(live, d.live) {
+	if !d.ended && d.input.label != "" {
+		live, at = d.withPrompt(live)
+	}
+	if out.Len() == 0 && slices.Equal(live, d.live) && at == d.cursor {
 		return
 	}
 	if len(live) > 0 {
@@ -120,10 +137,10 @@ func (d *terminalDisplay) keep(rows ...string) {
 	}
 	erase := ""
 	if len(d.live) > 0 {
-		erase = "\r" + ansi.EraseScreenBelow
+		erase = d.cursor.leave(d.columns) + "\r" + ansi.EraseScreenBelow
 	}
-	d.live = live
-	_, _ = io.WriteString(d.w, erase+out.String())
+	_, _ = io.WriteString(d.w, erase+out.String()+at.enter(d.cursor))
+	d.live, d.cursor = live, at
 }
 
 var spinner = []rune("⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏")
@@ -134,9 +151,13 @@ func (d *terminalDisplay) liveRows(now time.Time) []string {
 	mark := d.paint(cyan, string(spinner[now.UnixMilli()/frameTime.Milliseconds()%int64(len(spinner))]))
 	var rows []string
 	for _, s := range d.now.running[:min(len(d.now.running), room)] {
-		rows = append(rows, d.titleRow(mark, s.title[0], shortDuration(now.Sub(s.began)), width))
+		title := s.title[0]
+		if s.by.name != "" {
+			title = s.by.name + ": " + title
+		}
+		rows = append(rows, d.titleRow(mark, title, shortDuration(now.Sub(s.began)), width))
 	}
-	if text := draftRows(d.now.draft, width); len(text) > 0 && room-len(rows) > 1 {
+	if text := append(draftRows(d.now.draft, width), d.unsettled...); len(text) > 0 && room-len(rows) > 1 {
 		rows = slices.Concat(text[max(0, len(text)-(room-len(rows)-1)):], []string{""}, rows)
 	}
 
@@ -151,7 +172,9 @@ func (d *terminalDisplay) liveRows(now time.Time) []string {
 		totals = append(totals, costText(d.now.cost))
 	}
 	status := "  "
-	if len(d.now.running) == 0 {
+	if d.now.asking {
+		status = d.paint(yellow, "?") + " Waiting for approval  "
+	} else if len(d.now.running) == 0 {
 		status = mark + " Thinking  "
 	}
 	return append(rows, ansi.Truncate(status+d.paint(faint, strings.Join(totals, " · ")), width, "…"))

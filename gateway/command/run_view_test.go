@@ -41,10 +41,15 @@ func busyRun() []agent.Event {
 // watch returns all that a client is sent of busyRun.
 func watch(t *testing.T, terminal *Terminal, json bool) string {
 	t.Helper()
+	return watchEvents(t, terminal, json, busyRun())
+}
+
+func watchEvents(t *testing.T, terminal *Terminal, json bool, events []agent.Event) string {
+	t.Helper()
 	var out strings.Builder
 	c := &call{Session: &Session{Stdout: &out, Stderr: &out, Terminal: terminal}, ref: devbox.Ref{Thread: "main"}, json: json}
 	view := c.newRunView("r1", json)
-	for _, event := range busyRun() {
+	for _, event := range events {
 		if err := view.show(event); err != nil {
 			t.Fatal(err)
 		}
@@ -155,6 +160,58 @@ func TestJSONTellsOfChecksDiffsPlansAndCost(t *testing.T) {
 	} {
 		if !strings.Contains(got, line+"\n") {
 			t.Errorf("want %s in:\n%s", line, got)
+		}
+	}
+}
+
+func TestLogOfEachKindOfEnd(t *testing.T) {
+	type events = []agent.Event
+	const fenced, cut = "```json\n{\"a\": 1}\n```", "[900 bytes left out; the whole output is in /tmp/out]"
+	lines := strings.Repeat("x\n", 20)
+	for name, c := range map[string]struct {
+		events events
+		want   string
+	}{
+		"an answer in a code fence stands": {events{
+			{Type: agent.Message, Text: fenced, Final: true}, {Type: agent.RunFinished, Status: agent.Completed, Output: `{"a": 1}`},
+		}, "devgate: completed\n{\"a\": 1}\n"},
+		"a hook's answer comes after the check": {events{
+			{Type: agent.CheckStarted, Text: "true"}, {Type: agent.CheckFinished},
+			{Type: agent.Message, Text: "Late.", Final: true}, {Type: agent.RunFinished, Status: agent.Completed, Output: "Late."},
+		}, "> Check: true\n  passed after 0.0s\ndevgate: completed\nLate.\n"},
+		"a cancelled check": {events{
+			{Type: agent.CheckStarted, Text: "make"}, {Type: agent.RunFinished, Status: agent.Cancelled},
+		}, "> Check: make\n  stopped after 0.0s\ndevgate: cancelled\n"},
+		"cut output": {events{
+			{Type: agent.ToolStarted, Call: "a", Title: "$ yes"},
+			{Type: agent.ToolFinished, Call: "a", Output: lines + cut + "\n" + lines, Command: &agent.CommandState{Exit: new(0)}},
+		}, "> $ yes\n" + strings.Repeat("  | x\n", 4) + "  | " + cut + "\n" + strings.Repeat("  | x\n", 4) + "  exited with code 0 after 0.0s\n"},
+		"a subagent waits": {events{
+			{Type: agent.ToolStarted, Call: "a", Title: "Ask scout"},
+			{Type: agent.Message, Agent: "scout", Parent: "a", Text: "one\ntwo"},
+			{Type: agent.ApprovalDecided, Agent: "scout", Parent: "a", Title: "$ ls", Failed: true, Text: "not\nnow"},
+			{
+				Type: agent.ApprovalRequested, Agent: "scout", Parent: "a", Name: "exec_command", Text: "exec_command:rm",
+				Arguments: []byte(`{"cmd":"ls","n":[1],"cmd":"rm\u00a0a\r\u001b\nb\udb40\udc41\u3164"}`),
+			},
+			{Type: agent.RunFinished, Status: agent.Waiting},
+		}, `> Ask scout
+[scout] agent: one
+[scout] agent: two
+[scout] devgate: denied: $ ls (not now)
+[scout] ? Approval needed for exec_command (rule: exec_command:rm)
+[scout] ?   cmd: ls
+[scout] ?   n: [1]
+[scout] ?   cmd:
+[scout] ?     rm<U+00A0>a<U+000D><U+001B>
+[scout] ?     b<U+E0041><U+3164>
+< Ask scout
+  paused after 0.0s
+devgate: paused for an approval
+`},
+	} {
+		if got := watchEvents(t, nil, false, c.events); got != c.want {
+			t.Errorf("%s: the log is:\n%s", name, got)
 		}
 	}
 }

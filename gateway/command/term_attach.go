@@ -52,6 +52,8 @@ func attachTerminal(ctx context.Context, c *call) error {
 	exit, err := view.Wait(devbox.Output{Stdout: c.Terminal.Raw})
 	_, _ = c.Terminal.Raw.Write(screen.Leave())
 	switch cause := context.Cause(ctx); {
+	case box.Interrupted() != nil && cause == nil:
+		return boxFailure(box.Interrupted())
 	case err == nil:
 		if c.notifyEnded(exit); before.Exit != nil {
 			c.notify("attaching again starts a shell under this name")

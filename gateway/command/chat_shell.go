@@ -1,0 +1,80 @@
+package command
+
+import (
+	"cmp"
+	"context"
+	"sync"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"devgate/devbox"
+	"devgate/internal/screen"
+	"devgate/keys"
+)
+
+// shell lends the terminal to a login shell in the box, on the terms of a login with a terminal.
+// A key with a forced command never gets as far as a chat.
+func (ch *chat) shell(ctx context.Context) error {
+	c := ch.c
+	if err := c.enterFor(keys.Act{Name: "shell", Thread: c.ref.Thread, Needs: keys.NeedPTY}); err != nil {
+		return err
+	}
+	var box *devbox.Box
+	options := devbox.Options{Template: ch.request.Template, Progress: ch.request.Progress}
+	if err := ch.during(ctx, func(ctx context.Context) (err error) {
+		box, err = c.Boxes.Open(ctx, c.ref, options)
+		return err
+	}); err != nil {
+		return err
+	}
+	defer box.Close()
+	c.box = box.Info().ID
+	pty := c.Terminal.PTY
+	pty.Window = ch.window
+	process, err := box.Start(ctx, devbox.Command{PTY: &pty, Env: c.Env, Login: c.Identity.Has(keys.NeedUserRC)})
+	if err != nil {
+		return err
+	}
+	c.audit().Info("command.started", "kind", "shell", "line", "")
+
+	ch.activity(activity{})
+	ch.prompt(prompt{})
+	ch.settle()
+	ch.control(ansi.ResetModeBracketedPaste + saveTitle + "\n")
+	exit, err := ch.relay(ctx, process)
+	ch.control(string(screen.Leave()) + ansi.SetModeBracketedPaste)
+	if ch.resize(ch.window); ch.turn != nil && ch.turn.events != nil {
+		ch.activity(ch.turn.progress.now)
+	}
+	c.audit().Info("command", "kind", "shell", "line", "", "status", exit.Code)
+	return cmp.Or(box.Interrupted(), err)
+}
+
+// saveTitle is for screen.Leave to restore.
+const saveTitle = "\x1b[22;0t"
+
+// relay joins the terminal to a process until that ends, and closes it.
+func (ch *chat) relay(ctx context.Context, process *devbox.Process) (devbox.Exit, error) {
+	var passing sync.WaitGroup
+	defer passing.Wait()
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	context.AfterFunc(ctx, func() { _ = process.Close() })
+	passing.Go(func() {
+		for {
+			select {
+			case data, open := <-ch.typed:
+				if !open {
+					cancel()
+					return
+				}
+				_, _ = process.Write(data) // a lost link also ends the wait for output
+			case ch.window = <-ch.c.Terminal.Resized:
+				_ = process.Resize(ctx, ch.window)
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	return process.Wait(devbox.Output{Stdout: ch.c.Terminal.Raw})
+}
