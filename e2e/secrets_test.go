@@ -34,7 +34,7 @@ func TestSecretsReachTheirHostAndNothingElse(t *testing.T) {
 	setSecret(agent, siteToken+"\n", "api --host Private.localhost.").ok()
 	setSecret(agent, siteToken, "twin --host private.localhost").fails(1, "the secret api fills the header Authorization")
 	setSecret(agent, siteToken, "misnamed --host misnamed.localhost").ok()
-	wantPhrases(t, agent.ssh("secret ls --json").ok(), `{"name":"api","host":"private.localhost","kind":"bearer","source":"owner"`)
+	wantPhrases(t, agent.ssh("secret ls --json").ok(), `{"owner":"alice","name":"api","host":"private.localhost","kind":"bearer","source":"owner"`)
 
 	box.ssh("curl -fsS -H 'Authorization: Bearer placeholder' " + private + "/seen " + private + "/seen").prints("token\ntoken\n")
 	curl("-x socks5h://127.0.0.1:61080 " + private + "/seen").prints("token\n")
@@ -51,6 +51,7 @@ func TestSecretsReachTheirHostAndNothingElse(t *testing.T) {
 
 	g.as(bob, "main").ssh("curl -fsSk " + private + "/seen; curl -fsS " + s.https("team") + "/seen").prints("no token\ntoken\n")
 	wantPhrases(t, g.as(bob, "agent").ssh("secret ls").ok(), "header X-Key", "in the config")
+	wantPhrases(t, g.as(admin, "agent").ssh("secret ls --all --json").ok(), `"owner":"alice","name":"api"`, `"owner":"bob","name":"team"`)
 	g.as(bob, "agent").ssh("secret rm team").fails(1, "only its operator")
 	g.as(bob, "agent").ssh("secret rm api").fails(1, "you have no secret api")
 

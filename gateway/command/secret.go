@@ -18,7 +18,7 @@ import (
 
 func secretCommands() []spec {
 	return []spec{
-		{name: "secret ls", summary: "List the credentials that your boxes use but cannot read.", define: plain(listSecrets)},
+		{name: "secret ls", summary: "List the credentials that your boxes use but cannot read.", listing: true, define: plain(listSecrets)},
 		{name: "secret set", usage: "NAME --host HOST [--header NAME | --basic USER]", least: 1, most: 1, define: setSecret,
 			summary: "Add the value on stdin to your boxes' HTTPS requests to HOST."},
 		{name: "secret rm", usage: "NAME", summary: "Delete a secret.", least: 1, most: 1, define: plain(removeSecret)},
@@ -26,6 +26,7 @@ func secretCommands() []spec {
 }
 
 type secretJSON struct {
+	Owner     string `json:"owner"`
 	Name      string `json:"name"`
 	Host      string `json:"host"`
 	Kind      string `json:"kind"`
@@ -35,24 +36,44 @@ type secretJSON struct {
 	UpdatedAt string `json:"updated_at,omitempty"`
 }
 
+func toSecretJSON(owner string, info secrets.Info) secretJSON {
+	view := secretJSON{Owner: owner, Name: info.Name, Host: info.Host, Kind: "bearer", Header: info.Header, User: info.Basic, Source: "config"}
+	if info.Header != "" {
+		view.Kind = "header"
+	} else if info.Basic != "" {
+		view.Kind = "basic"
+	}
+	if !info.Updated.IsZero() {
+		view.Source, view.UpdatedAt = "owner", timestamp(info.Updated)
+	}
+	return view
+}
+
 func listSecrets(ctx context.Context, c *call) error {
-	infos, err := c.Secrets.List(ctx, c.ref.Owner)
+	owners, err := c.listedOwners(ctx, "secrets")
 	if err != nil {
 		return err
 	}
-	views, rows := []secretJSON{}, [][]string{{"NAME", "HOST", "SENT AS", "SET"}}
-	for _, info := range infos {
-		view := secretJSON{Name: info.Name, Host: info.Host, Kind: "bearer", Header: info.Header, User: info.Basic, Source: "config"}
-		if info.Header != "" {
-			view.Kind = "header"
-		} else if info.Basic != "" {
-			view.Kind = "basic"
+	if c.all { // "*" among them
+		for _, secret := range c.Config.Get().Secrets {
+			owners = append(owners, secret.Owners...)
 		}
-		set := "in the config"
-		if !info.Updated.IsZero() {
-			view.Source, view.UpdatedAt, set = "owner", timestamp(info.Updated), ago(info.Updated)
+		slices.Sort(owners)
+	}
+	views, rows := []secretJSON{}, [][]string{c.ownedRow("OWNER", "NAME", "HOST", "SENT AS", "SET")}
+	for _, owner := range slices.Compact(owners) {
+		infos, err := c.Secrets.List(ctx, owner)
+		if err != nil {
+			return err
 		}
-		views, rows = append(views, view), append(rows, []string{info.Name, info.Host, view.Kind + " " + cmp.Or(info.Header, info.Basic, "token"), set})
+		for _, info := range infos {
+			view, set := toSecretJSON(owner, info), "in the config"
+			if !info.Updated.IsZero() {
+				set = ago(info.Updated)
+			}
+			views = append(views, view)
+			rows = append(rows, c.ownedRow(owner, info.Name, info.Host, view.Kind+" "+cmp.Or(info.Header, info.Basic, "token"), set))
+		}
 	}
 	if c.json {
 		return c.printJSON(views)
