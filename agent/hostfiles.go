@@ -1,3 +1,203 @@
 package agent
 
-func (a *role) hostFilesPart() part { return part{} }
+import (
+	"archive/tar"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"path"
+	"slices"
+	"strings"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/search"
+	"devgate/internal/treecopy"
+	"devgate/internal/wire"
+)
+
+// hostFiles are the gateway's folders that an owner is granted. Each call goes by the grants as they are then.
+type hostFiles struct {
+	*workspace
+	owner string
+}
+
+func (a *role) hostFilesPart() part {
+	h := hostFiles{a.workspace, a.conversation.Owner}
+	grants := h.boxes.Grants(h.owner)
+	if len(grants) == 0 {
+		return part{}
+	}
+	p := part{
+		prompt: "# Host files\n\nThe host is the machine outside the box. Only the host tools reach it, and only these folders:\n" + h.describeGrants(),
+		tools: []tool{
+			newTool("list_host_files", "Lists a folder of the host.", h.list),
+			newTool("copy_from_host", "Copies a file or folder from the host into the box.", h.copyFrom),
+		},
+	}
+	if slices.ContainsFunc(grants, func(g config.Grant) bool { return g.Write }) {
+		p.tools = append(p.tools, newTool("copy_to_host", "Copies a file or folder from the box to the host. A file replaces a file.", h.copyTo).
+			advised("Copy to the host only what the task asks to have there."))
+	}
+	return p
+}
+
+func (h hostFiles) describeGrants() string {
+	var list strings.Builder
+	for _, g := range h.boxes.Grants(h.owner) {
+		access := "read-only"
+		if g.Write {
+			access = "writable"
+		}
+		fmt.Fprintf(&list, "- %s (%s)\n", search.Quote(g.Path), access)
+	}
+	return list.String()
+}
+
+// hostPath makes a path absolute. With one grant, a relative path starts there.
+func (h hostFiles) hostPath(name string) (string, error) {
+	switch grants := h.boxes.Grants(h.owner); {
+	case len(name) > maxPath || strings.Contains(name, "\x00"):
+		return "", fmt.Errorf("%.60q is not a path: a path has at most %d bytes, and no NUL", name, maxPath)
+	case path.IsAbs(name):
+		return path.Clean(name), nil
+	case len(grants) == 1:
+		return path.Join(grants[0].Path, name), nil
+	}
+	return "", fmt.Errorf("give a full path on the host, in one of:\n%s", h.describeGrants())
+}
+
+type listHostArguments struct {
+	Path string `json:"path,omitempty" help:"A full path on the host. Default: list the folders that you may use."`
+}
+
+func (h hostFiles) list(_ string, a listHostArguments) (action, error) {
+	return action{kind: KindSearch, title: "List host " + clip(cmp.Or(a.Path, "folders"), 200), do: func(context.Context) (result, error) {
+		if a.Path == "" {
+			return result{output: h.describeGrants()}, nil
+		}
+		dir, err := h.hostPath(a.Path)
+		if err != nil {
+			return result{}, err
+		}
+		found, more, err := h.boxes.HostFolders().List(h.owner, dir)
+		var text strings.Builder
+		for _, info := range found {
+			if text.Len() > maxPage {
+				more = true
+				break
+			}
+			text.WriteString(search.Quote(info.Name()) + describeHostFile(info) + "\n")
+		}
+		if more {
+			text.WriteString("[the folder has more entries]\n")
+		}
+		return result{output: cmp.Or(text.String(), "[the folder is empty]\n")}, err
+	}}, nil
+}
+
+func describeHostFile(info fs.FileInfo) string {
+	switch info.Mode().Type() {
+	case 0:
+		return fmt.Sprintf(" (%d bytes)", info.Size())
+	case fs.ModeDir:
+		return "/"
+	case fs.ModeSymlink:
+		return " (a link)"
+	}
+	return " (not a regular file)"
+}
+
+type copyFromHostArguments struct {
+	Source      string `json:"source" help:"The full path of a file or folder on the host."`
+	Destination string `json:"destination,omitempty" help:"The copy's path in the box. End it with / to copy into that folder. Default: ./"`
+}
+
+func (h hostFiles) copyFrom(_ string, a copyFromHostArguments) (action, error) {
+	from, err := h.hostPath(a.Source)
+	if err != nil {
+		return action{}, err
+	}
+	to, err := h.boxPath(withName(cmp.Or(a.Destination, "."), from))
+	return action{kind: KindEdit, title: "Copy host " + from + " to " + to, do: func(ctx context.Context) (result, error) {
+		source, err := h.boxes.HostFolders().Find(h.owner, config.Entry{Local: from})
+		if err != nil {
+			return result{}, err
+		}
+		if info, err := h.stat(ctx, to); err == nil && info.Mode.IsDir() && !source.Info.IsDir() {
+			to += "/" + path.Base(from)
+		}
+		report, err := h.copyIn(ctx, wire.Copy{Path: to}, func(archive *tar.Writer) error { return source.Pack(archive, treecopy.Top) })
+		return describeCopy(report, to, err)
+	}}, err
+}
+
+type copyToHostArguments struct {
+	Source      string `json:"source" help:"A file or folder in the box."`
+	Destination string `json:"destination" help:"The copy's full path on the host. End it with / to copy into that folder."`
+}
+
+func (h hostFiles) copyTo(_ string, a copyToHostArguments) (action, error) {
+	if a.Source == "" || a.Destination == "" {
+		return action{}, errors.New("source or destination is empty; give both")
+	}
+	from, err := h.boxPath(a.Source)
+	if err != nil {
+		return action{}, err
+	}
+	to, err := h.hostPath(withName(a.Destination, from))
+	return action{kind: KindEdit, title: "Copy " + from + " to host " + to, do: func(ctx context.Context) (result, error) {
+		info, err := h.stat(ctx, from)
+		if err != nil {
+			return result{}, err
+		}
+		inside := path.Base(from)
+		if info.Mode.IsDir() {
+			inside = ""
+		}
+		destination, to, err := h.boxes.HostFolders().Place(h.owner, to, inside)
+		if err != nil {
+			return result{}, err
+		}
+		defer destination.Folder.Close()
+		report, err := h.copyOut(ctx, from, destination)
+		return describeCopy(report, to+" on the host", err)
+	}}, err
+}
+
+// withName completes a destination that names the folder to copy into.
+func withName(destination, source string) string {
+	if destination == "." || destination == "~" || strings.HasSuffix(destination, "/") {
+		return strings.TrimSuffix(destination, "/") + "/" + path.Base(source)
+	}
+	return destination
+}
+
+func (h hostFiles) boxPath(name string) (string, error) {
+	resolved, err := h.resolve(name)
+	if h.memory.holds(resolved) {
+		err = fmt.Errorf("only the file tools reach %s/; name a path in the box", MemoryFolder)
+	}
+	return resolved, err
+}
+
+func (h hostFiles) stat(ctx context.Context, name string) (info devbox.FileInfo, err error) {
+	err = h.retry(ctx, func() (err error) {
+		info, err = h.box.Stat(ctx, name)
+		return err
+	})
+	return info, err
+}
+
+func describeCopy(report treecopy.Report, to string, err error) (result, error) {
+	if err != nil {
+		return result{}, err
+	}
+	output := fmt.Sprintf("Copied to %s (files: %d, bytes: %d)", to, report.Files, report.Bytes)
+	if report.LeftOut > 0 {
+		output += fmt.Sprintf("\nLeft out, as special files or links that lead out of the copy: %d, such as %.200q", report.LeftOut, report.Example)
+	}
+	return result{output: output}, nil
+}

@@ -46,8 +46,7 @@ type grant struct {
 func (f Folders) Find(owner string, entry config.Entry) (Source, error) {
 	given, ok := f.Grants.For(owner).Holding(entry.Source())
 	if !ok {
-		return Source{}, fmt.Errorf("%.300q is outside your grants; `templates` lists their full paths, and the gateway's operator can add one",
-			entry.Written())
+		return Source{}, outsideGrants(entry.Written())
 	}
 	source, err := f.find(given, entry.Source())
 	if err != nil && entry.Written() != entry.Source() {
@@ -56,13 +55,22 @@ func (f Folders) Find(owner string, entry config.Entry) (Source, error) {
 	return source, err
 }
 
-func (f Folders) find(given config.Grant, path string) (Source, error) {
+func outsideGrants(path string) error {
+	return fmt.Errorf("%.300q is outside your grants; `templates` lists their full paths, and the gateway's operator can add one", path)
+}
+
+func (f Folders) open(given config.Grant) grant {
 	g := grant{dir: config.RealPath(given.Path)}
 	for _, private := range f.Private {
 		if private != "" {
 			g.private = append(g.private, config.RealPath(private))
 		}
 	}
+	return g
+}
+
+func (f Folders) find(given config.Grant, path string) (Source, error) {
+	g := f.open(given)
 	resolved, err := g.resolve(filepath.Join(g.dir, strings.TrimPrefix(path, given.Path)))
 	if err != nil {
 		return Source{}, err
@@ -82,9 +90,18 @@ func (f Folders) find(given config.Grant, path string) (Source, error) {
 	return Source{Path: resolved, Info: info, Write: given.Write, Exposed: exposed, grant: g}, nil
 }
 
-// resolve returns a path of the grant without links. It goes a name at a time, so that its answer tells nothing
-// of what exists beyond a link that leaves the grant.
+// resolve returns a path of the grant without links, if all below it may be given.
 func (g grant) resolve(path string) (string, error) {
+	resolved, err := g.follow(path)
+	if err != nil {
+		return "", err
+	}
+	return resolved, g.checkApart(resolved)
+}
+
+// follow returns a path of the grant without links. It goes a name at a time, so that its answer tells nothing
+// of what exists beyond a link that leaves the grant, or in a private folder.
+func (g grant) follow(path string) (string, error) {
 	resolved := g.dir
 	for name := range strings.SplitSeq(strings.TrimPrefix(path, g.dir), "/") {
 		next := filepath.Join(resolved, name)
@@ -95,13 +112,21 @@ func (g grant) resolve(path string) (string, error) {
 		if resolved, err = filepath.EvalSymlinks(next); err != nil || !config.Within(resolved, g.dir) {
 			return "", fmt.Errorf("the link %q leaves its grant, or leads nowhere; remove it, or put what it names in its place", next)
 		}
-	}
-	for _, private := range g.private {
-		if config.Within(private, resolved) || config.Within(resolved, private) {
-			return "", fmt.Errorf("%q overlaps the gateway's own %q, which no box is given; keep the two apart", path, private)
+		if slices.ContainsFunc(g.private, func(private string) bool { return config.Within(resolved, private) }) {
+			return "", g.checkApart(resolved)
 		}
 	}
 	return resolved, nil
+}
+
+// checkApart refuses a path without links that holds something private, or lies in it.
+func (g grant) checkApart(path string) error {
+	for _, private := range g.private {
+		if config.Within(private, path) || config.Within(path, private) {
+			return fmt.Errorf("%q overlaps the gateway's own %q, which no box is given; keep the two apart", path, private)
+		}
+	}
+	return nil
 }
 
 // openParent returns the folder that holds a resolved path, and its name there.

@@ -7,6 +7,7 @@ import (
 	"os"
 
 	"devgate/internal/search"
+	"devgate/internal/skills"
 	"devgate/internal/wire"
 )
 
@@ -23,6 +24,12 @@ func runTool(arguments []string) error {
 			return answer(search.Grep)
 		case wire.ToolSurvey:
 			return answer(search.Survey)
+		case wire.ToolSkills:
+			return answer(skills.Survey)
+		case wire.ToolReceive:
+			return answer(receiveCopy)
+		case wire.ToolSend:
+			return sendCopy()
 		case wire.ToolCommit:
 			return answer(func(changes []wire.FileChange) (wire.None, error) { return wire.None{}, commitFiles(changes, os.Stdin) })
 		}

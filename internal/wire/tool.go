@@ -12,6 +12,12 @@ const (
 	// ToolCommit takes a list of FileChange and then their contents, and makes all changes or none. A change that is
 	// already made counts as done, so the request can be repeated.
 	ToolCommit = "commit"
+	// ToolSkills takes a SkillSurvey, and replies with a SkillsSurveyed.
+	ToolSkills = "skills"
+	// ToolReceive takes a Copy and then an archive of the package treecopy, and replies with its Report.
+	ToolReceive = "receive"
+	// ToolSend takes a Copy, and writes such an archive in place of a reply.
+	ToolSend = "send"
 )
 
 // Search asks for names or lines at or below Path.
@@ -55,3 +61,26 @@ type FileChange struct {
 	// Was, if set, is the SHA-256 that the file must still have.
 	Was []byte
 }
+
+// Copy names the box's end of a copy.
+type Copy struct {
+	Path string
+	// Replace lets the copy take the place of a folder.
+	Replace bool
+}
+
+// SkillSurvey asks for the skills in Dirs and, if Copies is set, for the digest of that folder.
+type SkillSurvey struct {
+	Dirs   []string
+	Copies string
+}
+
+// SkillsSurveyed has the skills in the order of Dirs. More counts those for which it had no room.
+type SkillsSurveyed struct {
+	Skills []Skill
+	More   int
+	Digest []byte
+}
+
+// Skill is a folder with a SKILL.md, and the YAML at the start of that or else why it cannot be read.
+type Skill struct{ Dir, Header, Problem string }

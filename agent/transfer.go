@@ -1,0 +1,111 @@
+package agent
+
+import (
+	"archive/tar"
+	"bufio"
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strings"
+	"time"
+
+	"devgate/devbox"
+	"devgate/internal/treecopy"
+	"devgate/internal/wire"
+)
+
+const transferPatience = 10 * time.Minute
+
+// copyIn puts what pack writes, under the name treecopy.Top, in the box.
+func (w *workspace) copyIn(ctx context.Context, to wire.Copy, pack func(*tar.Writer) error) (report treecopy.Report, err error) {
+	var reply guestOutput
+	err = w.transfer(ctx, wire.ToolReceive, to, &reply, func(stdin io.Writer) error {
+		buffer := bufio.NewWriterSize(stdin, 64<<10)
+		archive := tar.NewWriter(buffer)
+		if err := pack(archive); err != nil {
+			return err
+		}
+		return cmp.Or(treecopy.End(archive), buffer.Flush())
+	})
+	if err == nil {
+		err = wire.Receive(bytes.NewReader(reply), &report)
+	}
+	return report, err
+}
+
+// copyOut puts a file or folder of the box on the gateway.
+func (w *workspace) copyOut(ctx context.Context, from string, to treecopy.Destination) (report treecopy.Report, err error) {
+	reader, writer := io.Pipe()
+	sent := make(chan error, 1)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	go func() {
+		sent <- w.transfer(ctx, wire.ToolSend, wire.Copy{Path: from}, writer, func(io.Writer) error { return nil })
+		_ = writer.Close()
+	}()
+	report, err = to.Receive(reader)
+	select {
+	case cause := <-sent: // it ended first, so it knows best why the copy is not whole
+		if err != nil {
+			err = cmp.Or(cause, err)
+		}
+	default:
+		cancel()
+		_ = reader.Close()
+		<-sent
+	}
+	return report, err
+}
+
+// transfer runs one of the guest's tools that stream, once.
+func (w *workspace) transfer(ctx context.Context, name string, request wire.Copy, stdout io.Writer, input func(io.Writer) error) error {
+	var inputErr error
+	err := w.once(ctx, func() error {
+		limited, cancel := context.WithTimeout(ctx, transferPatience)
+		defer cancel()
+		// It is not killed at a hang-up, so that it can remove half a copy.
+		process, err := w.box.Start(limited, devbox.Command{Builtin: []string{"tool", name}})
+		if err != nil {
+			return err
+		}
+		context.AfterFunc(limited, func() { _ = process.Close() })
+		written := make(chan error, 1)
+		go func() {
+			stdin := guestInput{process}
+			written <- cmp.Or(wire.Send(stdin, request), input(stdin))
+			_ = process.CloseWrite()
+		}()
+		var stderr guestOutput
+		exit, err := process.Wait(devbox.Output{Stdout: stdout, Stderr: &stderr})
+		late := errors.Is(limited.Err(), context.DeadlineExceeded) && ctx.Err() == nil
+		cancel()
+		switch inputErr = <-written; {
+		case err != nil && late:
+			return &wire.Error{Message: fmt.Sprintf("the copy was ended after %v; copy less at once", transferPatience)}
+		case err != nil || exit.Code == 0:
+			return err
+		}
+		reason := strings.TrimPrefix(strings.TrimSpace(string(stderr)), wire.GuestName+": ")
+		return &wire.Error{Message: cmp.Or(reason, fmt.Sprintf("the copy ended with status %d; the box may be out of memory", exit.Code))}
+	})
+	if inputErr != nil && !errors.Is(inputErr, errGuestLeft) && !isFatal(err) {
+		return inputErr
+	}
+	return err
+}
+
+var errGuestLeft = errors.New("the box has stopped reading")
+
+// guestInput tells a failure to write from a failure to read what is written.
+type guestInput struct{ process *devbox.Process }
+
+func (i guestInput) Write(p []byte) (int, error) {
+	n, err := i.process.Write(p)
+	if err != nil {
+		err = errGuestLeft
+	}
+	return n, err
+}
