@@ -28,7 +28,7 @@ func (w *workspace) startJob(ctx context.Context, job *store.Job, command devbox
 	if err := w.makeRoom(ctx); err != nil {
 		return err
 	}
-	job.ID, job.Box, job.Run, job.User = store.NewID(), w.box.Info().ID, w.run, w.box.User()
+	job.ID, job.Box, job.Run, job.Conversation, job.User = store.NewID(), w.box.Info().ID, w.run, w.conversation, w.box.User()
 	var err error
 	if job.Number, err = w.store.AddJob(ctx, *job); err != nil {
 		return storeFailure(err)

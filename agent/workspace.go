@@ -20,7 +20,7 @@ type workspace struct {
 	boxes *devbox.Manager
 	store *store.Store
 	dir   string
-	// run and conversation are those for which the tools work.
+	// run and conversation are those for which the tools work. A Toolbox has no run.
 	run, conversation string
 	// memory, unless it is nil, is what the file tools find at MemoryFolder.
 	memory *memory

@@ -13,7 +13,7 @@ import (
 func (s *session) route(kind, line string) program {
 	s.asked.kind, s.asked.line = kind, line
 	login := s.conn.login
-	if kind == "subsystem" && line != "sftp" && (line != "agent" || !login.agent) {
+	if kind == "subsystem" && line != "sftp" && (line != "agent" && line != "mcp" || !login.agent) {
 		return nil
 	}
 	status := statusBoxFailed
@@ -35,6 +35,8 @@ func (s *session) route(kind, line string) program {
 		return inBox(devbox.Command{Builtin: []string{"sftp"}})
 	case forced != nil:
 		return s.refusal(1, errors.New("your key is for SFTP only"))
+	case kind == "subsystem" && line == "mcp":
+		return s.runMCP
 	case kind == "subsystem":
 		return s.runACP
 	case login.agent && !isTransfer(line):

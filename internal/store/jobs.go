@@ -5,10 +5,10 @@ import (
 	"database/sql"
 )
 
-// Job is the record of a command that a run has asked a box to start.
+// Job is the record of a command that a run, or else an MCP client, has asked a box to start.
 type Job struct {
 	ID, Box, Run, Call string
-	// Conversation is that of its run, and User is who it runs as.
+	// Conversation is that of its run, or names its client if Run is empty. User is who it runs as.
 	Conversation, User string
 	// Number counts the jobs of a box from 1.
 	Number   int64
@@ -17,24 +17,32 @@ type Job struct {
 	Seen int64
 	// Closed means that the model has been told of its end.
 	Closed bool
-	// Stray means that its run has ended without completing.
+	// Stray means that its run has ended without completing, or that its client is gone.
 	Stray bool
 }
 
-const strayJob = `runs.status IN ('failed', 'cancelled', 'limit')`
+// thisGateway marks the jobs of this process's clients, so that a crash leaves them stray.
+var thisGateway = NewID()
+
+// strayJob takes thisGateway as ?1.
+const strayJob = `iif(run IS NULL, gateway IS NOT ?1, runs.status IN ('failed', 'cancelled', 'limit'))`
 
 // AddJob records an open job, and returns its number.
 func (s *Store) AddJob(ctx context.Context, job Job) (number int64, err error) {
+	var run, client, gateway any = job.Run, nil, nil
+	if job.Run == "" {
+		run, client, gateway = nil, job.Conversation, thisGateway
+	}
 	err = s.transact(ctx, func(tx *sql.Tx) error {
-		return tx.QueryRowContext(ctx, `INSERT INTO jobs (id, box, run, call, user, terminal, number)
-			SELECT ?1, ?2, ?3, ?4, ?5, ?6, coalesce(max(number), 0) + 1 FROM jobs WHERE box = ?2 RETURNING number`,
-			job.ID, job.Box, job.Run, job.Call, job.User, job.Terminal).Scan(&number)
+		return tx.QueryRowContext(ctx, `INSERT INTO jobs (id, box, run, call, user, terminal, client, gateway, number)
+			SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, coalesce(max(number), 0) + 1 FROM jobs WHERE box = ?2 RETURNING number`,
+			job.ID, job.Box, run, job.Call, job.User, job.Terminal, client, gateway).Scan(&number)
 	})
 	return number, err
 }
 
-const selectJobs = `SELECT jobs.id, jobs.box, run, call, conversation, user, number, terminal, seen, NOT open, ` + strayJob + `
-	FROM jobs JOIN runs ON runs.id = run `
+const selectJobs = `SELECT jobs.id, jobs.box, coalesce(run, ''), call, coalesce(conversation, client), user, number, terminal, seen,
+	NOT open, ` + strayJob + ` FROM jobs LEFT JOIN runs ON runs.id = run `
 
 func scanJob(row scanner) (Job, error) {
 	var j Job
@@ -44,27 +52,44 @@ func scanJob(row scanner) (Job, error) {
 
 // OpenJobs returns the jobs of a box that may still run, oldest first.
 func (s *Store) OpenJobs(ctx context.Context, box string) ([]Job, error) {
-	return queryAll(ctx, s, scanJob, selectJobs+`WHERE jobs.box = ? AND open ORDER BY number`, box)
+	return queryAll(ctx, s, scanJob, selectJobs+`WHERE jobs.box = ?2 AND open ORDER BY number`, thisGateway, box)
 }
 
 // ClosedJobs returns the newest of a run's closed jobs, at most limit.
 func (s *Store) ClosedJobs(ctx context.Context, run string, limit int) ([]Job, error) {
-	return queryAll(ctx, s, scanJob, selectJobs+`WHERE run = ? AND NOT open ORDER BY number DESC LIMIT ?`, run, limit)
+	return queryAll(ctx, s, scanJob, selectJobs+`WHERE run = ?2 AND NOT open ORDER BY number DESC LIMIT ?3`, thisGateway, run, limit)
 }
 
 // JobOfCall returns the job that a call started, or ErrNotFound.
 func (s *Store) JobOfCall(ctx context.Context, run, call string) (Job, error) {
-	return queryOne(ctx, s, scanJob, selectJobs+`WHERE run = ? AND call = ? ORDER BY number DESC`, run, call)
+	return queryOne(ctx, s, scanJob, selectJobs+`WHERE run = ?2 AND call = ?3 ORDER BY number DESC`, thisGateway, run, call)
 }
 
 // BoxesWithStrayJobs returns the boxes that have an open job which is stray.
 func (s *Store) BoxesWithStrayJobs(ctx context.Context) ([]Box, error) {
 	return queryAll(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE id IN
-		(SELECT jobs.box FROM jobs JOIN runs ON runs.id = run WHERE open AND `+strayJob+`)`)
+		(SELECT jobs.box FROM jobs LEFT JOIN runs ON runs.id = run WHERE open AND `+strayJob+`)`, thisGateway)
 }
 
 // CloseJob notes that a job is no longer to be waited for.
 func (s *Store) CloseJob(ctx context.Context, id string) error {
 	_, err := s.writer.ExecContext(ctx, `UPDATE jobs SET open = 0 WHERE id = ?`, id)
 	return err
+}
+
+// AdvanceJob records the Seen and Closed of a client's job. Those of a run's go with its Step.
+func (s *Store) AdvanceJob(ctx context.Context, job Job) error {
+	_, err := s.writer.ExecContext(ctx, `UPDATE jobs SET seen = max(seen, ?), open = open AND ? WHERE id = ?`, job.Seen, !job.Closed, job.ID)
+	return err
+}
+
+// ReleaseJobs notes that a client is gone: its open jobs become stray, and the closed ones of all such are dropped.
+func (s *Store) ReleaseJobs(ctx context.Context, client string) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `UPDATE jobs SET gateway = NULL WHERE client = ?`, client)
+		if err == nil {
+			_, err = tx.ExecContext(ctx, `DELETE FROM jobs WHERE client IS NOT NULL AND gateway IS NOT ? AND NOT open`, thisGateway)
+		}
+		return err
+	})
 }

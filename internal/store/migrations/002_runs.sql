@@ -45,7 +45,9 @@ CREATE TABLE jobs (
     id       TEXT PRIMARY KEY,
     box      TEXT NOT NULL REFERENCES boxes ON DELETE CASCADE,
     number   INTEGER NOT NULL, -- what the model calls it
-    run      TEXT NOT NULL REFERENCES runs ON DELETE CASCADE,
+    run      TEXT REFERENCES runs ON DELETE CASCADE,
+    client   TEXT, -- in place of a run: the connection of an MCP client
+    gateway  TEXT, -- the process that has that connection, while it lasts
     call     TEXT NOT NULL,
     user     TEXT NOT NULL, -- who it runs as
     terminal INTEGER NOT NULL,
@@ -54,4 +56,5 @@ CREATE TABLE jobs (
     UNIQUE (box, number)
 ) STRICT;
 CREATE INDEX jobs_by_run ON jobs (run);
+CREATE INDEX jobs_of_clients ON jobs (client) WHERE client IS NOT NULL;
 CREATE INDEX jobs_open ON jobs (box) WHERE open;
