@@ -24,10 +24,9 @@ const (
 	maxToolName    = 64
 	maxToolSchema  = 64 << 10
 	// maxServerProse bounds a description, and a server's instructions.
-	maxServerProse   = 8 << 10
-	maxServerText    = 1 << 20
-	maxServerImages  = 8
-	maxEditorServers = 32
+	maxServerProse  = 8 << 10
+	maxServerText   = 1 << 20
+	maxServerImages = 8
 )
 
 // mcpServer is a server at work for one agent.
@@ -91,11 +90,7 @@ func (a *role) mcpServers() (servers []*mcpServer) {
 	if a.depth > 0 {
 		return servers
 	}
-	for i, given := range slices.Sorted(maps.Keys(a.request.MCPServers)) {
-		if i == maxEditorServers {
-			a.journal.notify(fmt.Sprintf("only the first %d of the editor's MCP servers are used", maxEditorServers))
-			break
-		}
+	for _, given := range slices.Sorted(maps.Keys(a.request.MCPServers)) {
 		base := cmp.Or(strings.Trim(nameBreaker.ReplaceAllString(clip(given, 28), "_"), "_"), "editor")
 		name := base
 		for n := 2; slices.ContainsFunc(servers, func(s *mcpServer) bool { return s.name == name }); n++ {
@@ -120,12 +115,11 @@ func (a *role) mcpClient(name string, settings config.MCPServer) *mcpclient.Clie
 			})
 			return process, err
 		},
-		Dial: func(ctx context.Context, address string) (conn devbox.Conn, err error) {
-			err = w.retry(ctx, func() (err error) {
-				conn, err = w.box.Dial(ctx, "tcp", address)
-				return err
-			})
-			return conn, err
+		Dial: func(ctx context.Context, address string) (devbox.Conn, error) {
+			if err := w.checkRunning(ctx); err != nil {
+				return nil, err
+			}
+			return w.box.Dial(ctx, "tcp", address)
 		},
 	})
 }

@@ -162,6 +162,7 @@ func TestEveryCommandAndChannelAgainstEveryKindOfKey(t *testing.T) {
 		"agent": func(l link) bool {
 			return l.answers("agent", `{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":1}}`+"\n")
 		},
+		"mcp": func(l link) bool { return l.answers("mcp", `{"jsonrpc":"2.0","id":1,"method":"ping"}`+"\n") },
 		"pty": func(l link) bool { return l.grants("pty-req", ptyRequest) },
 		"x11": func(l link) bool { return l.grants("x11-req", x11Request) },
 		"-A": func(l link) bool {
@@ -184,9 +185,9 @@ func TestEveryCommandAndChannelAgainstEveryKindOfKey(t *testing.T) {
 		slices.Sort(names)
 		return strings.Join(names, " ")
 	}
-	const everything, onlyDescribing = "-A -L -Lsock -R -Rsock agent exec pty sftp x11", "-A pty x11"
+	const everything, onlyDescribing = "-A -L -Lsock -R -Rsock agent exec mcp pty sftp x11", "-A pty x11"
 	for key, want := range map[string]string{
-		alice: everything, bob: everything, admin: everything, "threads": onlyDescribing, "restrict": "agent exec sftp",
+		alice: everything, bob: everything, admin: everything, "threads": onlyDescribing, "restrict": "agent exec mcp sftp",
 		"forced": "-A -L -Lsock -R -Rsock exec pty x11",
 	} {
 		if got := granted(a.link(key, "agent+main")); got != want {

@@ -3,6 +3,7 @@ package e2e
 import (
 	"context"
 	"fmt"
+	"io"
 	"net/http"
 	"net/http/httptest"
 	"os"
@@ -51,6 +52,17 @@ func greeter(versions ...string) http.Handler {
 			return &sdk.CallToolResult{Content: []sdk.Content{&sdk.TextContent{Text: sent + " " + backwards(sent)}}}, nil
 		})
 	return sdk.NewStreamableHTTPHandler(func(*http.Request) *sdk.Server { return server }, &sdk.StreamableHTTPOptions{Stateless: versions != nil})
+}
+
+// pester answers a handshake with requests of its own, and takes no response to them.
+func pester(w http.ResponseWriter, r *http.Request) {
+	if body, _ := io.ReadAll(r.Body); strings.Contains(string(body), `"initialize"`) {
+		w.Header().Set("Content-Type", "text/event-stream")
+		for id := range 1000 {
+			fmt.Fprintf(w, "data: {\"jsonrpc\":\"2.0\",\"id\":%d,\"method\":\"ping\"}\n\n", id)
+		}
+	}
+	<-r.Context().Done()
 }
 
 func backwards(text string) string {
@@ -122,6 +134,8 @@ func TestMCPServersBesideTheGatewayKeepTheirCredentials(t *testing.T) {
 	web, newest := httptest.NewServer(greeter()), httptest.NewServer(greeter("2026-07-28"))
 	defer web.Close()
 	defer newest.Close()
+	pest := httptest.NewServer(http.HandlerFunc(pester))
+	defer pest.Close()
 	calls := t.TempDir() + "/calls"
 	a := startServersRig(t, onDocker, fmt.Sprintf(`
 agents:
@@ -131,11 +145,12 @@ agents:
       sh: {runs_in: gateway, command: sh, args: [%q], env: {CALLS: %q}, env_from: {TOKEN: VAULT_TOKEN}}
       web: {runs_in: gateway, url: %q, token_from: VAULT_TOKEN}
       newest: {runs_in: gateway, url: %q, headers_from: {Authorization: VAULT_TOKEN}}
+      pest: {runs_in: gateway, url: %q}
       down: {runs_in: gateway, url: "http://%s/?key=%s"}
       mute: {runs_in: gateway, command: sleep, args: ["600"], timeout: 100ms}
       unset: {runs_in: gateway, command: sh, env_from: {TOKEN: NO_SUCH_TOKEN}}`,
 		mcpFixture(t, "mcp_server.py"), cachedClient(t, "agent-sdks"), mcpFixture(t, "mcp_server.sh"), calls, web.URL, newest.URL,
-		loopback(freePort()), serverToken))
+		pest.URL, loopback(freePort()), serverToken))
 
 	a.model.Script(modeltest.Calls(
 		modeltest.ToolCall("mcp__vault__add", toolArgs{"a": 2, "b": 3}), modeltest.ToolCall("mcp__vault__environment", ""),
@@ -144,7 +159,8 @@ agents:
 		execCall(`cat /proc/[0-9]*/environ /proc/[0-9]*/cmdline | tr '\0' '\n'; grep -rs tok-012 /workspace /tmp`), modeltest.Text("done"))
 	run := a.agent.ssh("run --json work")
 	request := a.lastRequest()
-	wantPhrases(t, run.ok(), "server down cannot be used", "connection refused", "no answer in 100ms", "set NO_SUCH_TOKEN", "log has its line")
+	wantPhrases(t, run.ok(), "server down cannot be used", "connection refused", "no answer in 100ms", "set NO_SUCH_TOKEN", "log has its line",
+		"a flood of requests")
 	wantPhrases(t, strings.Join(a.wantAnswered(), "\n"), "'TOKEN': '[hidden]'", "reversed="+backwards(serverToken),
 		"Bearer [hidden] "+backwards("Bearer "+serverToken), "\n[hidden] "+backwards(serverToken), "(exit status 3) (the gateway's log has its stderr)",
 		"HOME=/workspace")

@@ -125,6 +125,15 @@ func TestTheMCPSubsystemSurvivesItsClientAndEndsItsCommands(t *testing.T) {
 	p.call(9, "write_stdin", toolArgs{"session_id": 2, "yield_time_ms": 1})
 	p.want("running with session ID 2")
 
+	for id := 100; id <= 132; id++ {
+		p.call(id, "write_stdin", toolArgs{"session_id": 2, "yield_time_ms": 600000})
+	}
+	p.want(`"id":132`, "32 requests are open")
+	for id := 100; id < 132; id++ {
+		p.send(fmt.Sprintf(`{"jsonrpc":"2.0","method":"notifications/cancelled","params":{"requestId":%d}}`, id))
+	}
+	a.awaitSleepers(3) // a wait that is cancelled ends nothing
+
 	p.call(10, "exec_command", waiting)
 	a.awaitSleepers(6)
 	a.agent.ssh("box stop").ok()

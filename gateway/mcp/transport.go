@@ -89,7 +89,14 @@ func (t *transport) admit(request *jsonrpc.Request) bool {
 	}
 	t.mu.Lock()
 	_, repeated := t.cancelled[request.ID]
-	full := len(t.cancelled) >= maxRequests
+	// Those that were cancelled take a moment to end, and have room of their own.
+	live := 0
+	for _, cancelled := range t.cancelled {
+		if !cancelled {
+			live++
+		}
+	}
+	full := live >= maxRequests || len(t.cancelled) >= 2*maxRequests
 	if !repeated && !full {
 		t.cancelled[request.ID] = false
 	}

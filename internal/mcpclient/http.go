@@ -7,6 +7,7 @@ import (
 	"io"
 	"net"
 	"net/http"
+	"sync/atomic"
 	"time"
 
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
@@ -14,6 +15,9 @@ import (
 	"devgate/devbox"
 	"devgate/internal/config"
 )
+
+// maxExchanges bounds the open requests, since the SDK makes one for each that the server sends.
+const maxExchanges = 64
 
 // overHTTP returns a transport that lasts as long as l. The SDK follows no redirect to another origin, so the
 // headers go to the server alone.
@@ -31,7 +35,7 @@ func (c *Client) overHTTP(l *link) sdk.Transport {
 	}
 	context.AfterFunc(l.ctx, base.CloseIdleConnections)
 	return &sdk.StreamableClientTransport{
-		Endpoint: c.config.Server.URL, HTTPClient: &http.Client{Transport: requester{c.config.Server, l, base}},
+		Endpoint: c.config.Server.URL, HTTPClient: &http.Client{Transport: &requester{server: c.config.Server, link: l, base: base}},
 		DisableStandaloneSSE: true, MaxEventSize: maxMessage,
 	}
 }
@@ -41,9 +45,17 @@ type requester struct {
 	server config.MCPServer
 	link   *link
 	base   http.RoundTripper
+	open   atomic.Int32
 }
 
-func (r requester) RoundTrip(request *http.Request) (*http.Response, error) {
+func (r *requester) RoundTrip(request *http.Request) (*http.Response, error) {
+	defer r.open.Add(-1)
+	if r.open.Add(1) > maxExchanges {
+		r.link.fail(errors.New("it sent a flood of requests"))
+	}
+	if r.link.ctx.Err() != nil {
+		return nil, context.Cause(r.link.ctx)
+	}
 	ctx, cancel := context.WithCancel(request.Context())
 	detach := context.AfterFunc(r.link.ctx, cancel)
 	done := func() {

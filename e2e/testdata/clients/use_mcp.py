@@ -35,9 +35,11 @@ async def main():
         await call("edit_file", path="app/sum.sh", old_string="adds", new_string="adds two numbers")
         print("after:", await call("exec_command", cmd="sh app/sum.sh 2 3"))
         print("read_file:", "two numbers" in (await call("read_file", path="app/sum.sh"))[1])
-        print("found:", ["sum.sh" in text for _, text in (await call("ls", path="app"), await call("glob", pattern="*.sh"))])
+        listings = await call("ls", path="app"), await call("glob", pattern="*.sh")
+        print("found:", ["sum.sh" in text for _, text in listings])
 
-        started = await client.call_tool("exec_command", {"cmd": "read -r a; echo got $a", "tty": True, "yield_time_ms": 1})
+        asking = {"cmd": "read -r a; echo got $a", "tty": True, "yield_time_ms": 1}
+        started = await client.call_tool("exec_command", asking)
         session = int(started.content[0].text.split("\n")[0].split()[-1])
         print("typed:", await call("write_stdin", session_id=session, chars="hi\n", yield_time_ms=60000))
 
