@@ -1,7 +1,9 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strings"
@@ -51,7 +53,10 @@ func (a *agentRig) wantUserSaid(want ...string) {
 
 func TestChat(t *testing.T) {
 	t.Parallel()
-	a := startAgentRig(t, onLocal, "chat")
+	gate := t.TempDir()
+	hook := `grep -q 'one more' || exit 0; cd "$0"; touch held; until [ -e open ]; do sleep 0.05; done`
+	a := startAgentRig(t, onLocal, "chat",
+		fmt.Sprintf("agents: {screened: {hooks: {before_run: [{program: /bin/sh, args: [-c, %q, %q]}]}}}", hook, gate))
 	long := "an earlier task" + strings.Repeat(" with words", 25) + " and an end"
 	a.model.Script(modeltest.Text("noted"))
 	a.agent.ssh("run " + long).prints("noted\n")
@@ -143,15 +148,15 @@ Completed after Ts, 300 tokens in \(0 cached\), 30 out
 	p.rests("Afresh.")
 	a.wantUserSaid("/etc/hosts is what?")
 
-	// However the text and the end of the run fall, the model gets the text once.
-	release = make(chan struct{})
-	a.model.Script(modeltest.Hang("Nearly.", release), modeltest.Text("Heard."))
-	p.send("last")
-	p.shows("Nearly.")
-	close(release)
-	p.send("one more thing")
-	p.rests("Heard.")
-	a.wantUserSaid("/etc/hosts is what?", "last", "one more thing")
+	// At the top of the screen, redrawing adds nothing to the scrollback.
+	p.press("C-l", "o")
+	p.shows("› o\n")
+	p.press("k")
+	p.shows("› ok\n")
+	if got := p.transcript(); strings.Count(got, chatIsIdle) != 1 {
+		t.Errorf("the prompt is left behind in:\n%s", got)
+	}
+	p.press("C-c")
 
 	p.press("C-d")
 	p.shows("status 0")
@@ -173,6 +178,23 @@ Completed after Ts, 300 tokens in \(0 cached\), 30 out
 		second.shows("far.starts")
 		a.box.ssh("touch far.go").ok()
 		second.rests("Far done.")
+	})
+
+	// The hook holds the text until the run that it was meant for has ended.
+	t.Run("text that is too late to steer is the next task", func(t *testing.T) {
+		release := make(chan struct{})
+		a.model.Script(modeltest.Hang("Nearly.", release), modeltest.Text("Heard."))
+		p := openPane(a.agent, 80, 24, "ssh -t box chat --agent screened --conversation other")
+		p.shows(chatIsIdle)
+		p.send("first")
+		p.shows("Nearly.")
+		p.send("one more thing")
+		await(t, "the hook", func() string { return a.agent.run("", "ls", gate).ok() }, func(names string) bool { return names != "" })
+		close(release)
+		a.agent.ssh("runs attach last").prints("Nearly.\n")
+		writeFile(t, filepath.Join(gate, "open"), "")
+		p.rests("Heard.")
+		a.wantUserSaid("first", "one more thing")
 	})
 
 	t.Run("a dumb terminal gets plain lines", func(t *testing.T) {

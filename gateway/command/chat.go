@@ -201,9 +201,8 @@ func (ch *chat) press(key lineedit.Key) {
 	case key.Kind == lineedit.EndOrDelete && editor.Text() == "":
 		ch.leaving = true
 	case key.Kind == lineedit.ClearScreen:
-		// Not from the top row, where some terminals save the screen each time that it is erased.
-		ch.control(ansi.CursorHomePosition + ansi.EraseEntireScreen + "\n\n")
 		ch.prompt(prompt{})
+		ch.control(ansi.EraseEntireScreen + ansi.CursorHomePosition)
 	case ch.answers(key):
 		if decision := ch.answer(key); decision != nil {
 			ch.decided = decision

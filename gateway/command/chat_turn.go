@@ -63,8 +63,9 @@ func (ch *chat) start(ctx context.Context, task string) {
 		ch.watch(run.ID(), run, eventsOf(ctx, run.Follow))
 		return
 	}
-	ch.activity(activity{})
-	ch.complain(err)
+	if ch.activity(activity{}); !ch.stopping {
+		ch.complain(err)
+	}
 	ch.giveBack(append([]string{task}, ch.queue...)...)
 	ch.queue, ch.stopping = nil, false
 	ch.pickUp(ctx)

@@ -107,6 +107,9 @@ func (d *terminalDisplay) height() int {
 
 func (d *terminalDisplay) activity(now activity) { d.change(func() { d.now = now }) }
 
+// eraseBelow starts in the second column, because tmux moves the screen to the scrollback if it is erased from its corner.
+const eraseBelow = "\r " + ansi.EraseScreenBelow + "\r" + ansi.EraseLineRight
+
 // keep adds rows that stay, and redraws the live ones, in one write.
 func (d *terminalDisplay) keep(rows ...string) {
 	d.mu.Lock()
@@ -137,7 +140,7 @@ func (d *terminalDisplay) keep(rows ...string) {
 	}
 	erase := ""
 	if len(d.live) > 0 {
-		erase = d.cursor.leave(d.columns) + "\r" + ansi.EraseScreenBelow
+		erase = d.cursor.leave(d.columns) + eraseBelow
 	}
 	_, _ = io.WriteString(d.w, erase+out.String()+at.enter(d.cursor))
 	d.live, d.cursor = live, at
