@@ -124,6 +124,7 @@ func TestMemoryIsKeptAcrossThreadsAndNeverAcrossOwners(t *testing.T) {
 	})
 	t.Run("a failure changes nothing", func(t *testing.T) {
 		before := show("--json")
+		wantPhrases(t, before, "Likes tabs.")
 		for _, bad := range []modeltest.Reply{modeltest.Status(400), modeltest.Text("Sure!"), notes("", ""), modeltest.Text("<summary>cut o")} {
 			a.model.Script(modeltest.Text("done"), bad)
 			a.agent.ssh("run work").prints("done\n")
@@ -159,6 +160,7 @@ func TestMemoryIsKeptAcrossThreadsAndNeverAcrossOwners(t *testing.T) {
 		}), slow)
 		a.agent.ssh("run go on").prints("true\n")
 		awaitLesson()
+		wantPhrases(t, a.lastRequest().Last().Text, "Likes spaces.", "- spaces")
 		a.agent.ssh("memory rm").ok()
 		close(release)
 		a.agent.ssh("memory show --json").prints("[]\n")
