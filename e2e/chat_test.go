@@ -166,7 +166,7 @@ Completed after Ts, 300 tokens in \(0 cached\), 30 out
 		t.Errorf("the client is left with %s, want %s", got, want)
 	}
 
-	t.Run("a run that is going is picked up, and left going", func(t *testing.T) {
+	t.Run("a run that is going is picked up, and left going", func(*testing.T) {
 		a.model.Script(execCall(gated("far")), modeltest.Text("Far done."))
 		id := a.detach("work from afar")
 		a.awaitFile("far.starts")

@@ -33,7 +33,7 @@ type prompt struct {
 func (c *call) newPrompter(w io.Writer, terminal *Terminal) prompter {
 	if terminal.isDumb() {
 		p := &plainPrompter{to: w}
-		p.logDisplay.w = p
+		p.w = p
 		return p
 	}
 	return newTerminalDisplay(w, terminal, c.Env)
