@@ -95,6 +95,11 @@ agents:
     #allow_commands: [ls, git status]
     # Keep what runs have learned, across an owner's threads.
     memory: false
+    # Each is a skill, or a folder of skills.
+    #skills: [./skills]
+    #mcp_servers:
+    #  browser: {command: npx, args: [-y, "@playwright/mcp"]}
+    #  tracker: {runs_in: gateway, url: "https://tracker.example/mcp", token_from: TRACKER_TOKEN}
 
 # For each owner. There are none by default, and 0 is none.
 limits: {boxes: 100, running_boxes: 20, runs: 10, tokens_per_day: 0, snapshot_ttl: 7d}

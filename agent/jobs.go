@@ -25,13 +25,16 @@ func (w *workspace) openJobs(ctx context.Context) ([]store.Job, error) {
 
 // startJob records a job and then starts it, and fills in what identifies it.
 func (w *workspace) startJob(ctx context.Context, job *store.Job, command devbox.Command) error {
-	if err := w.makeRoom(ctx); err != nil {
-		return err
-	}
 	job.ID, job.Box, job.Run, job.Conversation, job.User = store.NewID(), w.box.Info().ID, w.run, w.conversation, w.box.User()
 	var err error
-	if job.Number, err = w.store.AddJob(ctx, *job); err != nil {
-		return storeFailure(err)
+	// Calls that run side by side can take the room that was made.
+	for job.Number = 0; job.Number == 0; {
+		if err := w.makeRoom(ctx); err != nil {
+			return err
+		}
+		if job.Number, err = w.store.AddJob(ctx, *job, maxOpenJobs); err != nil {
+			return storeFailure(err)
+		}
 	}
 	// A cancel waits for the guest's answer, or the kill could overtake the start.
 	starting, cancel := context.WithCancel(w.box.Context())

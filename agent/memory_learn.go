@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"regexp"
 	"strings"
-	"sync"
 	"time"
 
 	"devgate/internal/charset"
@@ -40,14 +39,6 @@ the old summary with the most useful new facts merged in, and what they disprove
 
 If there is nothing new, answer with just <notes></notes>.`
 
-// learners holds for each learner that is at work a channel, which is closed when its newest turn has ended.
-var learners sync.Map
-
-type learner struct {
-	runner *Runner
-	owner  string
-}
-
 // leaveLesson has notes drawn from the run. That goes on after the run's end, so that the answer does not wait.
 func (a *role) leaveLesson(m *memory) {
 	state, messages := a.journal.current()
@@ -67,11 +58,11 @@ func (a *role) leaveLesson(m *memory) {
 // learn works through an owner's lessons, after any earlier call has, and then closes the channel that it returns.
 // Only a run that is going may call it, because that orders it before the end of Close.
 func (r *Runner) learn(m *memory) <-chan struct{} {
-	key, done := learner{r, m.owner}, make(chan struct{})
-	earlier, _ := learners.Swap(key, done)
+	key, done := m.owner, make(chan struct{})
+	earlier, _ := r.learners.Swap(key, done)
 	r.tasks.Go(func() {
 		defer close(done)
-		defer learners.CompareAndDelete(key, done)
+		defer r.learners.CompareAndDelete(key, done)
 		if turn, ok := earlier.(chan struct{}); ok {
 			<-turn
 		}
@@ -101,7 +92,7 @@ func awaitLessons(ctx context.Context, done <-chan struct{}) bool {
 
 // Memories returns an owner's memory, after a bounded wait for the notes that are being drawn.
 func (r *Runner) Memories(ctx context.Context, owner string) ([]store.Memory, error) {
-	newest, _ := learners.Load(learner{r, owner})
+	newest, _ := r.learners.Load(owner)
 	if done, ok := newest.(chan struct{}); ok {
 		awaitLessons(ctx, done)
 	}

@@ -32,6 +32,8 @@ type Runner struct {
 	config Config
 	// clients holds a *model.Client for each config.Model, because a client learns its endpoint's habits.
 	clients sync.Map
+	// learners holds, for each owner whose notes are being drawn, a channel that is closed when the newest have been.
+	learners sync.Map
 	// ctx ends at Close.
 	ctx    context.Context
 	cancel context.CancelFunc

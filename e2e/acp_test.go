@@ -199,6 +199,8 @@ func TestEditorGetsErrorsAndGoesOn(t *testing.T) {
 	wantError(-32602, "session/new")
 	e.prompt("look", toolArgs{"type": "audio", "data": "AAAA", "mimeType": "audio/wav"})
 	wantError(-32602, "sftp")
+	e.prompt(strings.Repeat("x", 8<<20))
+	wantError(-32602, "8MiB")
 	a.model.Script(modeltest.Status(401), execCall("true"))
 	e.prompt("hello")
 	wantError(-32603, "MODEL_KEY")
@@ -208,5 +210,4 @@ func TestEditorGetsErrorsAndGoesOn(t *testing.T) {
 
 	piped := a.agent.run(`{"jsonrpc":"2.0","id":1,"method":"initialize","params":{"protocolVersion":1}}`, "ssh", "-s", host, "agent")
 	wantPhrases(t, piped.ok(), `"protocolVersion":1`)
-	a.agent.run(strings.Repeat("x", 8<<20+1), "ssh", "-s", host, "agent").fails(1, "8MiB")
 }

@@ -183,7 +183,7 @@ func TestJSONEventsHaveTheDocumentedFields(t *testing.T) {
 		run.prints(fmt.Sprintf(`{"run":%q,"thread":"default","type":"run.started"}
 {"text":"Writing.","type":"message"}
 {"arguments":{"path":"f","content":"hi"},"call":"call_a","name":"write_file","type":"tool.started"}
-{"call":"call_a","output":"Wrote 2 bytes to /workspace/f","type":"tool.finished"}
+{"call":"call_a","diff":"--- /dev/null\n+++ b/f\n@@ -0,0 +1 @@\n+hi\n\\ No newline at end of file\n","output":"Wrote 2 bytes to /workspace/f","type":"tool.finished"}
 {"text":"Done.","type":"message"}
 {"output":"Done.","status":"completed","type":"run.finished","usage":{"cached_tokens":130,"input_tokens":300,"output_tokens":9}}
 `, first.Run))
@@ -196,7 +196,7 @@ func TestJSONEventsHaveTheDocumentedFields(t *testing.T) {
 func TestControlCharactersNeverReachTheClient(t *testing.T) {
 	forEachAgentRig(t, func(t *testing.T, a *agentRig) {
 		const controls = "\x1b]0;title\a\x1bc\r\b\u009b"
-		noisy := execCall("printf 'from the box" + controls + "\\377'")
+		noisy := execCall("printf '" + controls + "\\377\\nfrom the box" + strings.ReplaceAll(controls, "\r", "") + "'")
 		noisy.Text = "from the model" + controls
 		a.model.Script(noisy, modeltest.Call("tool"+controls, "{}"), modeltest.Text("answer"+controls))
 		run := a.agent.ssh("run make noise")

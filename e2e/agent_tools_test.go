@@ -166,7 +166,10 @@ func TestEndedSessionsMakeRoomAndRunningOnesDoNot(t *testing.T) {
 		many.Calls = append(many.Calls, modeltest.ToolCall("exec_command", toolArgs{"cmd": "echo $$ > pid; exec sleep 7001", "yield_time_ms": 1}))
 	}
 	a.model.Script(many, echoResult())
-	wantPhrases(t, a.agent.ssh("run start many").ok(), "64 commands are still running")
+	a.agent.ssh("run start many").ok()
+	if refused := strings.Count(strings.Join(a.wantAnswered(), ""), "64 commands are still running"); refused != 1 {
+		t.Fatalf("%d of 65 commands were refused", refused)
+	}
 	a.awaitSleepers(64)
 	a.box.ssh("kill $(cat pid)").ok()
 	testrig.Eventually(t, "room for a command", func() bool { return strings.Contains(a.exec("true"), "code 0") })

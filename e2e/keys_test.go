@@ -124,6 +124,7 @@ func TestAnAdminDisablesRenamesAndRemovesOwners(t *testing.T) {
 	if err := bobs.Wait(); os.IsTimeout(err) {
 		t.Fatal("a disabled owner's connection stays")
 	}
+	wantPhrases(t, root.do("box show --json --owner bob").ok(), `"state":"stopped"`)
 	root.do("runs attach --owner bob "+run).fails(1, "disabled the owner bob")
 	a.kill()
 	a.start()

@@ -85,6 +85,8 @@ func TestSecretsReachTheirHostAndNothingElse(t *testing.T) {
 	agent.ssh("secret rm api").ok()
 	curl(private + "/seen").prints("no token\n")
 
+	agent.run("x", "ssh", host, "secret set slip --host private.localhost --basic me:"+siteToken).fails(2)
+	agent.run("Bearer x", "ssh", host, "secret set slip --host private.localhost").fails(2, "the token alone")
 	typed := agent.run(siteToken+"x\x7f\r", "ssh", "-tt", host, "secret set typed --host private.localhost").ok()
 	if strings.Contains(typed, siteToken) {
 		t.Errorf("the terminal shows %q", typed)

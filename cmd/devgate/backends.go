@@ -23,16 +23,24 @@ import (
 // probeTimeout bounds the wait for an engine at start.
 const probeTimeout = 5 * time.Second
 
+// configFile returns the file's whole path, or "" if there is none.
+func (s *setup) configFile() string {
+	name := cmp.Or(s.flags.Config, os.Getenv("DEVGATE_CONFIG"))
+	if name != "" {
+		name, _ = filepath.Abs(name)
+	}
+	return name
+}
+
 func (s *setup) openBackends(gatewayID string) {
 	s.backends = map[string]devbox.Backend{}
 	home, _ := os.UserHomeDir()
-	configFile, _ := filepath.Abs(cmp.Or(s.flags.Config, os.Getenv("DEVGATE_CONFIG"), "/"))
 	for name, settings := range s.Backends {
 		switch settings.Type {
 		case "local":
 			s.backends[name] = local.New(local.Config{
 				Dir: filepath.Join(s.path("local"), name), Isolation: settings.Isolation, Loopback: s.address.IP.IsLoopback(),
-				Hide: append(secrets.Files(s.Secrets), s.StateDir, s.AuthorizedKeys, configFile, home), Guests: guestbin.Own,
+				Hide: append(secrets.Files(s.Secrets), s.StateDir, s.AuthorizedKeys, s.configFile(), home), Guests: guestbin.Own,
 			})
 		case "ssh":
 			s.backends[name] = remote.New(remote.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})

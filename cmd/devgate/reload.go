@@ -52,6 +52,11 @@ func (s *setup) tryReload(ctx context.Context) error {
 	if err := next.settleTemplates(ctx); err != nil {
 		return err
 	}
+	for name := range old.Templates {
+		if _, kept := loaded.Templates[name]; !kept {
+			next.note("template %s is gone; any boxes from it have the network rules that they were made with", name)
+		}
+	}
 	for _, note := range next.notes {
 		s.log.Warn(note)
 	}

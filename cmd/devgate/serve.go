@@ -110,7 +110,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 	defer proxy.Close()
 	boxes := devbox.NewManager(devbox.Config{
 		Store: state, Dir: s.path("links"), Backends: s.backends, Settings: s.live, Audit: s.audit, Log: s.log,
-		Private: []string{s.StateDir, s.AuthorizedKeys, s.RevokedKeys}, Egress: proxy,
+		Private: []string{s.StateDir, s.AuthorizedKeys, s.RevokedKeys, s.configFile()}, Egress: proxy,
 	})
 	defer func() {
 		if err := boxes.Close(); err != nil {

@@ -1,8 +1,6 @@
 package acp
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
 	"errors"
@@ -13,7 +11,7 @@ import (
 	sdk "github.com/coder/acp-go-sdk"
 	"golang.org/x/sync/semaphore"
 
-	"devgate/internal/config"
+	"devgate/internal/rpcline"
 )
 
 const (
@@ -44,13 +42,19 @@ type envelope struct {
 
 // forward copies the well-formed lines of in, and answers the others.
 func (t *transport) forward(in io.Reader, to io.Writer) error {
-	lines := bufio.NewScanner(in)
-	lines.Buffer(nil, maxLine)
-	for lines.Scan() {
+	for lines := rpcline.NewReader(in, maxLine); ; {
+		line, err := lines.Next()
+		if long, ok := errors.AsType[*rpcline.TooLongError](err); ok {
+			t.refuseLong(long)
+			continue
+		} else if errors.Is(err, io.EOF) {
+			return nil
+		} else if err != nil {
+			return err
+		}
 		var message envelope
-		switch err := json.Unmarshal(lines.Bytes(), &message); {
-		case len(bytes.TrimSpace(lines.Bytes())) == 0:
-		case !json.Valid(lines.Bytes()):
+		switch err := json.Unmarshal(line, &message); {
+		case !json.Valid(line):
 			t.refuse(sdk.NewParseError("send one JSON-RPC message on each line"))
 		case err != nil || message.ID == nil && message.Method == "":
 			t.refuse(sdk.NewInvalidRequest("this is JSON, but no JSON-RPC message"))
@@ -59,7 +63,7 @@ func (t *transport) forward(in io.Reader, to io.Writer) error {
 			if isRequest {
 				_ = t.requests.Acquire(context.Background(), 1) // responses come, or fail, when the connection ends
 			}
-			if _, err := fmt.Fprintf(to, "%s\n", lines.Bytes()); err != nil {
+			if _, err := fmt.Fprintf(to, "%s\n", line); err != nil {
 				if isRequest {
 					t.requests.Release(1)
 				}
@@ -67,10 +71,14 @@ func (t *transport) forward(in io.Reader, to io.Writer) error {
 			}
 		}
 	}
-	if errors.Is(lines.Err(), bufio.ErrTooLong) {
-		return fmt.Errorf("the editor sent a message of over %v; put large files in the box with sftp", config.Size(maxLine))
-	}
-	return lines.Err()
+}
+
+func (t *transport) refuseLong(long *rpcline.TooLongError) {
+	id, _ := json.Marshal(long.ID) // it came from JSON
+	_ = json.NewEncoder(t.out).Encode(envelope{
+		JSONRPC: "2.0", ID: new(json.RawMessage(id)),
+		Error: sdk.NewRequestError(codeInvalidParams, long.Error()+"; put large files in the box with sftp", nil),
+	})
 }
 
 func (t *transport) refuse(err *sdk.RequestError) {

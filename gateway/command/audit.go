@@ -24,19 +24,25 @@ func defineAudit(flags *pflag.FlagSet) action {
 	return func(ctx context.Context, c *call) error {
 		// The log can be far larger than memory, so it is printed as it is read.
 		out, separator := bufio.NewWriter(c.Stdout), "["
+		shown := false
 		oneThread := c.flags.Changed("thread") || c.Thread != "default"
 		err := c.AuditLog.Read(since(), func(entry audit.Entry) (err error) {
 			switch {
 			case !c.all && entry.Owner != c.ref.Owner, oneThread && entry.Thread != c.ref.Thread,
 				len(*events) > 0 && !slices.Contains(*events, entry.Event):
+				return context.Cause(ctx)
 			case c.json:
 				_, err = fmt.Fprintf(out, "%s%s", separator, entry.Line)
 				separator = ",\n"
 			default:
 				_, err = fmt.Fprintln(out, auditLine(entry))
 			}
+			shown = true
 			return cmp.Or(err, context.Cause(ctx))
 		})
+		if !shown && err == nil && len(*events) > 0 {
+			c.notify("there is no event of the kind %.100q in that time; without --event, you see the kinds that there are", strings.Join(*events, ","))
+		}
 		if c.json && err == nil {
 			fmt.Fprintln(out, strings.TrimPrefix(separator, ",\n")+"]")
 		}

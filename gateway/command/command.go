@@ -124,6 +124,9 @@ func Run(ctx context.Context, services *Services, session *Session, line string)
 	if err := c.dispatch(ctx, line); err != nil {
 		status = c.report(err)
 	}
+	if status == statusUsage && c.name == "secret set" {
+		c.line = c.name + " …" // the mistake may be a value in a flag
+	}
 	c.audit().Info("command", "kind", "gateway", "line", c.line, "status", status, "target", c.target)
 	return status
 }

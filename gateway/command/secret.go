@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"unicode/utf8"
 
 	"github.com/spf13/pflag"
@@ -104,6 +105,9 @@ func setSecret(flags *pflag.FlagSet) action {
 		value, err := secrets.CleanValue(text)
 		if err != nil {
 			return usageError("%v; send it on stdin, as one line", err)
+		}
+		if use.Header == "" && use.Basic == "" && strings.HasPrefix(value, "Bearer ") {
+			return usageError("the gateway puts Bearer before the value itself; send the token alone")
 		}
 		// Stdin also ends when the client goes away, with half of the value sent.
 		if err := ctx.Err(); err != nil {

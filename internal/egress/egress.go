@@ -10,6 +10,7 @@ import (
 	"net/netip"
 	"net/url"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -149,7 +150,8 @@ func (s *Session) Serve(ctx context.Context, next func() (Client, error)) {
 // Forward connects for a forwarded port, which the box itself could not serve for the reason inside.
 func (s *Session) Forward(ctx context.Context, address string, inside error) (Conn, error) {
 	to, err := netrule.ParseTarget(address, 0)
-	if _, named := s.rules.Naming(to); err != nil || to.Loopback() && !named {
+	// Names below localhost are how rules name the gateway's loopback, so their refusal has a reason to give.
+	if _, named := s.rules.Naming(to); err != nil || to.Loopback() && !named && !strings.HasSuffix(to.Host, ".localhost") {
 		return nil, inside
 	}
 	return s.dialOutside(ctx, to, tunnel)

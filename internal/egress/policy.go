@@ -28,8 +28,26 @@ type permit struct {
 	addresses []netip.Addr
 }
 
-// decide resolves a name once, and only if a rule covers it: a question to the DNS carries data out too.
+// decide judges a request, and gives a refusal the remedy that applies after a change of the template.
 func (s *Session) decide(ctx context.Context, to netrule.Target, upstream bool) (permit, error) {
+	p, err := s.judge(ctx, to, upstream)
+	if r, refused := errors.AsType[*refusal](err); refused {
+		today := s.config.Settings.Get().Templates[s.box.Template].Network
+		if _, named := netrule.ParseAll(today.Allow).Naming(to); named {
+			r.reason = s.madeTooEarly()
+		} else if today.Mode == "none" {
+			r.reason = fmt.Sprintf("template %s now has the network mode none; the gateway's operator can change that", s.box.Template)
+		}
+	}
+	return p, err
+}
+
+func (s *Session) madeTooEarly() string {
+	return fmt.Sprintf("network.allow of template %s did not cover it when this box was made; `box rebuild` takes today's", s.box.Template)
+}
+
+// judge resolves a name once, and only if a rule covers it: a question to the DNS carries data out too.
+func (s *Session) judge(ctx context.Context, to netrule.Target, upstream bool) (permit, error) {
 	lists := []netrule.Rules{s.rules}
 	// Today's template can narrow what the box was made with, and never widens it.
 	if today, ok := s.config.Settings.Get().Templates[s.box.Template]; ok && today.Network.Isolated() &&
@@ -45,7 +63,7 @@ func (s *Session) decide(ctx context.Context, to netrule.Target, upstream bool) 
 			wild = append(wild, rules)
 		}
 		if !ok && i > 0 {
-			return p, &refusal{to, "unlisted", fmt.Sprintf("network.allow of template %s did not cover it when this box was made; `box rebuild` takes today's", s.box.Template)}
+			return p, &refusal{to, "unlisted", s.madeTooEarly()}
 		} else if !ok {
 			return p, &refusal{to, "unlisted", fmt.Sprintf("no rule in network.allow of template %s covers it; the gateway's operator can add one", s.box.Template)}
 		}

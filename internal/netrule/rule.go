@@ -22,6 +22,8 @@ func Parse(text string) (Rule, error) {
 	host, port, err := splitPort(text, 0)
 	rule := Rule{Text: text, port: port}
 	switch domain, wild := strings.CutPrefix(host, "*."); {
+	case strings.Contains(text, "://"):
+		err = errors.New("a rule has no scheme or path")
 	case err != nil, host == "*":
 	case strings.Contains(host, "/"):
 		if rule.addresses, err = netip.ParsePrefix(host); err != nil {

@@ -27,13 +27,17 @@ var thisGateway = NewID()
 // strayJob takes thisGateway as ?1.
 const strayJob = `iif(run IS NULL, gateway IS NOT ?1, runs.status IN ('failed', 'cancelled', 'limit'))`
 
-// AddJob records an open job, and returns its number.
-func (s *Store) AddJob(ctx context.Context, job Job) (number int64, err error) {
+// AddJob records an open job, and returns its number. If the box has most open jobs already, that is 0.
+func (s *Store) AddJob(ctx context.Context, job Job, most int) (number int64, err error) {
 	var run, client, gateway any = job.Run, nil, nil
 	if job.Run == "" {
 		run, client, gateway = nil, job.Conversation, thisGateway
 	}
 	err = s.transact(ctx, func(tx *sql.Tx) error {
+		var open int
+		if err := tx.QueryRowContext(ctx, `SELECT count(*) FROM jobs WHERE box = ? AND open`, job.Box).Scan(&open); err != nil || open >= most {
+			return err
+		}
 		return tx.QueryRowContext(ctx, `INSERT INTO jobs (id, box, run, call, user, terminal, client, gateway, number)
 			SELECT ?1, ?2, ?3, ?4, ?5, ?6, ?7, ?8, coalesce(max(number), 0) + 1 FROM jobs WHERE box = ?2 RETURNING number`,
 			job.ID, job.Box, run, job.Call, job.User, job.Terminal, client, gateway).Scan(&number)
