@@ -118,6 +118,7 @@ Completed after Ts, 300 tokens in \(0 cached\), 30 out
 		t.Errorf("the screen is:\n%s", got)
 	}
 	p.tmux("resize-window", "-x", "80", "-y", "24")
+	p.shows("Ctrl-D leaves") // tmux can hold a resize back
 
 	p.send("/diff")
 	p.shows("+++ b/note\n@@ -0,0 +1,1 @@\n+kept\n")
