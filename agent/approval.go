@@ -42,11 +42,28 @@ type Decision struct {
 	Key string `json:"-"`
 }
 
+// waitingFor is how a run ends that waits for an approval.
+func waitingFor(run string, pending *Approval) *Error {
+	return errorf(CodeWaiting, "run %s waits for an approval of: %s\n`runs show %[1]s` has the whole call; answer with "+
+		"`runs approve %[1]s` or `runs deny %[1]s`", run, pending.Title)
+}
+
 // errWaiting stops the work on a run and leaves its calls open, until a person decides.
 var errWaiting = errorf(CodeWaiting, "the run waits for an approval")
 
 func (a *role) approvalPart() part {
-	return part{gate: func(ctx context.Context, call *model.ToolCall, next action) error {
+	checked := a.depth > 0
+	return part{beforeAsk: func(_ context.Context, l *loop) error {
+		// Only now are the servers' tools known.
+		for _, rule := range a.settings.Approve {
+			covers := func(t model.Tool) bool { return config.NamesTool(rule, t.Name) }
+			if !checked && strings.HasPrefix(rule, "mcp__") && !slices.ContainsFunc(l.request.Tools, covers) {
+				a.journal.notify("the entry " + rule + " of approve matches none of this agent's tools")
+			}
+		}
+		checked = true
+		return nil
+	}, gate: func(ctx context.Context, call *model.ToolCall, next action) error {
 		digest := sha256.Sum256([]byte(call.Name + "\n" + call.Arguments))
 		approval := Approval{
 			Call: call.ID, Name: call.Name, Arguments: asJSON(call.Arguments), Title: next.title, Digest: hex.EncodeToString(digest[:]),

@@ -24,10 +24,7 @@ func rulesFor(settings config.Agent, call model.ToolCall) (rules []string) {
 	types := call.Name == "write_stdin" && typing.Chars != "" && typing.Chars != interrupt
 	for _, rule := range settings.Approve {
 		words, aboutCommands := strings.CutPrefix(rule, config.CommandRule)
-		names := func(tool string) bool {
-			matched, _ := path.Match(rule, tool)
-			return matched
-		}
+		names := func(tool string) bool { return config.NamesTool(rule, tool) }
 		switch {
 		case call.Name == "exec_command" && aboutCommands && mayRun(command.Cmd, strings.Fields(words)),
 			call.Name == "exec_command" && names(call.Name) && !onlyRuns(command.Cmd, settings.AllowCommands),

@@ -56,7 +56,7 @@ func TestCommandPatternFindsTheCommandWhereverItStands(t *testing.T) {
 			t.Errorf("%q: want waiting to be %v", script, want)
 		}
 	}
-	if !waits(settings, "mcp__github__merge", "a", "b") || waits(settings, "read_file", "path", "git push") {
+	if !waits(settings, "MCP__github__merge", "a", "b") || waits(settings, "read_file", "path", "git push") {
 		t.Error("tools are not told apart by name")
 	}
 }

@@ -100,8 +100,10 @@ func runHook(ctx context.Context, hook config.Hook, data *hookData) (reply hookD
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, 5*time.Second
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	switch err := cmd.Run(); {
+	case err != nil && ctx.Err() != nil:
+		return reply, fmt.Errorf("it outlasted its timeout; its stderr: %s", stderr.data)
 	case err != nil:
-		return reply, fmt.Errorf("%w; its stderr: %s", cmp.Or(ctx.Err(), err), stderr.data)
+		return reply, fmt.Errorf("%w; its stderr: %s", err, stderr.data)
 	case stdout.room < 0:
 		return reply, fmt.Errorf("its reply is over the limit of %v", config.Size(maxHookOutput))
 	case len(bytes.TrimSpace(stdout.data)) == 0:

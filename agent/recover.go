@@ -45,6 +45,12 @@ func (r *Runner) takeOverRun(ctx context.Context, record store.Run) error {
 		}
 		why += ", and cannot go on with it (" + err.Error() + ")"
 	}
+	if j.state.Pending != nil { // a person was being asked, and still can answer
+		if err := j.load(ctx); err != nil {
+			return err
+		}
+		return j.finish(waitingFor(record.ID, j.state.Pending), "")
+	}
 	defer r.tidyAfter(j)
 	if err := j.load(ctx); err != nil {
 		return err

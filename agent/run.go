@@ -111,8 +111,7 @@ func (r *Run) end(output string, err error) {
 	}
 	saved := false
 	if state, _ := j.current(); failure == errWaiting {
-		failure = errorf(CodeWaiting, "run %s waits for an approval of: %s\n`runs show %[1]s` has the whole call; answer with "+
-			"`runs approve %[1]s` or `runs deny %[1]s`", r.id, state.Pending.Title)
+		failure = waitingFor(r.id, state.Pending)
 	} else if r.request.Alone && failure != errRemoved {
 		saved, failure = r.saveAlone(failure)
 	}

@@ -5,11 +5,12 @@ import (
 	"testing"
 
 	"devgate/internal/modeltest"
+	"devgate/internal/testrig"
 )
 
 func TestRunWaitsForApprovalAcrossRestarts(t *testing.T) {
 	t.Parallel()
-	a := startAgentRig(t, onLocal, "chat", "agents: {default: {approve: [exec_command, write_file], allow_commands: [echo]}}")
+	a := startAgentRig(t, onLocal, "chat", "agents: {default: {approve: [exec_command, write_file, mcp__typo], allow_commands: [echo]}}")
 	waiting := func(r result, phrases ...string) {
 		t.Helper()
 		r.fails(4, append(phrases, "runs approve")...)
@@ -20,7 +21,7 @@ func TestRunWaitsForApprovalAcrossRestarts(t *testing.T) {
 		execCall("echo >>three"), modeltest.Call("write_file", toolArgs{"path": "cancelled", "content": "x"}), modeltest.Text("afresh"),
 	)
 	run := a.agent.ssh("run --json work")
-	waiting(run, "touch denied")
+	waiting(run, "touch denied", "mcp__typo of approve matches none")
 	first, last := runEvents(t, run.stdout)
 	if wantPhrases(t, run.stdout, `"approval.requested"`); last.Status != "waiting" || strings.Contains(run.stdout, "tool.started") {
 		t.Errorf("the events are %s", run.stdout)
@@ -38,6 +39,7 @@ func TestRunWaitsForApprovalAcrossRestarts(t *testing.T) {
 	wantPhrases(t, a.lastRequest().Last().Text, "has denied", "not in Bob's box")
 	waiting(a.agent.ssh("runs approve last"), ">>two")
 	a.box.ssh("ls").prints("one\n")
+	wantPhrases(t, a.agent.ssh("runs show last").ok(), `"cmd":"echo >>two"`)
 	waiting(a.agent.ssh("runs approve --always last"), "Write cancelled")
 	wantPhrases(t, a.wantAnswered()[1], "free")
 
@@ -60,4 +62,13 @@ func TestRunWaitsForApprovalAcrossRestarts(t *testing.T) {
 	a.box.ssh("touch slow.go").ok()
 	a.agent.ssh("runs attach " + id).prints("done\n")
 	a.box.ssh("cat slow.starts").prints("once\n")
+
+	// A question that is open in an editor outlasts the gateway too.
+	a.model.Script(execCall("touch asked"), modeltest.Text("answered"))
+	a.startEditor("/nowhere").prompt("ask")
+	testrig.Eventually(t, "the question", func() bool { return strings.Contains(a.agent.ssh("runs show last").ok(), "touch asked") })
+	a.kill()
+	a.start()
+	a.agent.ssh("runs approve last").prints("answered\n")
+	a.box.ssh("test -e asked").ok()
 }

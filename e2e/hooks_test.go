@@ -38,8 +38,10 @@ agents:
       before_tool: [{program: HOOK, args: [tool]}]
       after_tool: [{program: HOOK, args: [result]}]
       before_answer: [{program: HOOK, args: [answer]}]
+  lacks: {hooks: {after_tool: [{program: python3}]}}
   hangs: {hooks: {before_run: [{program: /bin/sh, args: [-c, "sleep 600; true"], timeout: 1s}]}}`, "HOOK", hook))
 
+	wantPhrases(t, a.log(), "a hook of agent lacks cannot run")
 	a.agent.ssh("run refuse-run").fails(1, "before_run hook refused", "against the rules")
 	a.agent.ssh("run babble-run").fails(1, "it failed")
 	a.agent.ssh("run --agent hangs work").fails(1, "no answer in time")

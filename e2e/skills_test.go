@@ -19,6 +19,7 @@ templates:
       .agents/skills/style/SKILL.md: {content: "---\nname: style\ndescription: From the home.\n---\n"}
       .agents/skills/long/SKILL.md: {content: "---\ndescription: Use when: it\n  goes on: and on\nmetadata:\n  a: b\n---\n"}
       repo/.agents/skills/style/SKILL.md: {content: "\ufeff---\r\nname: style\r\ndescription: Use when: you write \"Go\".\r\n---\r\n"}
+      repo/.agents/skills/SKILL.md: {content: "A stray file hides nothing."}
       repo/.agents/skills/bare/SKILL.md: {content: "# No header"}
       repo/.agents/skills/torn/SKILL.md: {content: "---\nname: torn\ndescription: \"open\n---\n"}
       repo/.agents/skills/mute/SKILL.md: {content: "---\nname: mute\n---\n"}

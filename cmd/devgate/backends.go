@@ -85,6 +85,7 @@ func (s *setup) settleTemplates(ctx context.Context) error {
 		}
 		s.Templates[name] = template
 	}
+	s.noteAgents()
 	return errors.Join(append(problems, secrets.CheckConfig(s.Secrets))...)
 }
 

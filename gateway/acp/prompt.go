@@ -1,6 +1,7 @@
 package acp
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/base64"
@@ -109,7 +110,7 @@ func taskOf(blocks []sdk.ContentBlock) (string, []model.Image, error) {
 			attach(block.Resource.Resource.TextResourceContents.Uri, block.Resource.Resource.TextResourceContents.Text)
 		case block.Resource != nil && block.Resource.Resource.BlobResourceContents != nil:
 			blob := block.Resource.Resource.BlobResourceContents
-			if data, err = base64.StdEncoding.DecodeString(blob.Blob); utf8.Valid(data) {
+			if data, err = base64.StdEncoding.DecodeString(blob.Blob); utf8.Valid(data) && !bytes.Contains(data, []byte{0}) {
 				attach(blob.Uri, string(data))
 			} else {
 				fmt.Fprintf(&task, "<%s>", blob.Uri)

@@ -92,6 +92,9 @@ func verbsOf(group string) []string {
 }
 
 func unknownCommand(name string) error {
+	if subsystem := map[string]string{"agent": "agent", "acp": "agent", "mcp": "mcp", "sftp": "sftp"}[name]; subsystem != "" {
+		return usageError("%s is a subsystem, not a command; write `ssh -s agent@GATEWAY %s`", name, subsystem)
+	}
 	return usageError("%.60q is not a gateway command; `help` lists them. Put `run` before a task for the agent, and `exec` before "+
 		"a command for the box, or log in with the thread's name, such as `default`, in place of `agent`", name)
 }

@@ -3,6 +3,7 @@ package command
 import (
 	"context"
 	"encoding/json"
+	"strings"
 
 	"github.com/spf13/pflag"
 
@@ -50,4 +51,9 @@ func defineDecision(flags *pflag.FlagSet, allow bool) action {
 		}
 		return o.follow(ctx, c, run, err)
 	}
+}
+
+// readable undoes the escapes that storing has given the characters of a shell.
+func readable(arguments json.RawMessage) string {
+	return strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&").Replace(string(arguments))
 }

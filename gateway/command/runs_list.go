@@ -156,7 +156,7 @@ func showRun(ctx context.Context, c *call) error {
 		rows = append(rows, []string{"Cost", fmt.Sprintf("%.4f", info.Cost)})
 	}
 	if a := out.Approval; a != nil {
-		rows = append(rows, []string{"Waits for", a.Name + " " + string(a.Arguments)}, []string{"Call", a.Call})
+		rows = append(rows, []string{"Waits for", a.Name + " " + printable.JSON(readable(a.Arguments))}, []string{"Call", a.Call})
 	} else if out.Error != nil {
 		rows = append(rows, []string{"Error", out.Error.Message})
 	}

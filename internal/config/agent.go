@@ -100,7 +100,16 @@ func (a *Agent) check(at *place) {
 	for i, words := range a.AllowCommands {
 		item("allow_commands", i).fail(checkCommandWords(words))
 	}
+	if len(a.AllowCommands) > 0 && !slices.ContainsFunc(a.Approve, func(rule string) bool { return NamesTool(rule, "exec_command") }) {
+		at.key("allow_commands").failf("it exempts commands from an approval that none needs, so all would run; add exec_command to approve")
+	}
 	a.checkServers(at.key("mcp_servers"))
+}
+
+// NamesTool tells whether an entry of approve covers a tool. Case is ignored, so that a slip errs towards asking.
+func NamesTool(rule, tool string) bool {
+	matched, _ := path.Match(strings.ToLower(rule), strings.ToLower(tool))
+	return matched
 }
 
 // checkApprovalRule refuses a rule that can match nothing, because a slip would let calls through unasked.
@@ -112,14 +121,11 @@ func checkApprovalRule(rule string) error {
 		return errors.New("it is not a pattern; use * for any text")
 	}
 	known := append([]string{"task"}, toolNames...)
-	matches := func(name string) bool {
-		matched, _ := path.Match(rule, name)
-		return matched
-	}
+	matches := func(name string) bool { return NamesTool(rule, name) }
 	if slices.ContainsFunc(known, matches) || strings.HasPrefix(rule, "mcp__") || strings.HasPrefix(rule, "transfer_to_") {
 		return nil
 	}
-	return errors.New("there is no tool " + quote(rule) + "; " + suggest(rule, "tools", known) + `. For commands, write "exec_command:git push"`)
+	return errors.New("there is no tool " + quote(rule) + ` (for commands, write "exec_command:git push"); ` + suggest(rule, "tools", known))
 }
 
 func (c *Config) checkAgents(at *place) {

@@ -28,6 +28,8 @@ func TestEachMistakeGivesOneMessageWithItsLineAndFix(t *testing.T) {
 		"keepalive: 0":                                 `:1: keepalive: it must be more than 0`,
 		"state_dir: $HOME/x":                           `:1: state_dir: "$HOME/x" is not expanded`,
 		"owners: {a: {templates: [x]}}":                `:1: owners.a.templates.0: template "x" does not exist`,
+		"agents: {a: {allow_commands: [ls]}}":          `:1: agents.a.allow_commands: it exempts commands from an approval that none needs`,
+		"agents: {a: {approve: [exec]}}":               `:1: agents.a.approve.0: there is no tool "exec"`,
 		"templates: [a]":                               `:1: templates: found a list where "name: value" lines belong`,
 		"templates: {a b: {}}":                         `:1: templates."a b": a name is 1 to 128`,
 		template + "warm: 1":                           `:3: templates.default.warm: this key is not supported by this version`,

@@ -66,27 +66,34 @@ func isAbsent(err error) bool {
 
 // Find returns the skill that dir is, or else those in it, in order of name.
 func Find(open Opener, dir string) []wire.Skill {
-	var found []wire.Skill
-	try := func(dir string) {
-		if header, err := readHeader(open, path.Join(dir, FileName)); err == nil {
-			found = append(found, wire.Skill{Dir: dir, Header: header})
-		} else if !isAbsent(err) {
-			found = append(found, wire.Skill{Dir: dir, Problem: err.Error()})
-		}
-	}
-	if try(dir); len(found) > 0 {
+	if found := skillAt(open, dir); len(found) > 0 {
 		return found
 	}
+	return findBelow(open, dir)
+}
+
+func findBelow(open Opener, dir string) (found []wire.Skill) {
 	names, err := open.names(dir, maxSearched)
 	if err != nil && !isAbsent(err) {
 		return []wire.Skill{{Dir: dir, Problem: err.Error()}}
 	}
 	for _, name := range names {
 		if !strings.HasPrefix(name, ".") {
-			try(path.Join(dir, name))
+			found = append(found, skillAt(open, path.Join(dir, name))...)
 		}
 	}
 	return found
+}
+
+// skillAt returns the skill that dir is, or none.
+func skillAt(open Opener, dir string) []wire.Skill {
+	switch header, err := readHeader(open, path.Join(dir, FileName)); {
+	case err == nil:
+		return []wire.Skill{{Dir: dir, Header: header}}
+	case !isAbsent(err):
+		return []wire.Skill{{Dir: dir, Problem: err.Error()}}
+	}
+	return nil
 }
 
 // readHeader returns the YAML between the two lines of "---" at the start of a file.
@@ -117,7 +124,7 @@ func Survey(request wire.SkillSurvey) (wire.SkillsSurveyed, error) {
 	var reply wire.SkillsSurveyed
 	size := 0
 	for _, dir := range request.Dirs {
-		for _, skill := range Find(os.OpenFile, dir) {
+		for _, skill := range append(skillAt(os.OpenFile, dir), findBelow(os.OpenFile, dir)...) {
 			if size += len(skill.Dir) + len(skill.Header) + len(skill.Problem) + 32; size > maxHeaders {
 				reply.More++
 			} else {
