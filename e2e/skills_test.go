@@ -46,7 +46,7 @@ agents: {default: {skills: [skills, single, missing], run_as: analyst}, plain: {
 	run := a.agent.ssh("run make a report")
 	wantPhrases(t, run.ok(), "The body of report.")
 	wantPhrases(t, run.stderr, `bare" is left out: SKILL.md must start with`, `torn" is left out: the header`, "has no description",
-		"not a regular file", "is not a skill's name", `leaky" is left out`, "missing: no such file")
+		"not a regular file", "is not a skill's name", `leaky" is left out`, `repo/.agents/skills" is left out`, "missing: no such file")
 	prompt := a.lastRequest().Instructions
 	wantPhrases(t, prompt, "\n\n- chart ("+copies+"chart/SKILL.md): Makes a chart.\n"+
 		"- long (/workspace/.agents/skills/long/SKILL.md): Use when: it goes on: and on\n"+
