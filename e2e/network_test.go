@@ -63,7 +63,7 @@ func TestBoxesReachWhatTheirTemplateNames(t *testing.T) {
 		g.configure("templates: {default: {network: {mode: none, allow: null}}}")
 		must(t, g.cmd.Process.Signal(syscall.SIGHUP))
 		testrig.Eventually(t, "the reload", func() bool { return strings.Contains(g.log(), "config reloaded") })
-		box.ssh("curl -fsS "+s.http("other")).fails(22, "no rule in network.allow")
+		box.ssh("curl -fsS "+s.http("other")).fails(22, "now has the network mode none")
 		wantPhrases(t, g.as(alice, "agent").ssh("audit --json").ok(), `"host":"unlisted.localhost"`, `"rule":"unlisted"`, `"rule":"other.localhost"`)
 	})
 }

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
+	"path/filepath"
 	"runtime"
 	"sync/atomic"
 	"testing"
@@ -113,6 +114,8 @@ func useEverything(client *ssh.Client, n int) error {
 type holdings struct {
 	gatewayGoroutines, gatewayDescriptors, guestGoroutines, guestDescriptors int
 	inBox                                                                    string
+	// open says what the gateway's descriptors are.
+	open []string
 }
 
 func (r *rig) holdings(probe *ssh.Client) holdings {
@@ -126,6 +129,10 @@ func (r *rig) holdings(probe *ssh.Client) holdings {
 	}
 	descriptors, err := os.ReadDir("/proc/self/fd")
 	must(r.t, err)
+	for _, descriptor := range descriptors {
+		target, _ := os.Readlink("/proc/self/fd/" + descriptor.Name())
+		h.open = append(h.open, filepath.Base(target))
+	}
 	h.gatewayGoroutines, h.gatewayDescriptors = runtime.NumGoroutine(), len(descriptors)
 	h.guestGoroutines, h.guestDescriptors = usage.Goroutines, usage.Descriptors
 	return h

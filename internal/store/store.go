@@ -86,11 +86,24 @@ func (s *Store) open(ctx context.Context, path string) error {
 	if s.reader, err = sql.Open("sqlite", source+"&_pragma=query_only(1)"); err != nil {
 		return err
 	}
-	s.reader.SetMaxOpenConns(4)
 	if _, err := s.writer.ExecContext(ctx, `INSERT OR IGNORE INTO meta VALUES ('gateway_id', ?)`, NewID()); err != nil {
 		return err
 	}
-	return s.reader.QueryRowContext(ctx, `SELECT value FROM meta WHERE key = 'gateway_id'`).Scan(&s.id)
+	// All readers are opened now and kept, so that no login waits for one, or fails for want of a descriptor.
+	const readers = 4
+	s.reader.SetMaxOpenConns(readers)
+	s.reader.SetMaxIdleConns(readers)
+	for range readers {
+		conn, err := s.reader.Conn(ctx)
+		if err != nil {
+			return err
+		}
+		defer conn.Close()
+		if err := conn.QueryRowContext(ctx, `SELECT value FROM meta WHERE key = 'gateway_id'`).Scan(&s.id); err != nil {
+			return err
+		}
+	}
+	return nil
 }
 
 // GatewayID tells this gateway's resources from those of others on the same backend.
