@@ -26,7 +26,8 @@ func (s *socket) Read(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	s.heard.Store(int64(time.Since(s.opened)))
 	// OpenSSH's client leaves Nagle's algorithm on until its session starts, so each delayed ACK costs it 40 ms.
-	if s.eager > 0 {
+	// The client's version is read a byte at a time, and must not use the count up.
+	if s.eager > 0 && len(p) > 1 {
 		s.eager--
 		acknowledgeNow(s.Conn)
 	}
