@@ -55,7 +55,7 @@ func (w *workspace) copyOut(ctx context.Context, from string, to treecopy.Destin
 	default:
 		cancel()
 		_ = reader.Close()
-		<-sent //nolint:errcheck // it only says that it was cut off
+		<-sent
 	}
 	return report, err
 }

@@ -115,7 +115,7 @@ func (s *Service) pack(ctx context.Context, box *devbox.Box, to io.Writer, said 
 	_ = output.Close() // whatever follows the archive's end is an error
 	if err != nil && !errors.Is(err, archive.ErrCutShort) {
 		p.cancel(err)
-		<-ended //nolint:errcheck // it is due to the cancel
+		<-ended
 		return totals, failure(nil, "cannot copy the workspace: %v; snapshot_exclude leaves files out", err)
 	}
 	// An archive that is cut short has its reason in the program's end.
@@ -140,7 +140,7 @@ func unpack(ctx context.Context, box *devbox.Box, said *notices, write func(cont
 	input := &meter{w: watched{p, p.process}}
 	if err := write(p.ctx, input); err != nil && input.err == nil && p.ctx.Err() == nil {
 		p.cancel(err)
-		<-ended //nolint:errcheck // it is due to the cancel
+		<-ended
 		return err
 	} else if err != nil {
 		// The box's side failed first, and its end has the reason.
