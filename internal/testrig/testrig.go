@@ -17,7 +17,7 @@ const (
 	BusyboxImage = "devgate-test/busybox"
 	// DebianImage has bash, python3, git, rsync and other everyday tools, but no sftp-server.
 	DebianImage = "devgate-test/debian"
-	// SSHDImage is DebianImage with OpenSSH's server.
+	// SSHDImage is DebianImage with OpenSSH's server, and with systemd, bubblewrap and make.
 	SSHDImage = "devgate-test/sshd"
 )
 
