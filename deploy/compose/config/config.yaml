@@ -1,0 +1,7 @@
+# The settings of the gateway in compose.yaml. config.example.yaml shows more, and docs/config.md describes them all.
+
+authorized_keys: authorized_keys
+
+templates:
+  default:
+    backend: docker
