@@ -1,12 +1,15 @@
 # Root installs for everyone, and any other user for themselves.
 PREFIX ?= $(if $(filter 0,$(shell id -u)),/usr/local,$(HOME)/.local)
-VERSION ?= $(or $(shell git describe --tags --always --dirty 2>/dev/null),devel)
+VERSION ?= $(shell scripts/version)
+# What `make dist` packs, and the architectures of the boxes that a build can serve.
+PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
+GUEST_ARCHS ?= amd64 arm64
 
 BUILD := CGO_ENABLED=0 go build -trimpath
-GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,amd64 arm64)
+GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,$(GUEST_ARCHS))
 
 # Go knows what is out of date, so every target always runs.
-.PHONY: build $(GUESTS) run install test test-model lint bench soak clean
+.PHONY: build $(GUESTS) run install dist schema test test-model lint bench soak clean
 
 build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
@@ -22,7 +25,14 @@ run: build
 install: build
 	install -d "$(DESTDIR)$(PREFIX)/bin"
 	install -m 755 bin/devgate "$(DESTDIR)$(PREFIX)/bin/devgate"
+	scripts/share bin/devgate "$(DESTDIR)$(PREFIX)/share"
 	@case ":$$PATH:" in *":$(PREFIX)/bin:"*) ;; *) echo "$(PREFIX)/bin is not on your PATH; add it to run devgate by name" ;; esac
+
+dist: $(GUESTS)
+	scripts/dist "$(VERSION)" $(PLATFORMS)
+
+schema:
+	CGO_ENABLED=0 go test -trimpath ./internal/config -run TestTheSchemaIsCurrent -update
 
 test:
 	@scripts/setup test
@@ -44,4 +54,4 @@ soak: build
 	DEVGATE_TEST_PROGRAM="$(CURDIR)/bin/devgate" scripts/soak
 
 clean:
-	rm -rf bin internal/guestbin/bin
+	rm -rf bin dist internal/guestbin/bin

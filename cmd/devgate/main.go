@@ -55,6 +55,7 @@ func rootCommand() *cobra.Command {
 			fmt.Fprintf(command.OutOrStdout(), "devgate %s %s/%s\n", buildVersion(), runtime.GOOS, runtime.GOARCH)
 		},
 	})
+	root.AddCommand(manualCommand())
 	return root
 }
 
