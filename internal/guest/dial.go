@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"runtime"
 	"runtime/debug"
@@ -33,6 +34,7 @@ func (g *guest) dial(ctx context.Context, x *wire.Exchange, to wire.Address) err
 		dialer.Resolver = &net.Resolver{PreferGo: true, Dial: func(context.Context, string, string) (net.Conn, error) {
 			return nil, errors.ErrUnsupported
 		}}
+		dialer.Control = onlyLoopback
 		conn, err = dialer.DialContext(ctx, "tcp", ownAddress(to.Address))
 	case "unix":
 		err = user.do(func() (err error) {
@@ -46,6 +48,14 @@ func (g *guest) dial(ctx context.Context, x *wire.Exchange, to wire.Address) err
 		return dialFailure(err)
 	}
 	join(ctx, x, conn)
+	return nil
+}
+
+// onlyLoopback fails as a box without an interface does. A pod has one, on which a NetworkPolicy would make the dial hang.
+func onlyLoopback(_, address string, _ syscall.RawConn) error {
+	if to, err := netip.ParseAddrPort(address); err == nil && !to.Addr().IsLoopback() && !to.Addr().IsUnspecified() {
+		return syscall.ENETUNREACH
+	}
 	return nil
 }
 

@@ -29,6 +29,10 @@ func run(arguments []string) error {
 		return serve(rest)
 	case "relay":
 		return relay()
+	case "loaded":
+		return finishLoading(rest)
+	case "stop":
+		return stopFirst()
 	case "connect":
 		return connect(rest)
 	case "host":

@@ -9,6 +9,7 @@ import (
 	"os/signal"
 	"runtime"
 	"runtime/debug"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"syscall"
@@ -49,6 +50,8 @@ func serve(arguments []string) error {
 	flags.BoolVar(&g.container, "container", false, "keep the passwd file, and take links from `relay`")
 	flags.StringVar(&g.home, "home", "/workspace", "the home directory")
 	socket := flags.String("socket", "", "the gateway's socket")
+	listen := flags.String("listen", "", "the address at which the gateway calls")
+	tokenFile := flags.String("token-file", "", "where the token is, if not in the environment")
 	flags.IntVar(&g.becomeUID, "become", 0, "give up root for this user id")
 	flags.IntVar(&g.becomeGID, "group", 0, "and this group id, if that is another number")
 	flags.String("box", "", "marks this process for its backend")
@@ -58,6 +61,13 @@ func serve(arguments []string) error {
 	token := os.Getenv(wire.TokenVariable)
 	if err := os.Unsetenv(wire.TokenVariable); err != nil {
 		return err
+	}
+	if *tokenFile != "" {
+		line, err := os.ReadFile(*tokenFile)
+		if err != nil {
+			return err
+		}
+		token = strings.TrimSpace(string(line))
 	}
 	if g.becomeGID == 0 {
 		g.becomeGID = g.becomeUID
@@ -79,6 +89,11 @@ func serve(arguments []string) error {
 	handlers := g.handlers()
 	if g.container {
 		if err := acceptRelays(token, handlers); err != nil {
+			return err
+		}
+	}
+	if *listen != "" {
+		if err := acceptCalls(*listen, token, handlers); err != nil {
 			return err
 		}
 	}

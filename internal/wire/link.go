@@ -24,6 +24,8 @@ const (
 	TokenVariable = "DEVGATE_GUEST_TOKEN"
 	// SocketName is the gateway's socket in a box's link folder.
 	SocketName = "link"
+	// Loaded is the line by which a guest that was copied into a pod says that it is whole.
+	Loaded = "devgate-loaded"
 )
 
 // replyTimeout bounds the wait for a guest's reply, unless the caller's context has a deadline.
