@@ -66,6 +66,8 @@ templates:
     # Stop a box, and delete it, after this long without use. Both are never by default.
     #idle_stop: 30m
     #delete_after: 90d
+    # Boxes kept ready for new threads. Only this template, on Docker or Podman, has one by default.
+    #warm: 1
     # The images that a manifest may choose.
     #images: ["python:*"]
 

@@ -44,6 +44,13 @@ type Backend interface {
 	Close() error
 }
 
+// An ImageChecker is a Backend on which the name of an image can come to stand for another. It keeps warm boxes of
+// the old image from being handed out.
+type ImageChecker interface {
+	// Outdated tells whether Create would now use another image than the container has.
+	Outdated(ctx context.Context, spec Spec) (bool, error)
+}
+
 // ErrNoStream is Dial's error on a backend whose guests always use the socket.
 var ErrNoStream = errors.New("this backend has no exec stream")
 
@@ -51,7 +58,8 @@ var ErrNoStream = errors.New("this backend has no exec stream")
 type Spec struct {
 	Container string
 	Workspace string
-	Template  config.Template
+	// Template, for a warm box, lacks what the gateway applies through the guest: variables, layout and hooks.
+	Template config.Template
 	// Token goes to the guest in its environment, which only the box's root can read.
 	Token string
 	// LinkDir holds the socket on which the gateway waits for the guest. A backend whose boxes share the
@@ -64,6 +72,8 @@ type Spec struct {
 
 	manifestImage bool
 	network       *network
+	// unclaimed marks a warm box, whose proxy is served only once it has an owner.
+	unclaimed bool
 }
 
 // BadImage is the error for an image that cannot be had. It sends the user to whichever named the image, and

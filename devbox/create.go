@@ -74,21 +74,44 @@ func (m *Manager) createLike(ctx context.Context, e *entry, record store.Box, fi
 		return err
 	}
 	defer done()
-	if err := m.provision(ctx, e, record, fill, progress); err != nil {
+	warm, err := m.provision(ctx, e, record, fill, progress)
+	if err != nil {
 		return err
 	}
-	m.config.Log.Info("box made", "owner", record.Owner, "thread", record.Thread, "box", record.ID, "template", record.TemplateName)
+	m.config.Log.Info("box made", "owner", record.Owner, "thread", record.Thread, "box", record.ID, "template", record.TemplateName, "warm", warm)
 	return nil
 }
 
-// provision gives a box a new container, and with fill a new workspace too, during its turn. The record is
-// written only once they are whole, so a failure or a crash leaves the box as it was, and loose resources.
-func (m *Manager) provision(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) error {
+// provision gives a box a new container, and with fill a new workspace too, during its turn, and tells whether they
+// came from a pool.
+func (m *Manager) provision(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) (warm bool, err error) {
+	record.Running, record.Notice = true, ""
+	p := m.poolFor(record.TemplateName, record.Template)
+	if p == nil || fill == nil {
+		return false, m.provisionCold(ctx, e, record, fill, progress)
+	}
+	w := m.claimWarm(ctx, p, record)
+	if w == nil {
+		err = m.provisionCold(ctx, e, record, fill, progress)
+	} else {
+		defer w.release()
+		record.Container, record.Workspace, record.Token = w.record.Container, w.record.Workspace, w.record.Token
+		if err = m.complete(ctx, e, record, w.guest, fill, progress); err != nil {
+			_ = m.discard(resourcesOf(record))
+		}
+	}
+	if err == nil {
+		p.served(w != nil)
+	}
+	return w != nil, err
+}
+
+func (m *Manager) provisionCold(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) error {
 	backend, err := m.backend(record.Backend)
 	if err != nil {
 		return err
 	}
-	record.Container, record.Token, record.Running, record.Notice = store.NewID(), rand.Text(), true, ""
+	record.Container, record.Token = store.NewID(), rand.Text()
 	fresh := resourcesOf(record)[:1]
 	if fill != nil {
 		record.Workspace = store.NewID()
@@ -99,7 +122,20 @@ func (m *Manager) provision(ctx context.Context, e *entry, record store.Box, fil
 		return fmt.Errorf("cannot record the box: %w", err)
 	}
 	g, err := m.boot(ctx, backend, record, progress)
-	if err == nil && fill != nil {
+	if err == nil {
+		err = m.complete(ctx, e, record, g, fill, progress)
+	}
+	if err != nil {
+		_ = m.discard(fresh)
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return nil
+}
+
+// complete fills and sets up a container that has started, and gives it to e. The record is written only once all is
+// whole, so a failure or a crash leaves the box as it was, and loose resources.
+func (m *Manager) complete(ctx context.Context, e *entry, record store.Box, g guest, fill filler, progress io.Writer) (err error) {
+	if fill != nil {
 		box := m.borrow(ctx, record, g)
 		err = fill(ctx, box)
 		box.Close()
@@ -116,7 +152,6 @@ func (m *Manager) provision(ctx context.Context, e *entry, record store.Box, fil
 	}
 	if err != nil {
 		g.close()
-		_ = m.discard(fresh)
 		return cmp.Or(context.Cause(ctx), err)
 	}
 	if fill != nil { // a new box has no uses yet
@@ -139,7 +174,7 @@ func (m *Manager) replace(ctx context.Context, e *entry, record store.Box, fill 
 	}
 	defer done()
 	defer m.claim(old)()
-	if err := m.provision(ctx, e, record, fill, progress); err != nil {
+	if _, err := m.provision(ctx, e, record, fill, progress); err != nil {
 		return err
 	}
 	_ = m.discard(old)

@@ -77,10 +77,7 @@ func connect(ctx context.Context, backend Backend, spec Spec, start bool) (guest
 	if err != nil {
 		return guest{}, err
 	}
-	account, err := wire.OpConfigure.Call(ctx, link, "", spec.settings())
-	if err == nil {
-		err = spec.network.serve(ctx, link)
-	}
+	account, err := configure(ctx, link, spec)
 	if err != nil {
 		link.Close()
 		if len(spec.Binds) > 0 && !errors.Is(err, ErrLinkLost) {
@@ -89,6 +86,15 @@ func connect(ctx context.Context, backend Backend, spec Spec, start bool) (guest
 		return guest{}, fmt.Errorf("cannot set up the box: %w", err)
 	}
 	return guest{link, account}, nil
+}
+
+// configure tells a guest about its box, and serves its proxy.
+func configure(ctx context.Context, link *wire.Link, spec Spec) (wire.Account, error) {
+	account, err := wire.OpConfigure.Call(ctx, link, "", spec.settings())
+	if err == nil && !spec.unclaimed {
+		err = spec.network.serve(ctx, link)
+	}
+	return account, err
 }
 
 // awaitGuest takes whichever kind of link comes about, for as long as the container runs.

@@ -58,6 +58,8 @@ type Manager struct {
 	used map[string]time.Time
 	// claimed holds the ids of resources that no box refers to, but that someone is working on.
 	claimed map[string]bool
+	// pools is by template.
+	pools map[string]*pool
 }
 
 var errClosed = errors.New("the gateway is shutting down; try again shortly")
@@ -68,10 +70,11 @@ func NewManager(c Config) *Manager {
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
 	m.background(m.maintain)
 	m.background(m.sweep)
+	m.background(m.followTemplates)
 	return m
 }
 
-// Close drops the links and waits for the manager's own work. Boxes keep running.
+// Close drops the links, removes the warm boxes and waits for the manager's own work. Other boxes keep running.
 func (m *Manager) Close() error {
 	m.mu.Lock()
 	m.closed = true

@@ -152,9 +152,11 @@ func (m *Manager) collect(ctx context.Context) {
 }
 
 // discard removes loose resources in order, and forgets each one that is gone. collect gets the rest.
-func (m *Manager) discard(resources []store.Resource) error {
+func (m *Manager) discard(resources []store.Resource) error { return m.discardUnder(m.ctx, resources) }
+
+func (m *Manager) discardUnder(ctx context.Context, resources []store.Resource) error {
 	for _, r := range resources {
-		if err := m.discardOne(m.ctx, r); err != nil {
+		if err := m.discardOne(ctx, r); err != nil {
 			m.config.Log.Debug("cannot remove a "+r.Kind, "backend", r.Backend, "id", r.ID, "error", err)
 			return err
 		}

@@ -39,17 +39,18 @@ func forEachTarget(t *testing.T, test func(*testing.T, target)) {
 }
 
 // config returns the settings that put the default template on this target, and skips the test if it cannot run here.
+// It has no pool, so that the backend holds only what a test makes.
 func (on target) config(t testing.TB) string {
 	t.Helper()
 	if on == onLocal {
 		testrig.NeedBubblewrap(t)
-		return "{backends: {local: {type: local, isolation: bubblewrap}}, templates: {default: {backend: local}}}"
+		return "{backends: {local: {type: local, isolation: bubblewrap}}, templates: {default: {backend: local, warm: 0}}}"
 	}
 	link := "socket"
 	if on == onDockerExec {
 		link = "exec"
 	}
-	return fmt.Sprintf("{backends: {docker: {type: docker, host: %q, link: %s}}, templates: {default: {backend: docker, image: %s}}}",
+	return fmt.Sprintf("{backends: {docker: {type: docker, host: %q, link: %s}}, templates: {default: {backend: docker, image: %s, warm: 0}}}",
 		testrig.DockerHost(t), link, testrig.DebianImage)
 }
 

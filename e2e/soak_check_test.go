@@ -43,7 +43,13 @@ func (r *soakRig) runningContainers() []string {
 
 func (r *soakRig) wantStatesTrue() {
 	r.settles(func() string {
-		return differ("running containers", r.runningContainers(), r.query("SELECT container FROM boxes WHERE running"))
+		warm, _ := r.warmContainers()
+		if len(warm) != 1 {
+			return fmt.Sprintf("the warm boxes are %q, want one", warm)
+		}
+		wanted := append(r.query("SELECT container FROM boxes WHERE running"), warm...)
+		slices.Sort(wanted)
+		return differ("running containers", r.runningContainers(), wanted)
 	})
 }
 
@@ -118,6 +124,10 @@ func (r *soakRig) report() {
 func (r *soakRig) wantNoLeaks() {
 	r.agent.ssh("box rm --force copy").ok()
 	r.agent.ssh("box start untouched").ok()
+	if !strings.Contains(r.log(), "warm=true") {
+		r.t.Errorf("%s: no box came from the pool, so nothing is shown of it", r.name)
+	}
+	r.reload("templates: {default: {warm: 0}}")
 	r.settles(r.leftOvers)
 	r.settles(r.strayProcesses)
 	// Idle connections to the engine and the model come and go.
@@ -146,13 +156,7 @@ func (r *soakRig) wantNoLeaks() {
 
 // leftOvers names what belongs to no box.
 func (r *soakRig) leftOvers() string {
-	containers, workspaces := r.held(onDocker, r.label)
-	wanted := r.query("SELECT container FROM boxes")
-	return differ("containers", containers, wanted) +
-		differ("volumes", workspaces, r.query("SELECT workspace FROM boxes")) +
-		differ("link folders", strings.Fields(r.stock("", "ls state/links").ok()), wanted) +
-		differ("loose resources", r.query("SELECT id FROM resources EXCEPT SELECT container FROM boxes EXCEPT SELECT workspace FROM boxes"), nil) +
-		differ("store's checks", r.query("PRAGMA integrity_check"), []string{"ok"})
+	return r.unowned(onDocker, r.label) + differ("store's checks", r.query("PRAGMA integrity_check"), []string{"ok"})
 }
 
 // strayProcesses names the gateway's children, and all in a box but its guest.

@@ -120,7 +120,7 @@ func TestSoak(t *testing.T) {
 
 func startSoakRig(t *testing.T, name string, seed uint64) *soakRig {
 	t.Helper()
-	r := &soakRig{name: name, agentRig: startAgentRig(t, onDocker, "responses", "limits: {runs: 0}")}
+	r := &soakRig{name: name, agentRig: startAgentRig(t, onDocker, "responses", "{limits: {runs: 0}, templates: {default: {warm: 1}}}")}
 	r.model.Script(modeltest.Forever(modeltest.Func(soakModel)))
 	r.label = "devgate.gateway=" + r.query("SELECT value FROM meta WHERE key = 'gateway_id'")[0]
 	for i, tasks := range [][]soakTask{soakLogins, soakRuns, soakChanges} {
@@ -128,6 +128,7 @@ func startSoakRig(t *testing.T, name string, seed uint64) *soakRig {
 	}
 	// No login corrects the record of this one.
 	r.agent.ssh("box create untouched").ok()
+	r.awaitWarm(1)
 	r.descriptors = r.countDescriptors()
 	return r
 }

@@ -70,10 +70,16 @@ func (s *setup) settleTemplates(ctx context.Context) error {
 		if template.Backend == "" {
 			template.Backend = s.chooseBackend(ctx, template)
 		}
+		if template.Warm != nil && *template.Warm > template.PoolSize() {
+			s.note("template %s keeps no box ready in spite of warm, since a bind is mounted only for a known owner", name)
+		}
 		err := s.ready(ctx, template.Backend)
 		if _, isEngine := s.backends[template.Backend].(*docker.Backend); isEngine {
 			// A box keeps its image, should a later default differ.
 			template.Image = cmp.Or(template.Image, docker.DefaultImage)
+			if name == "default" {
+				template.Warm = cmp.Or(template.Warm, new(1))
+			}
 		}
 		if err != nil && s.Backends[template.Backend].Type != "local" { // an engine or a machine may come up later
 			s.note("template %s cannot make boxes yet: %v", name, err)

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"strings"
 	"time"
 
 	"github.com/containerd/errdefs"
@@ -49,6 +50,18 @@ func (b *Backend) ensureImage(ctx context.Context, spec devbox.Spec, progress io
 		found, err = b.client.ImageInspect(ctx, name)
 	}
 	return found.Architecture, b.explain("look for the image "+name, err)
+}
+
+// Outdated implements devbox.ImageChecker.
+func (b *Backend) Outdated(ctx context.Context, spec devbox.Spec) (bool, error) {
+	made, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	if err != nil {
+		return false, b.explain("look for the container", err)
+	}
+	named, err := b.client.ImageInspect(ctx, cmp.Or(spec.Template.Image, DefaultImage))
+	// Podman writes an id with or without its algorithm.
+	same := strings.TrimPrefix(named.ID, "sha256:") == strings.TrimPrefix(made.Image, "sha256:")
+	return !same, b.explain("look for the image", ignoreMissing(err))
 }
 
 // pullEvent is one message of the engine's about a pull.

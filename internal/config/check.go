@@ -176,6 +176,7 @@ func checkWord(text string) error {
 func (t *Template) check(at *place) {
 	at.key("image").fail(checkWord(t.Image))
 	t.checkContents(at)
+	t.checkWarm(at.key("warm"))
 	checkExcludes(t.SnapshotExclude, at.key("snapshot_exclude"))
 	checkEnv(t.Env, at.key("env"))
 }

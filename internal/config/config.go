@@ -81,6 +81,8 @@ type Template struct {
 	Workspace map[string]Entry `yaml:"workspace" json:"workspace,omitempty"`
 	// Images holds the patterns of the images that a manifest may choose.
 	Images []string `yaml:"images" json:"images,omitempty"`
+	// Warm is how many boxes are kept ready; nil if the file does not say. It is no part of a box.
+	Warm *int `yaml:"warm" json:"-"`
 }
 
 // Resources bounds a box. Zero means that the config does not say.

@@ -32,7 +32,7 @@ func TestEachMistakeGivesOneMessageWithItsLineAndFix(t *testing.T) {
 		"agents: {a: {approve: [exec]}}":               `:1: agents.a.approve.0: there is no tool "exec"`,
 		"templates: [a]":                               `:1: templates: found a list where "name: value" lines belong`,
 		"templates: {a b: {}}":                         `:1: templates."a b": a name is 1 to 128`,
-		template + "warm: 1":                           `:3: templates.default.warm: this key is not supported by this version`,
+		template + "warm: 101":                         `:3: templates.default.warm: 101 is more than the limit of 100`,
 		template + "network: {allow: []}":              `:3: templates.default.network.allow: an empty list allows nothing`,
 		template + "network: {mode: open, allow: [a]}": `:3: templates.default.network.allow: the mode open has no rules`,
 		template + "network: {allow: ['a.*.b']}":       `:3: templates.default.network.allow.0: "a.*.b" is not a rule`,

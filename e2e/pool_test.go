@@ -1,0 +1,189 @@
+package e2e
+
+import (
+	"crypto/rand"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"devgate/internal/testrig"
+)
+
+// warmContainers returns the containers that have been ready, and that the gateway still holds for no box.
+func (g *gateway) warmContainers() (ready []string, others int) {
+	g.t.Helper()
+	log := g.log()
+	for _, id := range g.query("SELECT id FROM resources WHERE kind = 'container' EXCEPT SELECT container FROM boxes") {
+		if strings.Contains(log, `msg="warm box ready" container=`+id) {
+			ready = append(ready, id)
+		} else {
+			others++
+		}
+	}
+	return ready, others
+}
+
+// awaitWarm waits until exactly count boxes are ready, none of them among old, and returns their containers.
+func (g *gateway) awaitWarm(count int, old ...string) (ready []string) {
+	g.t.Helper()
+	testrig.Eventually(g.t, fmt.Sprint(count, " warm boxes"), func() bool {
+		var others int
+		ready, others = g.warmContainers()
+		return len(ready) == count && others == 0 && !slices.ContainsFunc(ready, func(id string) bool { return slices.Contains(old, id) })
+	})
+	return ready
+}
+
+// wantContainer checks whether the box of a thread has one of these containers.
+func (g *gateway) wantContainer(thread string, among bool, containers []string) {
+	g.t.Helper()
+	has := g.query("SELECT container FROM boxes WHERE thread = '" + thread + "'")
+	if len(has) != 1 || slices.Contains(containers, has[0]) != among {
+		g.t.Errorf("%s has the container %q; that it is among %q should be %v", thread, has, containers, among)
+	}
+}
+
+// unowned names what the backend and the store hold for no box.
+func (g *gateway) unowned(on target, label string) string {
+	g.t.Helper()
+	containers, workspaces := g.held(on, label)
+	wanted := g.query("SELECT container FROM boxes")
+	return differ("containers", containers, wanted) + differ("workspaces", workspaces, g.query("SELECT workspace FROM boxes")) +
+		differ("link folders", strings.Fields(g.stock("", "ls state/links").ok()), wanted) +
+		differ("loose resources", g.query("SELECT id FROM resources EXCEPT SELECT container FROM boxes EXCEPT SELECT workspace FROM boxes"), nil)
+}
+
+// stopWithoutLeaks ends the gateway, which must take its warm boxes with it.
+func (g *gateway) stopWithoutLeaks(on target, label string) {
+	g.t.Helper()
+	g.stop()
+	if complaint := g.unowned(on, label); complaint != "" {
+		g.t.Error(complaint)
+	}
+}
+
+func TestAWarmBoxGetsAllThatIsItsOwnersAtTheClaim(t *testing.T) {
+	t.Parallel()
+	testrig.Need(t, "curl")
+	s := startSite(t)
+	g := s.gatewayFor(t, onLocal, `
+templates: {default: {warm: 1, env: {A: template}, workspace: {note: {content: "laid out\n"}}, setup: ['echo setup $A >>note']}}
+owners: {bob: {limits: {boxes: 1}}}`)
+	g.start()
+	agent, other := g.as(alice, "agent"), g.as(bob, "agent")
+	ready := g.awaitWarm(1)
+	g.stock("", "ls -A state/local/local/workspaces/*").prints("")
+	wantBoxes(agent, "")
+	// claims checks that what made the thread's box took the one that was ready.
+	claims := func(thread string) {
+		t.Helper()
+		g.wantContainer(thread, true, ready)
+		ready = g.awaitWarm(1, ready...)
+	}
+
+	setSecret(agent, siteToken, "api --host private.localhost").ok()
+	look := "cat note; echo $A; curl -fsSk " + s.https("private") + "/seen"
+	agent.run("env: {A: manifest}", "ssh", host, "box create own --manifest -").ok()
+	g.as(alice, "own").ssh(look).prints("laid out\nsetup manifest\nmanifest\ntoken\n")
+	claims("own")
+	g.as(bob, "bobs").ssh(look).prints("laid out\nsetup template\ntemplate\nno token\n")
+	claims("bobs")
+	agent.ssh("box fork own forked").ok()
+	g.as(alice, "forked").ssh(look).prints("laid out\nsetup manifest\nsetup manifest\nmanifest\ntoken\n")
+	claims("forked")
+
+	other.ssh("box create second").fails(75, "your limit of boxes")
+	agent.run("env: {PATH: /bin}", "ssh", host, "box create path --manifest -").ok()
+	g.wantContainer("path", false, ready)
+	if now := g.awaitWarm(1); !slices.Equal(now, ready) {
+		t.Errorf("the warm box is %q, and was %q before requests that cannot have it", now, ready)
+	}
+
+	// A box in which someone's setup has run never goes back.
+	agent.run("setup: [false]", "ssh", host, "box create failed --manifest -").fails(1, "failed with status 1")
+	g.awaitWarm(1, ready...)
+}
+
+func TestThePoolFollowsReloadsAndServesACrowd(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, onLocal, "templates: {default: {warm: 2, user: before}}")
+	old := g.awaitWarm(2)
+	g.reload("templates: {default: {user: after}}")
+	g.as(alice, "first").ssh("whoami").prints("after\n")
+	ready := g.awaitWarm(2, old...)
+
+	var crowd sync.WaitGroup
+	results := make([]result, 10)
+	for i := range results {
+		box := g.as(alice, fmt.Sprint("t", i%5))
+		crowd.Go(func() { results[i] = box.ssh(fmt.Sprintf("touch t%d; ls", i%5)) })
+	}
+	crowd.Wait()
+	for i, login := range results {
+		login.prints(fmt.Sprintf("t%d\n", i%5))
+	}
+	for _, id := range ready {
+		if !slices.Contains(g.query("SELECT container FROM boxes"), id) {
+			t.Errorf("nobody got the warm box %s", id)
+		}
+	}
+
+	ready = g.awaitWarm(2)
+	g.reload("templates: {default: {warm: 1, env: {A: new}}}")
+	kept := g.awaitWarm(1)
+	g.as(alice, "last").ssh("echo $A").prints("new\n")
+	g.wantContainer("last", true, kept)
+	g.wantContainer("last", true, ready)
+	g.reload("templates: {default: {warm: 0}}")
+	testrig.Eventually(t, "the pool to go", func() bool {
+		return len(g.query("SELECT id FROM resources")) == 2*len(g.query("SELECT id FROM boxes"))
+	})
+}
+
+func TestThePoolHandsOutNoStaleBoxAndLeaksNone(t *testing.T) {
+	t.Parallel()
+	image := "devgate-test/moving:" + strings.ToLower(rand.Text())
+	docker(t, "tag", testrig.BusyboxImage, image).ok()
+	t.Cleanup(func() { docker(t, "rmi", "--force", image) })
+	// Without the key, the default template on an engine keeps one box ready.
+	g := newGateway(t, onDocker, "templates: {default: {warm: null, image: '"+image+"'}}")
+	label := g.gatewayLabel()
+	g.start()
+	ready := g.awaitWarm(1)
+	docker(t, "tag", testrig.DebianImage, image).ok()
+	g.as(alice, "retagged").ssh("test -e /etc/debian_version").ok()
+	ready = g.awaitWarm(1, ready...)
+
+	docker(t, "kill", "devgate-"+ready[0]).ok()
+	ready = g.awaitWarm(1, ready...)
+	box := g.as(alice, "warm")
+	box.ssh("echo kept >file").ok()
+	g.wantContainer("warm", true, ready)
+
+	ready = g.awaitWarm(1)
+	g.kill()
+	g.start()
+	box.ssh("cat file").prints("kept\n")
+	g.awaitWarm(1, ready...)
+	testrig.Eventually(t, "the old workspace to go", func() bool { return len(g.query("SELECT id FROM resources")) == 6 })
+	g.stopWithoutLeaks(onDocker, label)
+	g.configure("templates: {default: {warm: 0}}")
+	g.start()
+}
+
+func TestAPoolThatCannotFillBacksOffAndRecovers(t *testing.T) {
+	t.Parallel()
+	g := newGateway(t, onLocal, "{grants: [{path: home}], templates: {default: {warm: 1}, bound: {backend: local, warm: 1, workspace: {h: {bind: home}}}}}")
+	obstacle := g.path("state", "local", "local", "guests")
+	writeFile(t, obstacle, "")
+	g.start()
+	wantPhrases(t, g.log(), "template bound keeps no box ready")
+	testrig.Eventually(t, "a second failure", func() bool { return strings.Contains(g.log(), "retry=2s") })
+	wantPhrases(t, g.log(), `"cannot start a warm box" template=default`, "retry=1s")
+	must(t, os.Remove(obstacle))
+	g.awaitWarm(1)
+	g.stopWithoutLeaks(onLocal, "")
+}
