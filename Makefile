@@ -46,8 +46,8 @@ lint:
 
 bench: build
 	@scripts/setup test
-	DEVGATE_TEST_PROGRAM="$(CURDIR)/bin/devgate" CGO_ENABLED=0 \
-		scripts/engine run go test -trimpath -run '^$$' -bench . -benchtime 100x $(ARGS) ./e2e
+	DEVGATE_TEST_PROGRAM="$(CURDIR)/bin/devgate" DEVGATE_BENCH_DIR="$(CURDIR)/bin" CGO_ENABLED=0 \
+		scripts/engine run go test -trimpath -run '^$$' -bench . -benchtime 1x -timeout 1h $(ARGS) ./e2e
 
 soak: build
 	@scripts/setup test

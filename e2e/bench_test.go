@@ -1,116 +1,136 @@
 package e2e
 
 import (
-	"regexp"
+	"io"
 	"slices"
 	"strconv"
 	"strings"
 	"testing"
 	"time"
 
-	"devgate/internal/store"
+	"devgate/internal/modeltest"
 	"devgate/internal/testrig"
 )
 
-// A benchRow is something that a user waits for. It is timed against devgate and against sshd, in turns.
-type benchRow struct {
-	name string
-	do   func(*client)
-}
-
-var benchRows = []benchRow{
-	{"login", func(c *client) { c.ssh("true").ok() }},
+func BenchmarkLogin(b *testing.B) {
+	contest{name: "default", work: "Login and `true`, box running", baseline: "sshd", rounds: 100, target: 0.15}.
+		run(b, againstSSHD(onDocker, func(c *client) side { return c.logsIn() }))
 	// By default a client may agree on different key exchanges with the two servers, whose costs differ.
-	{"login-same-kex", func(c *client) { c.run("", "ssh", "-o", "KexAlgorithms=curve25519-sha256", host, "true").ok() }},
+	contest{name: "same-kex", work: "Login, both on curve25519", baseline: "sshd", rounds: 100, target: 0.25}.
+		run(b, againstSSHD(onDocker, func(c *client) side { return c.logsIn("-o", "KexAlgorithms=curve25519-sha256") }))
+	contest{name: "far", work: "Login across 50 ms", baseline: "sshd", rounds: 10}.
+		run(b, againstSSHD(onDocker, func(c *client) side { return c.farAway().logsIn() }))
 }
 
-// startBenchBox starts a Docker box in the reference's own image.
-func startBenchBox(b *testing.B) *client {
-	if hasRaceDetector() {
-		b.Fatal("the race detector distorts the figures; use `make bench`")
+func BenchmarkNewBox(b *testing.B) {
+	dockerRun := func(b *testing.B) side {
+		return func() []time.Duration {
+			return timed(func() { docker(b, "run", "--rm", testrig.SSHDImage, "true").ok() })
+		}
 	}
-	box := startGateway(b, onDocker, "templates: {default: {image: "+testrig.SSHDImage+"}}").as(alice, "bench")
-	box.ssh("true").ok()
-	return box
+	contest{name: "warm", work: "New thread, warm pool", baseline: "`docker run`", rounds: 30, target: 0.2}.
+		run(b, func(b *testing.B) (ours, theirs side) {
+			g := startGateway(b, onDocker, benchImage, "templates: {default: {warm: 1}}")
+			// The pause is for the refill, which would otherwise slow the baseline.
+			const refill = time.Second
+			time.Sleep(refill)
+			return g.newThreads(refill), dockerRun(b)
+		})
+	contest{name: "cold", work: "New thread, no pool", baseline: "`docker run`", rounds: 30, target: 1.2}.
+		run(b, func(b *testing.B) (ours, theirs side) {
+			return startGateway(b, onDocker, benchImage).newThreads(0), dockerRun(b)
+		})
+	contest{name: "wake", work: "Waking a stopped box", baseline: "`docker run`", rounds: 30, target: 1.2}.
+		run(b, func(b *testing.B) (ours, theirs side) {
+			g := startGateway(b, onDocker, benchImage)
+			login, agent := g.as(alice, "default").logsIn(), g.as(alice, "agent")
+			return func() []time.Duration {
+				defer func() { agent.ssh("box stop").ok() }()
+				return login()
+			}, dockerRun(b)
+		})
+	contest{name: "local", work: "New thread on `local`", baseline: "sshd's login", rounds: 30, target: 0.3}.
+		run(b, func(b *testing.B) (ours, theirs side) {
+			return startGateway(b, onLocal).newThreads(0), startSSHD(b, "root").logsIn()
+		})
 }
 
-func BenchmarkAgainstSSHD(b *testing.B) {
-	servers := [2]*client{startBenchBox(b), startSSHD(b, "root")}
-	for _, row := range benchRows {
-		b.Run(row.name, func(b *testing.B) { compare(b, row, servers, "devgate", "sshd") })
+// newThreads times the first command of a thread, pauses, and removes its box.
+func (g *gateway) newThreads(pause time.Duration) side {
+	agent, count := g.as(alice, "agent"), 0
+	return func() []time.Duration {
+		count++
+		thread := "new-" + strconv.Itoa(count)
+		times := g.as(alice, thread).logsIn()()
+		time.Sleep(pause)
+		agent.ssh("box rm --force " + thread).ok()
+		return times
 	}
 }
 
-func BenchmarkLoginAmongStoppedBoxes(b *testing.B) {
-	crowded := newGateway(b, onLocal)
-	crowded.withStore(func(state *store.Store) {
-		for i := range 10000 {
-			box := store.Box{
-				ID: store.NewID(), Owner: "crowd", Thread: strconv.Itoa(i), Backend: "local", Container: store.NewID(), Workspace: store.NewID(),
-				TTL: 24 * time.Hour, Created: time.Now(), Used: time.Now(),
+func BenchmarkCall(b *testing.B) {
+	contest{name: "command", work: "A command on an open connection", baseline: "sshd", rounds: 300, target: 1}.
+		run(b, againstSSHD(onDocker, func(c *client) side { return c.shared().logsIn() }))
+	contest{name: "tool", work: "One agent tool call, mean of 200", baseline: "`docker exec`", rounds: 5, target: 0.15}.run(b, toolCalls)
+	contest{name: "keystroke", work: "Keystroke echo during a download", baseline: "sshd", rounds: 10, target: 1.5, byTail: true}.
+		run(b, againstSSHD(onDocker, func(c *client) side { return c.shared().typeDuringDownload }))
+}
+
+// toolCalls times whole runs, so their login, start and end count too.
+func toolCalls(b *testing.B) (ours, theirs side) {
+	a := startAgentRig(b, onDocker, "responses", benchImage, "agents: {default: {max_turns: 300}}")
+	container := strings.TrimSpace(docker(b, "run", "--detach", testrig.SSHDImage, "sleep", "infinity").ok())
+	b.Cleanup(func() { docker(b, "rm", "--force", container).ok() })
+	mean := func(count int, work func()) []time.Duration {
+		return []time.Duration{timed(work)[0] / time.Duration(count)}
+	}
+	const calls, execs = 200, 20
+	ours = func() []time.Duration {
+		a.model.Script(append(slices.Repeat([]modeltest.Reply{execCall("true")}, calls), modeltest.Text("done"))...)
+		times := mean(calls, func() { a.agent.ssh("run --new work").prints("done\n") })
+		if ran := strings.Count(strings.Join(a.wantAnswered(), ""), "exited with code 0"); ran != calls {
+			b.Fatalf("%d of %d commands ran", ran, calls)
+		}
+		return times
+	}
+	return ours, func() []time.Duration {
+		return mean(execs, func() {
+			for range execs {
+				docker(b, "exec", container, "true").ok()
 			}
-			must(b, state.AddResources(b.Context(),
-				store.Resource{ID: box.Container, Kind: store.Container, Backend: "local"},
-				store.Resource{ID: box.Workspace, Kind: store.Workspace, Backend: "local"}))
-			must(b, state.PutBox(b.Context(), box))
-		}
-	})
-	crowded.start()
-	compare(b, benchRows[0], [2]*client{crowded.as(alice, "bench"), startGateway(b, onLocal).as(alice, "bench")}, "crowded", "empty")
-}
-
-// compare times a row on two servers in turns, and reports the first as a ratio to the second.
-func compare(b *testing.B, row benchRow, servers [2]*client, first, second string) {
-	for _, server := range servers {
-		row.do(server) // to fill caches
-	}
-	var times [2][]time.Duration
-	for round := 0; b.Loop(); round++ {
-		// Neither is always first.
-		for _, i := range []int{round % 2, 1 - round%2} {
-			start := time.Now()
-			row.do(servers[i])
-			times[i] = append(times[i], time.Since(start))
-		}
-	}
-	b.ReportMetric(0, "ns/op")
-	for name, rank := range map[string]int{"p50": 50, "p95": 95} {
-		measured, baseline := percentileMS(times[0], rank), percentileMS(times[1], rank)
-		b.ReportMetric(measured, name+"-"+first+"-ms")
-		b.ReportMetric(baseline, name+"-"+second+"-ms")
-		b.ReportMetric(measured/baseline, name+"-ratio")
+		})
 	}
 }
 
-// percentileMS uses the nearest rank.
-func percentileMS(times []time.Duration, rank int) float64 {
-	sorted := slices.Sorted(slices.Values(times))
-	return sorted[(len(sorted)*rank+99)/100-1].Seconds() * 1000
-}
-
-var residentKiB = regexp.MustCompile(`VmRSS:\s+(\d+) kB`)
-
-// The guest is the box's process 1. It is measured when the box is new, and again once it has served b.N logins.
-func BenchmarkIdleGuest(b *testing.B) {
-	box := startBenchBox(b)
-	if first := box.ssh("cat /proc/1/cmdline").ok(); !strings.Contains(first, "guest") {
-		b.Fatalf("process 1 is %q, not the guest", first)
-	}
-	resident := func() float64 {
-		time.Sleep(2 * time.Second) // to be idle
-		match := residentKiB.FindStringSubmatch(box.ssh("cat /proc/1/status").ok())
-		if match == nil {
-			b.Fatal("the guest's status has no VmRSS")
+// typeDuringDownload times the echo of keys on a terminal, while another channel carries all that it can.
+func (c *client) typeDuringDownload() (times []time.Duration) {
+	download, terminal := c.plain("ssh", host, "cat /dev/zero"), c.plain("ssh", "-tt", host, "printf .; exec cat")
+	keys, err := terminal.StdinPipe()
+	must(c.t, err)
+	screen, err := terminal.StdoutPipe()
+	must(c.t, err)
+	must(c.t, download.Start())
+	must(c.t, terminal.Start())
+	expect := func(want byte) {
+		var got [1]byte
+		if _, err := io.ReadFull(screen, got[:]); err != nil || got[0] != want {
+			c.t.Fatalf("the terminal shows %q, not %q: %v", got, want, err)
 		}
-		kib, err := strconv.ParseFloat(match[1], 64)
-		must(b, err)
-		return kib / 1024
 	}
-	fresh := resident()
-	for b.Loop() {
-		box.ssh("true").ok()
+	expect('.')
+	time.Sleep(200 * time.Millisecond) // for the download to reach its pace
+	for range 100 {
+		time.Sleep(5 * time.Millisecond)
+		times = append(times, timed(func() {
+			_, _ = io.WriteString(keys, "k")
+			expect('k')
+		})...)
 	}
-	b.ReportMetric(0, "ns/op")
-	b.ReportMetric(fresh, "new-rss-MiB")
-	b.ReportMetric(resident(), "used-rss-MiB")
+	_, _ = io.WriteString(keys, "\n\x04")
+	_, _ = io.Copy(io.Discard, screen)
+	must(c.t, terminal.Wait())
+	// The shared connection holds the download's output, so only its end in the box ends it.
+	c.ssh(`for p in /proc/[0-9]*; do [ "$(tr '\0' ' ' <$p/cmdline)" = "cat /dev/zero " ] && kill ${p#/proc/} && exit; done; false`).ok()
+	_ = download.Wait()
+	return times
 }

@@ -30,6 +30,7 @@ type endpoint struct {
 	login, keyFile    string
 	knownHosts, alias string
 	options           string // more lines for ssh_config
+	lasting           bool   // dial sets no deadline
 }
 
 // A client runs OpenSSH's programs as one key and login name. It uses nothing of the user's own configuration.
@@ -124,6 +125,9 @@ func (e endpoint) dial() (*ssh.Client, error) {
 	})
 	if err != nil {
 		return nil, err
+	}
+	if e.lasting {
+		_ = conn.SetDeadline(time.Time{})
 	}
 	return ssh.NewClient(sshConn, channels, requests), nil
 }

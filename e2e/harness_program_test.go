@@ -29,6 +29,10 @@ func TestMain(m *testing.M) {
 	if built.dir != "" {
 		_ = os.RemoveAll(built.dir)
 	}
+	if err := reportBenchmarks(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
 }
 
 // program returns the path of devgate: DEVGATE_TEST_PROGRAM, or else a build of this checkout.

@@ -38,10 +38,10 @@ func startSSHD(t testing.TB, user string) *client {
 	writeKey(t, hostKey)
 	writeFile(t, to.knownHosts, to.alias+" "+readFile(t, hostKey+".pub"))
 
-	// With --init, orphans are reaped as on a whole machine.
-	id := strings.TrimSpace(docker(t, "run", "--detach", "--init", "--network", "host", testrig.SSHDImage,
+	// With --init, orphans are reaped as on a whole machine. The home is a volume, as a box's is.
+	id := strings.TrimSpace(docker(t, "run", "--detach", "--init", "--network", "host", "--volume", "/workspace", testrig.SSHDImage,
 		"sh", "-c", sshdScript, "sh", user, loopback(to.port), readFile(t, hostKey), readFile(t, to.keyFile+".pub")).ok())
-	t.Cleanup(func() { docker(t, "rm", "--force", id).ok() })
+	t.Cleanup(func() { docker(t, "rm", "--force", "--volumes", id).ok() })
 	testrig.Eventually(t, "sshd to serve", func() bool {
 		if greets(to.port) {
 			return true

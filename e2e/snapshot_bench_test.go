@@ -38,7 +38,7 @@ func (g *gateway) peakMiB() float64 {
 	return kib / 1024
 }
 
-// It takes a fixed number of rounds, whatever -benchtime says, and needs 16 GiB of disk.
+// It needs 16 GiB of disk.
 func BenchmarkSnapshot(b *testing.B) {
 	testrig.Need(b, "tar", "zstd")
 	if hasRaceDetector() {
