@@ -5,6 +5,10 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+
+	"golang.org/x/sys/cpu"
+
+	"devgate/internal/testrig"
 )
 
 // currentOpenSSH returns the folder of a recent release's programs, with a slash at its end.
@@ -59,6 +63,14 @@ func TestOnlyModernAlgorithmsAreAgreed(t *testing.T) {
 		if strings.Contains(r.stderr, "WARNING") {
 			t.Errorf("want no warning from %v", r)
 		}
+	})
+	t.Run("AES-GCM is the default, and no other cipher is shut out", func(t *testing.T) {
+		if !cpu.X86.HasAES && !cpu.ARM64.HasAES {
+			t.Skip("this processor has no AES instructions")
+		}
+		// A client that is slow to make its offer gets the whole list.
+		testrig.Eventually(t, "AES-GCM to be agreed", func() bool { return strings.Contains(login(t, "-v").stderr, "server cipher: aes128-gcm") })
+		login(t, "-v", "-c", "chacha20-poly1305@openssh.com,aes128-ctr").fails(0, "server cipher: chacha20")
 	})
 	t.Run("RSA signs with SHA-2", func(t *testing.T) {
 		login(t, "-o", "PubkeyAcceptedAlgorithms=rsa-sha2-256").ok()

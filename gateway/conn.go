@@ -134,6 +134,7 @@ func (c *conn) watch(transport glider.Context) {
 			for deadline := time.Now().Add(farewell); c.channels.Load() > 0 && time.Now().Before(deadline); {
 				time.Sleep(10 * time.Millisecond)
 			}
+			c.socket.flush()
 			return
 		case <-ticker.C:
 		}

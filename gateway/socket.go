@@ -6,32 +6,77 @@ import (
 	"time"
 )
 
-// socket is a client's connection, watched for signs of life.
+// socket is a client's connection, watched for signs of life. It takes one Read and one Write at a time.
 type socket struct {
 	net.Conn
 	opened time.Time
 	// heard is when the client last sent anything, as time since opened.
 	heard    atomic.Int64
 	loggedIn atomic.Bool
+
 	// eager counts the reads that are still to be acknowledged at once.
 	eager int
+	// unread has been received ahead of the reader. It lies in inbox, unless that is nil.
+	unread []byte
+	inbox  *batch
+
+	// writtenAhead is how much of the version line has been sent before x/crypto/ssh writes it.
+	writtenAhead int
+	outbox       *outbox
 }
 
 func newSocket(raw net.Conn) *socket {
 	const readsUntilFirstCommand = 24
-	return &socket{Conn: raw, opened: time.Now(), eager: readsUntilFirstCommand}
+	return &socket{Conn: raw, opened: time.Now(), eager: readsUntilFirstCommand, outbox: newOutbox(raw)}
 }
 
 func (s *socket) Read(p []byte) (int, error) {
+	if len(s.unread) == 0 {
+		if len(p) <= bulkPiece || s.inHandshake() {
+			return s.receive(p)
+		}
+		// This is the rest of a large packet, and more are likely to follow.
+		s.inbox = batches.Get().(*batch)
+		n, err := s.receive(s.inbox[:])
+		if s.unread = s.inbox[:n]; n == 0 {
+			return 0, err
+		}
+	}
+	n := copy(p, s.unread)
+	if s.unread = s.unread[n:]; len(s.unread) == 0 {
+		if s.inbox != nil {
+			batches.Put(s.inbox)
+		}
+		s.unread, s.inbox = nil, nil
+	}
+	return n, nil
+}
+
+func (s *socket) receive(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	s.heard.Store(int64(time.Since(s.opened)))
 	// OpenSSH's client leaves Nagle's algorithm on until its session starts, so each delayed ACK costs it 40 ms.
-	// The client's version is read a byte at a time, and must not use the count up.
+	// The client's version may be read a byte at a time, and must not use the count up.
 	if s.eager > 0 && len(p) > 1 {
 		s.eager--
 		acknowledgeNow(s.Conn)
 	}
 	return n, err
+}
+
+func (s *socket) Write(p []byte) (int, error) {
+	skipped := min(s.writtenAhead, len(p))
+	if s.writtenAhead -= skipped; skipped == len(p) {
+		return skipped, nil
+	}
+	n, err := s.outbox.Write(p[skipped:])
+	return skipped + n, err
+}
+
+// flush gives what was written a moment to reach the kernel, before the connection is closed.
+func (s *socket) flush() {
+	_ = s.SetWriteDeadline(time.Now().Add(farewell))
+	s.outbox.flush()
 }
 
 // SetDeadline does nothing: gliderlabs/ssh calls it for every packet, and conn.watch keeps the time limits.

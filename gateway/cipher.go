@@ -1,0 +1,86 @@
+package gateway
+
+import (
+	"bytes"
+	"encoding/binary"
+	"slices"
+	"time"
+
+	"golang.org/x/crypto/ssh"
+	"golang.org/x/sys/cpu"
+)
+
+var (
+	gcmCiphers = []string{ssh.CipherAES128GCM, ssh.CipherAES256GCM}
+	allCiphers = slices.Concat(gcmCiphers, []string{ssh.CipherChaCha20Poly1305, ssh.CipherAES128CTR, ssh.CipherAES256CTR})
+
+	gcmIsFast = cpu.X86.HasAES && cpu.X86.HasPCLMULQDQ || cpu.ARM64.HasAES && cpu.ARM64.HasPMULL
+
+	// forthcomingClients prefer a slower cipher, and make their offer without waiting for the server's.
+	forthcomingClients = []string{"SSH-2.0-OpenSSH", "SSH-2.0-AsyncSSH", "SSH-2.0-paramiko"}
+)
+
+const (
+	// farAway is the round trip beyond which a channel's 2 MiB window is slower than any cipher.
+	farAway = 10 * time.Millisecond
+	// offerPatience is for a client that has the name of a forthcoming one, but not its habits.
+	offerPatience = 500 * time.Millisecond
+	// longestOpening bounds the version line and the offer that are read ahead. OpenSSH's take under 2 KiB.
+	longestOpening = 4 << 10
+)
+
+// chooseCiphers returns the ciphers to offer. The client's order wins (RFC 4253, section 7.1), so the only way to have
+// AES-GCM is to offer nothing else, and that takes knowing that the client has it. Waiting for the client's offer costs
+// a round trip, which a distant client would not win back.
+func (s *socket) chooseCiphers() []string {
+	if gcmIsFast && roundTrip(s.Conn) < farAway && offersGCM(s.readOffer()) {
+		return gcmCiphers
+	}
+	return allCiphers
+}
+
+// readOffer sends the version line ahead of x/crypto/ssh, and returns the payload of the client's first packet, or nil.
+// The library still gets all that is read here, and meets any error again.
+func (s *socket) readOffer() []byte {
+	s.writtenAhead, _ = s.Conn.Write([]byte("SSH-2.0-" + serverVersion + "\r\n"))
+	opening := make([]byte, 0, longestOpening)
+	defer func() { s.unread = opening }()
+	readMore := func() bool {
+		if len(opening) == cap(opening) {
+			return false
+		}
+		n, err := s.receive(opening[len(opening):cap(opening)])
+		opening = opening[:len(opening)+n]
+		return err == nil
+	}
+	for !bytes.Contains(opening, []byte("\n")) {
+		if !readMore() {
+			return nil
+		}
+	}
+	if !slices.ContainsFunc(forthcomingClients, func(name string) bool { return bytes.HasPrefix(opening, []byte(name)) }) {
+		return nil
+	}
+	_ = s.Conn.SetReadDeadline(time.Now().Add(offerPatience))
+	defer func() { _ = s.Conn.SetReadDeadline(time.Time{}) }()
+	for {
+		const head = 5 // the packet's length and the padding's
+		_, packet, _ := bytes.Cut(opening, []byte("\n"))
+		if len(packet) >= head && uint32(len(packet)-4) >= binary.BigEndian.Uint32(packet) {
+			return packet[head:]
+		}
+		if !readMore() {
+			return nil
+		}
+	}
+}
+
+func offersGCM(payload []byte) bool {
+	var offer struct {
+		Cookie                                       [16]byte `sshtype:"20"`
+		KeyExchanges, HostKeys, ToServer, FromServer []string
+		Rest                                         []byte `ssh:"rest"`
+	}
+	isGCM := func(cipher string) bool { return slices.Contains(gcmCiphers, cipher) }
+	return ssh.Unmarshal(payload, &offer) == nil && slices.ContainsFunc(offer.ToServer, isGCM) && slices.ContainsFunc(offer.FromServer, isGCM)
+}
