@@ -111,6 +111,7 @@ func awaitGuest(ctx context.Context, backend Backend, spec Spec, listener *net.U
 		}
 		if status.Socket {
 			if link := acceptGuest(ctx, listener, spec.Token); link != nil {
+				link.SocketDir = spec.LinkDir
 				return link, nil
 			}
 		}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"net"
 
 	"devgate/internal/wire"
 )
@@ -24,22 +25,46 @@ func Script(text string) Command { return Command{Script: &text} }
 
 // Process is a command that is tied to its caller, as sshd's commands are to their channel.
 // One goroutine may Write while another Waits; the other methods are safe at any time.
-type Process struct{ stream *wire.Stream }
+type Process struct {
+	stream *wire.Stream
+	// lane, unless nil, carries stdin and stdout in place of the stream.
+	lane *net.UnixConn
+}
 
 // Start runs a command. The caller must Wait, or the command blocks on its output, and must Close.
 func (b *Box) Start(ctx context.Context, command Command) (*Process, error) {
-	_, stream, err := open(ctx, b, wire.OpStart, command)
+	link, err := b.link(ctx)
 	if err != nil {
 		return nil, err
 	}
-	return &Process{stream}, nil
+	p := &Process{}
+	if err = errors.ErrUnsupported; wantsLane(command) {
+		p.stream, p.lane, err = link.StartOnLane(ctx, b.user, command)
+	}
+	if errors.Is(err, errors.ErrUnsupported) {
+		_, p.stream, err = wire.OpStart.Open(ctx, link, b.user, command)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return p, nil
 }
 
 // Write sends input. Input that the process no longer reads is dropped.
-func (p *Process) Write(data []byte) (int, error) { return p.stream.Write(data) }
+func (p *Process) Write(data []byte) (int, error) {
+	if p.lane != nil {
+		return p.writeLane(data)
+	}
+	return p.stream.Write(data)
+}
 
 // CloseWrite ends the input.
-func (p *Process) CloseWrite() error { return p.stream.CloseWrite() }
+func (p *Process) CloseWrite() error {
+	if p.lane != nil {
+		return p.lane.CloseWrite()
+	}
+	return p.stream.CloseWrite()
+}
 
 // Output takes what a process yields. A nil field ignores its part.
 type Output struct {
@@ -50,6 +75,13 @@ type Output struct {
 
 // Wait copies output until it has ended and the process has exited. A writer's error ends the wait.
 func (p *Process) Wait(out Output) (Exit, error) {
+	if p.lane != nil {
+		return p.waitOnLane(out)
+	}
+	return p.readFrames(out)
+}
+
+func (p *Process) readFrames(out Output) (Exit, error) {
 	frame := wire.NewFrame()
 	defer frame.Release()
 	var (
@@ -94,6 +126,9 @@ func (p *Process) Resize(ctx context.Context, window Window) error {
 
 // CloseStdout says that no one reads stdout any more, so that a writer gets SIGPIPE.
 func (p *Process) CloseStdout(ctx context.Context) error {
+	if p.lane != nil {
+		return p.lane.CloseRead()
+	}
 	return p.control(ctx, wire.Control{CloseStdout: true})
 }
 
@@ -109,4 +144,9 @@ func (p *Process) control(ctx context.Context, message wire.Control) error {
 }
 
 // Close hangs up: a terminal is closed, which sends SIGHUP, and other commands only lose their pipes.
-func (p *Process) Close() error { return p.stream.Close() }
+func (p *Process) Close() error {
+	if p.lane != nil {
+		_ = p.lane.Close()
+	}
+	return p.stream.Close()
+}

@@ -67,6 +67,7 @@ func testInOneBox(t *testing.T, r *rig) {
 		"ProcessHasStreamsAndStatus":       testProcessStreams,
 		"ProcessTakesSignals":              testProcessSignals,
 		"ProcessHasATerminal":              testProcessTerminal,
+		"SFTPHasStreamsAndStatus":          testSFTPProcess,
 		"KillEndsAllDescendants":           testKill,
 		"ChildrenAreTheOOMKillersChoice":   testOOMScore,
 		"TokenIsNotInTheEnvironment":       testTokenIsHidden,

@@ -76,7 +76,7 @@ func (g *guest) launchJob(user string, request wire.StartJob) (*job, error) {
 
 // newJob starts a process. The caller must run the job.
 func (g *guest) newJob(user, id string, command wire.Command) (*job, error) {
-	p, err := g.spawn(user, command, outputOnly)
+	p, err := g.spawn(user, command, layout{outputOnly: true})
 	if err != nil {
 		return nil, err
 	}

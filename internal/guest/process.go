@@ -22,20 +22,21 @@ const selfPath = "/proc/self/exe"
 type process struct {
 	*child
 	user *account
-	// With a terminal, stdin and stdout are its master, and stderr is nil. A job's pipes are stdout alone.
+	// With a terminal, stdin and stdout are its master, and stderr is nil. A job has stdout alone, and
+	// a process on a lane stderr alone.
 	stdin, stdout, stderr *os.File
 	terminal              bool
 	// killsBefore is memoryKills at the start.
 	killsBefore int
 }
 
-// layout says how a command without a terminal is connected.
-type layout int
-
-const (
-	threePipes layout = iota
-	outputOnly        // no input, and stderr joins stdout
-)
+// layout says how a command without a terminal is connected. Its zero is three pipes.
+type layout struct {
+	// outputOnly gives it no input, and joins stderr to stdout.
+	outputOnly bool
+	// lane, unless nil, is its stdin and stdout.
+	lane *os.File
+}
 
 func (g *guest) spawn(userName string, command wire.Command, pipes layout) (*process, error) {
 	user, err := g.account(userName)
@@ -127,10 +128,15 @@ func explainFork(user *account, err error) error {
 }
 
 func (p *process) openPipes(pipes layout, theirs *[3]*os.File) (err error) {
+	if pipes.lane != nil {
+		theirs[0], theirs[1] = pipes.lane, pipes.lane
+		p.stderr, theirs[2], err = p.pipe(0)
+		return err
+	}
 	if p.stdout, theirs[1], err = p.pipe(0); err != nil {
 		return err
 	}
-	if pipes == outputOnly {
+	if pipes.outputOnly {
 		theirs[2] = theirs[1]
 		theirs[0], err = os.Open(os.DevNull)
 		return err

@@ -27,7 +27,7 @@ type guest struct {
 	container bool
 	// becomeUID and becomeGID, unless 0, are who the guest gives up root for: in a container, once that is set up.
 	becomeUID, becomeGID int
-	home                 string
+	home, socket         string
 	reaper               reaper
 	jobs                 jobs
 	terminals            terminals
@@ -49,9 +49,9 @@ func serve(arguments []string) error {
 	flags := flag.NewFlagSet("serve", flag.ContinueOnError)
 	flags.BoolVar(&g.container, "container", false, "keep the passwd file, and take links from `relay`")
 	flags.StringVar(&g.home, "home", "/workspace", "the home directory")
-	socket := flags.String("socket", "", "the gateway's socket")
 	listen := flags.String("listen", "", "the address at which the gateway calls")
 	tokenFile := flags.String("token-file", "", "where the token is, if not in the environment")
+	flags.StringVar(&g.socket, "socket", "", "the gateway's socket")
 	flags.IntVar(&g.becomeUID, "become", 0, "give up root for this user id")
 	flags.IntVar(&g.becomeGID, "group", 0, "and this group id, if that is another number")
 	flags.String("box", "", "marks this process for its backend")
@@ -97,8 +97,8 @@ func serve(arguments []string) error {
 			return err
 		}
 	}
-	if *socket != "" {
-		go dialGateway(*socket, token, handlers)
+	if g.socket != "" {
+		go dialGateway(g.socket, token, handlers)
 	}
 	<-stop
 	endProcesses()
@@ -110,6 +110,7 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpConfigure.Handle(handlers, g.configure)
 	wire.OpUsage.Handle(handlers, g.usage)
 	wire.OpStart.HandleStream(handlers, g.runTied)
+	wire.OpStartOnLane.HandleStream(handlers, g.runOnLane)
 	wire.OpStartJob.Handle(handlers, g.startJob)
 	wire.OpReadJob.Handle(handlers, g.readJob)
 	wire.OpWriteJob.Handle(handlers, g.writeJob)
@@ -124,6 +125,7 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpProxy.HandleStream(handlers, g.proxy)
 	wire.OpTell.Handle(handlers, g.tell)
 	g.handleTerminals(handlers)
+	trimWhenIdle(handlers)
 	return handlers
 }
 

@@ -5,11 +5,16 @@ package guest
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"sync"
 	"time"
 
+	"golang.org/x/sys/unix"
+
+	"devgate/internal/unixsock"
 	"devgate/internal/wire"
 )
 
@@ -22,14 +27,51 @@ const (
 
 // runTied serves wire.OpStart.
 func (g *guest) runTied(ctx context.Context, x *wire.Exchange, command wire.Command) error {
-	p, err := g.spawn(x.User, command, threePipes)
+	p, err := g.spawn(x.User, command, layout{})
 	if err != nil {
 		return err
 	}
+	p.serveTied(ctx, x, command)
+	return nil
+}
+
+// runOnLane serves wire.OpStartOnLane.
+func (g *guest) runOnLane(ctx context.Context, x *wire.Exchange, request wire.LaneCommand) error {
+	lane, err := g.dialLane(request)
+	if err != nil {
+		return fmt.Errorf("%w: %s", errors.ErrUnsupported, err.Error())
+	}
+	p, err := g.spawn(x.User, request.Command, layout{lane: lane})
+	if _ = lane.Close(); err != nil {
+		return err
+	}
+	p.serveTied(ctx, x, request.Command)
+	return nil
+}
+
+func (g *guest) dialLane(request wire.LaneCommand) (*os.File, error) {
+	conn, err := unixsock.Dial(filepath.Join(filepath.Dir(g.socket), request.Socket))
+	if err != nil {
+		return nil, err
+	}
+	defer conn.Close()
+	if _, err := io.WriteString(conn, request.Key); err != nil {
+		return nil, err
+	}
+	lane, err := conn.File()
+	if err == nil {
+		_ = unix.SetNonblock(int(lane.Fd()), false) // as a program expects its stdin to be
+	}
+	return lane, err
+}
+
+func (p *process) serveTied(ctx context.Context, x *wire.Exchange, command wire.Command) {
 	defer p.hangUp()
 	x.OnControl(p.control)
 	_ = x.Reply(wire.None{}) // if the stream is gone, ctx ends too
-	go p.feed(x)
+	if p.stdin != nil {
+		go p.feed(x)
+	}
 
 	out := &lockedWriter{w: x}
 	drained := make(chan struct{})
@@ -39,13 +81,14 @@ func (g *guest) runTied(ctx context.Context, x *wire.Exchange, command wire.Comm
 		if p.stderr != nil {
 			pumps.Go(func() { p.pump(out, wire.FrameStderr, p.stderr) })
 		}
-		p.pump(out, wire.FrameStdout, p.stdout)
+		if p.stdout != nil {
+			p.pump(out, wire.FrameStdout, p.stdout)
+		}
 		pumps.Wait()
 	}()
 	if !p.reportEnd(ctx, out, drained) && command.KillOnHangUp {
 		_ = p.killFamily()
 	}
-	return nil
 }
 
 // reportEnd sends the exit, then the end of output, and reports whether it sent both. The order matters: a client

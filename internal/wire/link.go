@@ -50,7 +50,12 @@ func sessionConfig(incoming uint32) *yamux.Config {
 }
 
 // Link is the gateway's end of a link. It is safe for concurrent use.
-type Link struct{ session *yamux.Session }
+type Link struct {
+	// SocketDir is the folder of the socket that the guest dialled, if it did. It is set before the link is used.
+	SocketDir string
+
+	session *yamux.Session
+}
 
 // Accept checks the guest's greeting on conn. It owns conn from then on, also when it fails.
 func Accept(ctx context.Context, conn io.ReadWriteCloser, token string) (*Link, error) {
@@ -75,7 +80,7 @@ func Accept(ctx context.Context, conn io.ReadWriteCloser, token string) (*Link, 
 		_ = conn.Close()
 		return nil, err
 	}
-	return &Link{session}, nil
+	return &Link{session: session}, nil
 }
 
 // Done is closed when the link is lost or closed.

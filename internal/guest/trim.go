@@ -1,0 +1,41 @@
+//go:build linux
+
+package guest
+
+import (
+	"context"
+	"runtime"
+	"runtime/debug"
+	"time"
+
+	"devgate/internal/wire"
+)
+
+const (
+	// quiet is how long after its last operation a guest counts as idle.
+	quiet = 2 * time.Second
+	// worthTrimming spares a guest that has done little its first collection, whose tables cost more than it frees.
+	worthTrimming = 1 << 20
+)
+
+// trimWhenIdle gives back the memory of a burst of work, which Go would keep for minutes in each of a host's boxes.
+func trimWhenIdle(handlers wire.Handlers) {
+	var allocated uint64 // by the last trim
+	timer := time.NewTimer(quiet)
+	go func() {
+		for range timer.C {
+			var stats runtime.MemStats
+			if runtime.ReadMemStats(&stats); stats.TotalAlloc-allocated >= worthTrimming {
+				allocated = stats.TotalAlloc
+				runtime.GC() // a pool lets go of its buffers at the second collection
+				debug.FreeOSMemory()
+			}
+		}
+	}()
+	for name, handle := range handlers {
+		handlers[name] = func(ctx context.Context, x *wire.Exchange, body []byte) error {
+			defer timer.Reset(quiet)
+			return handle(ctx, x, body)
+		}
+	}
+}
