@@ -57,7 +57,7 @@ var buildGuest = sync.OnceValues(func() (string, error) {
 	defer lock.Close()
 
 	path := filepath.Join(dir, "devgate-guest")
-	if out, err := goCommand("build", "-o", path, "devgate/cmd/devgate-guest").CombinedOutput(); err != nil {
+	if out, err := goCommand("build", "-trimpath", "-o", path, "devgate/cmd/devgate-guest").CombinedOutput(); err != nil {
 		return "", fmt.Errorf("%w\n%s", err, out)
 	}
 	return path, nil
