@@ -20,6 +20,16 @@ listen: 127.0.0.1:2222
 # How often a quiet client is probed.
 keepalive: 30s
 
+# How long open sessions may go on after SIGTERM.
+drain_timeout: 10s
+
+# /healthz, /readyz and /metrics, and a collector that takes OTLP over HTTP.
+#metrics_listen: 127.0.0.1:9122
+#traces_endpoint: http://localhost:4318
+
+# The load balancers that start each connection with the PROXY protocol.
+#proxy_protocol_from: [10.0.0.5, 10.1.0.0/24]
+
 # The only folders of this machine that a box may copy or bind.
 #grants:
 #  - {path: ./data, write: false, owners: ["*"]}

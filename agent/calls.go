@@ -108,7 +108,7 @@ func (l *loop) call(ctx context.Context, call model.ToolCall, a action) (int, er
 	}); err != nil {
 		return 0, err
 	}
-	r, err := do(ctx)
+	r, err := l.perform(ctx, call.Name, a.kind, do)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}

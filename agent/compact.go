@@ -132,7 +132,7 @@ func (c *compactor) compact(ctx context.Context, l *loop, cut division) error {
 	}
 	l.counted, l.countedAt = 0, 0
 	return c.journal.write(func(s *step) {
-		s.spend(usage, l.model, l.price)
+		s.spend(usage, l.model, l.settings.Price)
 		s.keep = 0
 		if cut.taskAt < len(cut.old) {
 			s.TaskAt = 0

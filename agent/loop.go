@@ -40,11 +40,12 @@ type part struct {
 // loop asks the model and does what it says, until it answers. All that it goes by is in the journal, so it can
 // start from wherever another was killed.
 type loop struct {
-	client  *model.Client
-	model   string
-	price   config.Price
-	journal *journal
-	parts   []part
+	runner *Runner
+	// model is the config's name for settings.
+	model    string
+	settings config.Model
+	journal  *journal
+	parts    []part
 	// request holds what is the same in every turn.
 	request model.Request
 	tools   map[string]tool
@@ -54,7 +55,7 @@ type loop struct {
 }
 
 func newLoop(a *role, parts []part) *loop {
-	l := &loop{client: a.client, model: a.modelName, price: a.model.Price, journal: a.journal, parts: parts, tools: map[string]tool{}}
+	l := &loop{runner: a.runner, model: a.modelName, settings: a.model, journal: a.journal, parts: parts, tools: map[string]tool{}}
 	var sections []string
 	for _, p := range parts {
 		l.holdsAnswer = l.holdsAnswer || p.holdsAnswer
@@ -154,7 +155,7 @@ func (l *loop) ask(ctx context.Context) (model.Reply, error) {
 	return reply, j.write(func(s *step) {
 		message := reply.Message
 		s.countTurn()
-		s.spend(reply.Usage, l.model, l.price)
+		s.spend(reply.Usage, l.model, l.settings.Price)
 		if s.add(message); message.Text != "" && (len(message.ToolCalls) > 0 || !l.holdsAnswer) {
 			s.log(Event{Type: Message, Text: message.Text, Final: len(message.ToolCalls) == 0})
 		}
@@ -163,7 +164,7 @@ func (l *loop) ask(ctx context.Context) (model.Reply, error) {
 
 // complete makes one request of the model. Its error is an *Error, or matches model.ErrContextOverflow.
 func (l *loop) complete(ctx context.Context, request model.Request, show func(string)) (model.Reply, error) {
-	reply, err := l.client.Complete(ctx, request, model.Observer{
+	reply, err := l.runner.ask(ctx, l.model, l.settings, request, model.Observer{
 		Text: show,
 		Retry: func(_ int, wait time.Duration, cause error) {
 			// A store that fails here fails again at the next write, which ends the run.
@@ -172,10 +173,6 @@ func (l *loop) complete(ctx context.Context, request model.Request, show func(st
 	})
 	if err != nil && !errors.Is(err, model.ErrContextOverflow) {
 		err = errorf(CodeModelFailed, "%v", err)
-	}
-	if err == nil && reply.Usage == (Usage{}) {
-		// Limits must hold also at an endpoint that counts nothing.
-		reply.Usage = Usage{Input: int64(tokensOfRequest(request)), Output: int64(tokensOf(reply.Message))}
 	}
 	return reply, err
 }

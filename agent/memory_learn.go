@@ -147,13 +147,12 @@ func (r *Runner) drawNotes(ctx context.Context, m *memory, lesson store.Lesson, 
 	request := model.Request{Instructions: lessonPrompt, Messages: []model.Message{{Role: model.RoleUser, Text: asText(fmt.Sprintf(
 		"<old_summary>\n%s</old_summary>\n\n<recent_notes>\n%s</recent_notes>\n\n<transcript>\n%s</transcript>\n\nWrite the notes and the summary.",
 		files[summaryFile], lastLines(files[detailsFile], maxNotes), lesson.Transcript))}}}
-	reply, err := r.client(models[lesson.Model]).Complete(ctx, request, model.Observer{})
+	reply, err := r.ask(ctx, lesson.Model, models[lesson.Model], request, model.Observer{})
 	if err != nil {
 		return "", "", err
 	}
 	var s step
-	estimate := Usage{Input: int64(tokensOfRequest(request)), Output: int64(tokensOf(reply.Message))}
-	s.spend(cmp.Or(reply.Usage, estimate), lesson.Model, models[lesson.Model].Price)
+	s.spend(reply.Usage, lesson.Model, models[lesson.Model].Price)
 	if err := m.store.AddTokens(context.WithoutCancel(ctx), m.owner, *s.spent); err != nil {
 		return "", "", err
 	}

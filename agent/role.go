@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 // role is one agent at work in a run: the one that was asked, one that it has handed over to, or a subagent.
@@ -18,7 +17,6 @@ type role struct {
 	settings  config.Agent
 	modelName string
 	model     config.Model
-	client    *model.Client
 	// workspace acts as the agent's user, and journal has its conversation.
 	workspace *workspace
 	journal   *journal
@@ -44,7 +42,7 @@ func (r *Run) newRole(name, modelName string, w *workspace, j *journal, guards [
 	}
 	return &role{
 		Run: r, name: name, settings: settings, modelName: modelName, model: r.config.Models[modelName],
-		client: r.runner.client(r.config.Models[modelName]), workspace: &own, journal: j, guards: append(slices.Clip(guards), settings),
+		workspace: &own, journal: j, guards: append(slices.Clip(guards), settings),
 	}, nil
 }
 
@@ -110,13 +108,13 @@ func (a *role) work(ctx context.Context) (answer string, err error) {
 }
 
 // converse has one agent after another work, until one answers.
-func (r *Run) converse() (string, error) {
+func (r *Run) converse(ctx context.Context) (string, error) {
 	for {
 		a, err := r.leadingRole()
 		if err != nil {
 			return "", err
 		}
-		if answer, err := a.work(r.ctx); !errors.Is(err, errHandedOver) {
+		if answer, err := a.work(ctx); !errors.Is(err, errHandedOver) {
 			return answer, err
 		}
 	}

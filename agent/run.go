@@ -35,6 +35,8 @@ type Run struct {
 	// recovered means that another gateway started it, and marked that this one has had the box note its files.
 	recovered, marked bool
 	marking           sync.Mutex
+	// observed ends the run's span. It is nil until the run is at work.
+	observed func(status, code string)
 	// asking is held while a person is asked for an approval.
 	asking sync.Mutex
 
@@ -84,7 +86,7 @@ func (r *Run) markFiles(ctx context.Context) error {
 // work takes the run from where it stands to its end.
 func (r *Run) work() {
 	r.log().Info("run started", "agent", r.request.Agent, "model", r.request.Model)
-	r.end(r.converse())
+	r.end(r.converse(r.observe()))
 }
 
 func (r *Run) log() *slog.Logger {
@@ -102,6 +104,7 @@ func (r *Run) end(output string, err error) {
 	}
 	if failure == errSuspended {
 		log.Info("run left for the next start")
+		r.observeEnd(failure)
 		r.release()
 		j.feed.breakOff(failure)
 		return
@@ -128,6 +131,7 @@ func (r *Run) end(output string, err error) {
 	}
 	log.Info("run finished", "status", last.Status, "input_tokens", last.Usage.Input, "output_tokens", last.Usage.Output)
 	r.audit().Info("run", "status", last.Status, "model", state.Model, "input_tokens", last.Usage.Input, "output_tokens", last.Usage.Output)
+	r.observeEnd(failure)
 	j.unload()
 	// In this order, so that whoever has seen the end finds the conversation and the box free.
 	r.release()

@@ -15,6 +15,7 @@ import (
 	"devgate/internal/config"
 	"devgate/internal/model"
 	"devgate/internal/store"
+	"devgate/internal/telemetry"
 )
 
 // Config is what a Runner needs.
@@ -23,6 +24,7 @@ type Config struct {
 	Boxes     *devbox.Manager
 	Snapshots *snapshot.Service
 	Settings  *config.Live
+	Telemetry *telemetry.Recorder
 	// Audit gets the events of the audit log.
 	Audit, Log *slog.Logger
 }

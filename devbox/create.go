@@ -75,7 +75,11 @@ func (m *Manager) createLike(ctx context.Context, e *entry, record store.Box, fi
 	}
 	defer done()
 	warm, err := m.provision(ctx, e, record, fill, progress)
-	if err != nil {
+	kind := "new"
+	if warm {
+		kind = "warm"
+	}
+	if m.noteStart(ctx, record.Backend, kind, record.Created, err); err != nil {
 		return err
 	}
 	m.config.Log.Info("box made", "owner", record.Owner, "thread", record.Thread, "box", record.ID, "template", record.TemplateName, "warm", warm)

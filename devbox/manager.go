@@ -32,6 +32,8 @@ type Config struct {
 	Private []string
 	// Egress serves the boxes whose network mode is proxy.
 	Egress *egress.Proxy
+	// Started, unless nil, is told how long a "new", "warm" or "existing" box took to start, or why it did not.
+	Started func(backend, kind string, took time.Duration, err error)
 	// Audit gets the events of the audit log.
 	Audit, Log *slog.Logger
 }
@@ -190,6 +192,13 @@ func (m *Manager) flushUse(ctx context.Context) error {
 	defer m.mu.Unlock()
 	maps.DeleteFunc(m.used, func(id string, at time.Time) bool { return at.Equal(used[id]) })
 	return nil
+}
+
+// noteStart leaves out a start that was called off, which is no failure.
+func (m *Manager) noteStart(ctx context.Context, backend, kind string, began time.Time, err error) {
+	if m.config.Started != nil && ctx.Err() == nil {
+		m.config.Started(backend, kind, time.Since(began), err)
+	}
 }
 
 // folders is what boxes may copy and bind of the gateway's files.

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"time"
 
 	"devgate/internal/printable"
 	"devgate/internal/store"
@@ -30,7 +31,7 @@ func bootSpec(ctx context.Context, backend Backend, spec Spec, progress io.Write
 
 // wake gets a box that exists running and linked, during its turn, and tells what happened to it meanwhile.
 func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-	before := record
+	before, began := record, time.Now()
 	linked := e.liveLink(record.ID) != nil
 	var g guest
 	if !linked {
@@ -40,6 +41,7 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 		}
 		status, err := backend.Inspect(ctx, m.spec(record))
 		if err != nil {
+			m.noteStart(ctx, record.Backend, "existing", began, err)
 			return err
 		}
 		if !status.Running {
@@ -55,6 +57,7 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 			g, err = e.reconnect(ctx, boot)
 		} else {
 			g, err = boot(ctx)
+			m.noteStart(ctx, record.Backend, "existing", began, err)
 		}
 		if err != nil {
 			return m.doubt(record, err)

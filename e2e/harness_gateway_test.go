@@ -106,7 +106,8 @@ func newGateway(t testing.TB, on target, configs ...string) *gateway {
 		writeKey(t, g.path("keys", name))
 	}
 	writeFile(t, g.path("authorized_keys"), g.authorizedKeys())
-	writeFile(t, g.path("config.yaml"), fmt.Sprintf("{listen: %q, state_dir: state, authorized_keys: authorized_keys}", loopback(g.port)))
+	// With no time to drain, stop does not wait for a test's open sessions.
+	writeFile(t, g.path("config.yaml"), fmt.Sprintf("{listen: %q, state_dir: state, authorized_keys: authorized_keys, drain_timeout: 0}", loopback(g.port)))
 	g.configure(on.config(t))
 	for _, config := range configs {
 		g.configure(config)

@@ -39,6 +39,7 @@ func (c *conn) auditRefusalIn(thread, action string, why error) {
 
 // auditStranger records a refusal before a login. owner and key are empty as far as they are not known.
 func (c *conn) auditStranger(owner, key string, why error) {
+	c.server.config.CountLogin(false)
 	if c.server.refusals.admits(refused{"from", sourceOf(c.from).String()}) {
 		from := c.socket.RemoteAddr().String()
 		c.log.Info("login refused: "+why.Error(), "from", from, "key", key)

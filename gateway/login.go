@@ -94,7 +94,9 @@ func (c *conn) admit(client ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissi
 	c.socket.loggedIn.Store(true)
 	c.login = newLogin(identity, client.User())
 	// Failing here would have the client say "Permission denied", and try its next key.
-	if c.refused = c.server.roster.admit(c, c.server.caps()); c.refused != nil {
+	c.refused = c.server.roster.admit(c, c.server.caps())
+	c.server.config.CountLogin(c.refused == nil)
+	if c.refused != nil {
 		c.auditRefusal("login", c.refused)
 		time.AfterFunc(refusedGrace, func() { c.cancel(c.refused) })
 		return &ssh.Permissions{}, nil

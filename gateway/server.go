@@ -7,6 +7,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"strings"
@@ -35,7 +36,9 @@ type Config struct {
 	Keepalive time.Duration
 	// Version is the gateway's own, for protocols that ask.
 	Version string
-	Log     *slog.Logger
+	// CountLogin, unless nil, is told of each login that is let in or refused. It must not block.
+	CountLogin func(admitted bool)
+	Log        *slog.Logger
 }
 
 // Server is an SSH server.
@@ -45,9 +48,13 @@ type Server struct {
 	ssh      *glider.Server
 	ctx      context.Context
 	cancel   context.CancelCauseFunc
+	// listening ends when the server drains or closes.
+	listening     context.Context
+	stopListening context.CancelFunc
 
 	hostCertificate *keys.HostCertificate
 	roster          *roster
+	sessions        sessions
 	refusals        refusals
 	// turnedAway counts the connections that wait for their client to read a refusal.
 	turnedAway atomic.Int32
@@ -62,13 +69,23 @@ var errShuttingDown = errors.New("the gateway is shutting down")
 // New returns a server that is ready to Serve. The caller must Close it.
 func New(config Config) *Server {
 	config.Services.HostKey = strings.TrimSpace(string(ssh.MarshalAuthorizedKey(config.HostKey.PublicKey())))
+	if config.CountLogin == nil {
+		config.CountLogin = func(bool) {}
+	}
 	s := &Server{config: config, services: &config.Services, roster: newRoster(), refusals: refusals{audit: config.Audit}}
 	s.hostCertificate = keys.NewHostCertificate(config.Config.Get().HostCertificate, config.HostKey, config.Log)
 	s.ctx, s.cancel = context.WithCancelCause(context.Background())
+	s.listening, s.stopListening = context.WithCancel(s.ctx)
+	s.sessions.open = map[*session]io.Writer{}
 	s.ssh = &glider.Server{
-		Version:              serverVersion,
-		HostSigners:          []glider.Signer{config.HostKey},
-		ConnCallback:         s.accept,
+		Version:     serverVersion,
+		HostSigners: []glider.Signer{config.HostKey},
+		ConnCallback: func(ctx glider.Context, raw net.Conn) net.Conn {
+			if raw = s.acceptBalanced(raw); raw == nil {
+				return nil
+			}
+			return s.accept(ctx, raw)
+		},
 		ServerConfigCallback: func(ctx glider.Context) *ssh.ServerConfig { return connOf(ctx).sshConfig() },
 		// This runs before the client has proved that it holds the key, so it decides nothing but whether to ask
 		// for that proof. Without it, gliderlabs/ssh lets everyone in.
@@ -95,11 +112,11 @@ func New(config Config) *Server {
 
 func (s *Server) caps() config.Caps { return s.config.Config.Get().Caps }
 
-// Serve takes logins on listener until Close, when it returns nil.
+// Serve takes logins on listener until Drain or Close, when it returns nil.
 func (s *Server) Serve(listener net.Listener) error {
-	defer context.AfterFunc(s.ctx, func() { _ = listener.Close() })()
+	defer context.AfterFunc(s.listening, func() { _ = listener.Close() })()
 	err := s.ssh.Serve(listener)
-	if s.ctx.Err() != nil {
+	if s.listening.Err() != nil {
 		return nil
 	}
 	return err

@@ -108,7 +108,9 @@ func (s *session) handle(request *ssh.Request) error {
 	_ = request.Reply(granted, nil)
 	if run != nil {
 		s.events = make(chan event, 256)
+		run, done := s.track(run)
 		s.conn.spawn(func() {
+			defer done()
 			run()
 			_ = s.channel.CloseWrite()
 			_ = s.channel.Close()

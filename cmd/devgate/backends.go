@@ -39,7 +39,7 @@ func (s *setup) openBackends(gatewayID string) {
 		switch settings.Type {
 		case "local":
 			s.backends[name] = local.New(local.Config{
-				Dir: filepath.Join(s.path("local"), name), Isolation: settings.Isolation, Loopback: s.address.IP.IsLoopback(),
+				Dir: filepath.Join(s.path("local"), name), Isolation: settings.Isolation, Loopback: s.onlyLocalClients(),
 				Hide: append(secrets.Files(s.Secrets), s.StateDir, s.AuthorizedKeys, s.configFile(), home), Guests: guestbin.Own,
 			})
 		case "ssh":
@@ -48,6 +48,11 @@ func (s *setup) openBackends(gatewayID string) {
 			s.backends[name] = docker.New(docker.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})
 		}
 	}
+}
+
+// onlyLocalClients is false also behind a load balancer on this machine.
+func (s *setup) onlyLocalClients() bool {
+	return s.address.IP.IsLoopback() && len(s.ProxyProtocolFrom) == 0
 }
 
 func (s *setup) closeBackends() {

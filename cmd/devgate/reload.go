@@ -34,6 +34,8 @@ func (s *setup) tryReload(ctx context.Context) error {
 		"authorized_keys": {&old.AuthorizedKeys, &loaded.AuthorizedKeys}, "keepalive": {&old.Keepalive, &loaded.Keepalive},
 		"host_certificate": {&old.HostCertificate, &loaded.HostCertificate},
 		"backends":         {&old.Backends, &loaded.Backends}, "snapshots": {&old.Snapshots, &loaded.Snapshots},
+		"metrics_listen": {&old.MetricsListen, &loaded.MetricsListen}, "traces_endpoint": {&old.TracesEndpoint, &loaded.TracesEndpoint},
+		"proxy_protocol_from": {&old.ProxyProtocolFrom, &loaded.ProxyProtocolFrom},
 	}
 	var changed []string
 	for _, key := range slices.Sorted(maps.Keys(fixed)) {

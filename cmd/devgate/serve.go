@@ -25,6 +25,7 @@ import (
 	"devgate/internal/egress"
 	"devgate/internal/secrets"
 	"devgate/internal/store"
+	"devgate/internal/telemetry"
 	"devgate/keys"
 )
 
@@ -36,6 +37,8 @@ type setup struct {
 	live       *config.Live
 	state      *store.Store
 	log, audit *slog.Logger
+	telemetry  *telemetry.Recorder
+	monitor    *monitor
 	address    *net.TCPAddr
 	hostKey    ssh.Signer
 	keys       *keys.Authorized
@@ -60,10 +63,7 @@ func (s *setup) checkBindFlag(boxes *devbox.Manager) error {
 }
 
 func serve(ctx context.Context, flags config.Flags) error {
-	ctx, stop := signal.NotifyContext(ctx, syscall.SIGTERM, syscall.SIGINT)
-	defer stop()
-	// A second signal ends the gateway at once.
-	context.AfterFunc(ctx, stop)
+	ctx = untilSignal(ctx)
 	// Service managers and log rotation send this to mean "reload", never "end".
 	hangUps := make(chan os.Signal, 1)
 	signal.Notify(hangUps, syscall.SIGHUP)
@@ -72,12 +72,24 @@ func serve(ctx context.Context, flags config.Flags) error {
 	if err != nil {
 		return err
 	}
-	s := &setup{Config: loaded, live: config.NewLive(loaded), flags: flags, log: newLogger()}
+	s := &setup{Config: loaded, live: config.NewLive(loaded), flags: flags, telemetry: telemetry.New(buildVersion())}
+	s.log = slog.New(s.telemetry.CountErrors(newLogHandler()))
 	state, err := store.Open(ctx, s.StateDir)
 	if err != nil {
 		return err
 	}
 	defer state.Close()
+	if s.monitor, err = s.startMonitor(ctx); err != nil {
+		return err
+	}
+	defer s.monitor.Close()
+	if s.TracesEndpoint != "" {
+		stop, err := s.telemetry.Trace(ctx, s.collector(), s.log)
+		if err != nil {
+			return err
+		}
+		defer stop()
+	}
 	auditLog, err := audit.Open(s.path("audit"), s.live, s.log)
 	if err != nil {
 		return err
@@ -87,7 +99,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 	if err := s.loadKeys(); err != nil {
 		return err
 	}
-	listener, err := listen(ctx, s.Listen)
+	listener, err := listen(ctx, s.Listen, "--listen")
 	if err != nil {
 		return err
 	}
@@ -110,7 +122,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 	defer proxy.Close()
 	boxes := devbox.NewManager(devbox.Config{
 		Store: state, Dir: s.path("links"), Backends: s.backends, Settings: s.live, Audit: s.audit, Log: s.log,
-		Private: []string{s.StateDir, s.AuthorizedKeys, s.RevokedKeys, s.configFile()}, Egress: proxy,
+		Private: []string{s.StateDir, s.AuthorizedKeys, s.RevokedKeys, s.configFile()}, Egress: proxy, Started: s.telemetry.BoxStarted,
 	})
 	defer func() {
 		if err := boxes.Close(); err != nil {
@@ -127,24 +139,28 @@ func serve(ctx context.Context, flags config.Flags) error {
 		return err
 	}
 	defer snapshots.Close()
-	runner, err := agent.New(ctx, agent.Config{Store: state, Boxes: boxes, Snapshots: snapshots, Settings: s.live, Audit: s.audit, Log: s.log})
+	runner, err := agent.New(ctx, agent.Config{
+		Store: state, Boxes: boxes, Snapshots: snapshots, Settings: s.live, Telemetry: s.telemetry, Audit: s.audit, Log: s.log,
+	})
 	if err != nil {
 		return err
 	}
 	defer runner.Close()
 	server := gateway.New(gateway.Config{
-		HostKey: s.hostKey, Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), Log: s.log,
+		HostKey: s.hostKey, Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), CountLogin: s.telemetry.Login, Log: s.log,
 		Services: command.Services{
 			Config: s.live, Store: state, Keys: s.keys, Boxes: boxes, Runner: runner, Snapshots: snapshots, Audit: s.audit, AuditLog: auditLog,
 			Secrets: vault,
 		},
 	})
 	defer server.Close()
+	s.telemetry.Watch(func(ctx context.Context) (telemetry.Census, error) { return s.takeCensus(ctx, server, boxes) })
 	if err := s.writeClientFiles(); err != nil {
 		return err
 	}
 	s.welcome(os.Stdout)
 
+	s.monitor.phase.Store(serving)
 	ended := make(chan error, 1)
 	go func() { ended <- server.Serve(listener) }()
 	for {
@@ -154,27 +170,31 @@ func serve(ctx context.Context, flags config.Flags) error {
 		case <-hangUps:
 			s.reload(ctx)
 		case <-ctx.Done():
+			s.monitor.phase.Store(draining)
+			if errors.Is(context.Cause(ctx), errTerminated) {
+				s.drain(server)
+			}
 			s.log.Info("shutting down; boxes keep running")
 			return nil
 		}
 	}
 }
 
-func newLogger() *slog.Logger {
+func newLogHandler() slog.Handler {
 	var level slog.Level
 	_ = level.UnmarshalText([]byte(os.Getenv("DEVGATE_LOG"))) // anything else leaves it at info
-	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
+	return slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})
 }
 
-func listen(ctx context.Context, address string) (net.Listener, error) {
+func listen(ctx context.Context, address, setting string) (net.Listener, error) {
 	var settings net.ListenConfig
 	settings.SetMultipathTCP(false)
 	listener, err := settings.Listen(ctx, "tcp", address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("another program listens on %s; stop it, or choose another address with --listen", address)
+		return nil, fmt.Errorf("another program listens on %s; stop it, or choose another address with %s", address, setting)
 	case err != nil:
-		return nil, fmt.Errorf("%w; choose another address with --listen", err)
+		return nil, fmt.Errorf("%w; choose another address with %s", err, setting)
 	}
 	return listener, nil
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"net/url"
 	"os"
 	"regexp"
 	"slices"
@@ -62,6 +63,12 @@ func (s *setup) welcome(w io.Writer) {
 	row("Model", s.describeModel())
 	row("Keys", s.describeKeys())
 	row("Host key", ssh.FingerprintSHA256(s.hostKey.PublicKey()))
+	if s.monitor.address != "" {
+		row("Metrics", "http://"+s.monitor.address+"/metrics")
+	}
+	if collector, err := url.Parse(s.TracesEndpoint); err == nil && collector.Host != "" {
+		row("Traces", "sent to "+collector.Host)
+	}
 	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
 		if template := s.Templates[name]; s.backends[template.Backend].Isolation(template).None {
 			s.note("boxes of template %s have NO ISOLATION: they, and the agent, can do all that this user can", name)

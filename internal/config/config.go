@@ -23,6 +23,14 @@ type Config struct {
 	// Keepalive is how often a quiet client is probed.
 	Keepalive Duration `yaml:"keepalive" is:"positive"`
 	Grants    Grants   `yaml:"grants"`
+	// DrainTimeout is how long open sessions outlast a SIGTERM. After Load it is not nil.
+	DrainTimeout *Duration `yaml:"drain_timeout"`
+	// ProxyProtocolFrom names the load balancers.
+	ProxyProtocolFrom []Source `yaml:"proxy_protocol_from"`
+	// MetricsListen and TracesEndpoint are empty for off. After Load, the endpoint has its path.
+	MetricsListen  string            `yaml:"metrics_listen"`
+	TracesEndpoint string            `yaml:"traces_endpoint"`
+	TracesHeaders  map[string]string `yaml:"-" json:"-"`
 	// Backends always has docker, podman and local.
 	Backends map[string]Backend `yaml:"backends"`
 	// Templates always has default.

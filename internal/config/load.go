@@ -38,6 +38,7 @@ func Load(flags Flags, getenv func(string) string) (*Config, error) {
 	c.fill(l.getenv)
 	c.fillSnapshots(l.getenv, file)
 	c.fillServers(l.getenv, file)
+	c.fillOperating(&l, file)
 	c.checkReferences(file)
 	l.override(c, flags)
 	c.Grants.anchor(file.source, paths{getenv: l.getenv})

@@ -9,7 +9,6 @@ import (
 // unsupported lists the keys, and the key=value pairs, that devgate reserves but cannot honour.
 // They get their own message, so that nobody hunts for a typo.
 var unsupported = map[reflect.Type]string{
-	reflect.TypeFor[Config]():  "metrics_listen",
 	reflect.TypeFor[Backend](): "type=kubernetes kubeconfig namespace storage_class",
 }
 

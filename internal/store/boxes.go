@@ -90,6 +90,21 @@ func (s *Store) BoxesOn(ctx context.Context, backend string) ([]Box, error) {
 	return queryAll(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE backend = ?`, backend)
 }
 
+// BoxCount is how many boxes a backend has.
+type BoxCount struct {
+	Backend      string
+	All, Running int
+}
+
+// TallyBoxes returns a count for each backend that has boxes.
+func (s *Store) TallyBoxes(ctx context.Context) ([]BoxCount, error) {
+	scan := func(row scanner) (c BoxCount, err error) {
+		err = row.Scan(&c.Backend, &c.All, &c.Running)
+		return c, err
+	}
+	return queryAll(ctx, s, scan, `SELECT backend, count(*), sum(running) FROM boxes GROUP BY backend`)
+}
+
 // PutBox records a new box, or changes the one with its id.
 func (s *Store) PutBox(ctx context.Context, b Box) error {
 	var documents [3][]byte
