@@ -107,7 +107,7 @@ func (a *agentRig) awaitSleepers(count int) {
 type liveRun struct {
 	t              testing.TB
 	cmd            *exec.Cmd
-	stdin          io.Writer
+	stdin          io.WriteCloser
 	stdout, stderr liveOutput
 }
 

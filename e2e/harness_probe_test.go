@@ -60,3 +60,13 @@ func (g *gateway) killAndCountGoroutines() int {
 	must(g.t, os.Truncate(g.path("log"), int64(len(log))))
 	return strings.Count(dump, "\ngoroutine ")
 }
+
+// alter changes the store behind the gateway's back.
+func (g *gateway) alter(statement string) {
+	g.t.Helper()
+	db, err := sql.Open("sqlite", "file:"+g.path("state", "devgate.db")+"?_pragma=busy_timeout(10000)")
+	must(g.t, err)
+	defer db.Close()
+	_, err = db.Exec(statement)
+	must(g.t, err)
+}

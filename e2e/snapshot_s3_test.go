@@ -89,6 +89,7 @@ func TestSnapshotsLiveInABucketAndACrashLeavesNothingThere(t *testing.T) {
 		s3.EndpointURL(), s3Bucket))
 	g.run(g.args...).fails(1, "snapshots.s3", "a key is missing")
 	g.env = append(g.env, "ID="+s3Access, "SECRET="+s3Secret)
+	wantLines(t, g.operate("doctor"), 0, "ok bucket saved")
 	g.start()
 	sum := box.ssh("head -c 30M /dev/urandom >f; cksum f").ok() // several parts
 	agent.ssh("snapshot create large").ok()
@@ -111,6 +112,7 @@ func TestSnapshotsLiveInABucketAndACrashLeavesNothingThere(t *testing.T) {
 
 	g.stop()
 	g.env = append(g.env, "SECRET=wrong")
+	wantLines(t, g.operate("doctor"), 1, "FAIL bucket saved: .*snapshots.s3")
 	g.start()
 	agent.ssh("snapshot create refused").fails(1, "the bucket saved failed", "snapshots.s3")
 	agent.ssh("snapshot restore large").fails(1, "the bucket saved failed")

@@ -57,6 +57,23 @@ func lastingKey(path, comment string) (ssh.Signer, error) {
 	if err != nil {
 		return nil, err
 	}
+	return parseOwn(data)
+}
+
+// ReadOwn returns the host key or the client key, and makes none. Its error matches fs.ErrNotExist if there is none.
+func ReadOwn(path string) (ssh.Signer, error) {
+	data, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	signer, err := parseOwn(data)
+	if err != nil {
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return signer, nil
+}
+
+func parseOwn(data []byte) (ssh.Signer, error) {
 	signer, err := ssh.ParsePrivateKey(data)
 	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
 		return nil, errors.New("it has a passphrase; remove that with ssh-keygen -p")

@@ -3,8 +3,11 @@ package main
 import (
 	"context"
 	"fmt"
+	"log/slog"
 	"os"
 	"path/filepath"
+
+	"golang.org/x/crypto/ssh"
 
 	"devgate/keys"
 )
@@ -13,8 +16,8 @@ func (s *setup) loadKeys() (err error) {
 	if s.hostKey, err = keys.HostKey(s.path("host_key")); err != nil {
 		return err
 	}
-	if err := keys.NewHostCertificate(s.HostCertificate, s.hostKey, s.log).Check(); err != nil {
-		return fmt.Errorf("%w; make one with ssh-keygen -s CA -h -I devgate -n HOST %s", err, s.path("host_key.pub"))
+	if _, err := s.openHostCertificate(s.hostKey, s.log); err != nil {
+		return err
 	}
 	if err := s.openKeyFiles(); err != nil {
 		return err
@@ -23,6 +26,14 @@ func (s *setup) loadKeys() (err error) {
 		return err
 	}
 	return s.keys.UseRevoked(func() string { return s.live.Get().RevokedKeys })
+}
+
+func (s *setup) openHostCertificate(hostKey ssh.Signer, log *slog.Logger) (*keys.HostCertificate, error) {
+	certificate := keys.NewHostCertificate(s.HostCertificate, hostKey, log)
+	if err := certificate.Check(); err != nil {
+		return nil, fmt.Errorf("%w; make one with ssh-keygen -s CA -h -I devgate -n HOST %s", err, s.path("host_key.pub"))
+	}
+	return certificate, nil
 }
 
 func (s *setup) openKeyFiles() (err error) {

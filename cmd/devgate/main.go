@@ -49,7 +49,7 @@ func rootCommand() *cobra.Command {
 		Version:       buildVersion(),
 		SilenceErrors: true, SilenceUsage: true,
 	}
-	root.AddCommand(serveCommand(), &cobra.Command{
+	root.AddCommand(serveCommand(), doctorCommand(), backupCommand(), restoreCommand(), &cobra.Command{
 		Use: "version", Short: "Print the version", Args: cobra.NoArgs,
 		Run: func(command *cobra.Command, _ []string) {
 			fmt.Fprintf(command.OutOrStdout(), "devgate %s %s/%s\n", buildVersion(), runtime.GOOS, runtime.GOARCH)
@@ -71,6 +71,11 @@ func serveCommand() *cobra.Command {
 			return nil
 		},
 	}
+	addServeFlags(command, &settings)
+	return command
+}
+
+func addServeFlags(command *cobra.Command, settings *config.Flags) {
 	flags := command.Flags()
 	flags.SortFlags = false
 	flags.StringVar(&settings.Config, "config", "", "read settings from this YAML `FILE`")
@@ -80,7 +85,6 @@ func serveCommand() *cobra.Command {
 	flags.StringVar(&settings.Backend, "backend", "", "run the default template's boxes on `NAME`: docker, podman, local, or one from the config")
 	flags.StringVar(&settings.Image, "image", "", "make the default template's boxes from `IMAGE`")
 	flags.StringVar(&settings.Bind, "bind", "", "have the agent work in place on `DIR`, which the default template's boxes can write")
-	return command
 }
 
 func buildVersion() string {

@@ -186,13 +186,15 @@ func newLogHandler() slog.Handler {
 	return slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})
 }
 
+type addressTakenError struct{ error }
+
 func listen(ctx context.Context, address, setting string) (net.Listener, error) {
 	var settings net.ListenConfig
 	settings.SetMultipathTCP(false)
 	listener, err := settings.Listen(ctx, "tcp", address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("another program listens on %s; stop it, or choose another address with %s", address, setting)
+		return nil, addressTakenError{fmt.Errorf("another program listens on %s; stop it, or choose another address with %s", address, setting)}
 	case err != nil:
 		return nil, fmt.Errorf("%w; choose another address with %s", err, setting)
 	}

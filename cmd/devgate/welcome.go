@@ -69,11 +69,7 @@ func (s *setup) welcome(w io.Writer) {
 	if collector, err := url.Parse(s.TracesEndpoint); err == nil && collector.Host != "" {
 		row("Traces", "sent to "+collector.Host)
 	}
-	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
-		if template := s.Templates[name]; s.backends[template.Backend].Isolation(template).None {
-			s.note("boxes of template %s have NO ISOLATION: they, and the agent, can do all that this user can", name)
-		}
-	}
+	s.noteIsolation()
 	s.notePaths()
 	for _, note := range s.notes {
 		fmt.Fprintf(w, "\nNote: %s\n", note)
@@ -95,6 +91,14 @@ To leave out -F, and for editors, put this line at the top of ~/.ssh/config:
   Include %[2]s
 
 `, quoteIfNeeded(file, "'"+strings.ReplaceAll(file, "'", `'\''`)+"'"), quoteIfNeeded(file, strconv.Quote(file)))
+}
+
+func (s *setup) noteIsolation() {
+	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
+		if template := s.Templates[name]; s.backends[template.Backend].Isolation(template).None {
+			s.note("boxes of template %s have NO ISOLATION: they, and the agent, can do all that this user can", name)
+		}
+	}
 }
 
 // notePaths names the grants and sources that are not there. They may yet be made or mounted, so the start goes on.

@@ -41,6 +41,7 @@ type Client struct {
 	origin  string
 
 	backoff, idle time.Duration
+	attempts      int
 
 	// plain is set once the endpoint has refused the API's optional field.
 	plain atomic.Bool
@@ -64,7 +65,7 @@ type object = map[string]any
 
 // New returns a client for cfg. If cfg cannot be used, Complete says why.
 func New(cfg config.Model) *Client {
-	c := &Client{cfg: cfg, api: chatAPI, backoff: firstBackoff, idle: idleTimeout}
+	c := &Client{cfg: cfg, api: chatAPI, backoff: firstBackoff, idle: idleTimeout, attempts: maxAttempts}
 	if cfg.API == "responses" {
 		c.api = responsesAPI
 	}
@@ -125,7 +126,7 @@ func (c *Client) Complete(ctx context.Context, req Request, obs Observer) (Reply
 		case f.kind == stalled:
 			stalls++
 		}
-		if !f.mayPass() || attempt == maxAttempts || stalls == maxIdleAttempts || f.retryAfter > maxRetryAfter {
+		if !f.mayPass() || attempt == c.attempts || stalls == maxIdleAttempts || f.retryAfter > maxRetryAfter {
 			return Reply{}, c.explain(f, attempt)
 		}
 		wait := c.backoff << (attempt - 1)

@@ -31,6 +31,8 @@ const (
 	// maxSecrets bounds those that one owner sets.
 	maxSecrets = 200
 	keySize    = 32
+
+	keyFile, authorityFile = "secrets_key", "proxy_ca"
 )
 
 // Vault holds a gateway's secrets. It is safe for concurrent use. None of its errors has a value in it.
@@ -45,25 +47,29 @@ type Vault struct {
 
 // Open returns the vault whose key and authority are in dir, where it makes them if need be.
 func Open(dir string, state *store.Store, settings *config.Live) (*Vault, error) {
-	path := filepath.Join(dir, "secrets_key")
+	v := &Vault{store: state, settings: settings}
+	err := v.openKey(filepath.Join(dir, keyFile))
+	if err == nil {
+		v.authority, err = openAuthority(filepath.Join(dir, authorityFile))
+	}
+	return v, err
+}
+
+func (v *Vault) openKey(path string) error {
 	key, err := readOrMake(path, func() ([]byte, error) {
 		key := make([]byte, keySize)
 		_, err := rand.Read(key)
 		return key, err
 	})
 	if err != nil {
-		return nil, err
+		return err
 	}
 	block, err := aes.NewCipher(key)
 	if err != nil || len(key) != keySize {
-		return nil, fmt.Errorf("%s is damaged; restore it from a backup, or delete it and have every secret set again", path)
+		return fmt.Errorf("%s is damaged; restore it from a backup, or delete it and have every secret set again", path)
 	}
-	v := &Vault{store: state, settings: settings}
-	if v.cipher, err = cipher.NewGCMWithRandomNonce(block); err != nil {
-		return nil, err
-	}
-	v.authority, err = openAuthority(filepath.Join(dir, "proxy_ca"))
-	return v, err
+	v.cipher, err = cipher.NewGCMWithRandomNonce(block)
+	return err
 }
 
 func readOrMake(path string, generate func() ([]byte, error)) ([]byte, error) {

@@ -16,6 +16,9 @@ import (
 	_ "modernc.org/sqlite" // the driver
 )
 
+// FileName is the database's name in the state directory.
+const FileName = "devgate.db"
+
 // ErrNotFound means that no row matched.
 var ErrNotFound = errors.New("not found")
 
@@ -33,15 +36,16 @@ type Store struct {
 
 // Open locks dir, which it makes if needed, and brings its database up to date.
 func Open(ctx context.Context, dir string) (*Store, error) {
-	if err := os.MkdirAll(dir, 0o700); err != nil {
-		return nil, fmt.Errorf("cannot make the state directory: %w; choose another with --state-dir", err)
-	}
-	lock, err := lockDir(dir)
+	lock, err := Lock(dir)
 	if err != nil {
 		return nil, err
 	}
+	if err := CheckRestore(dir); err != nil {
+		_ = lock.Close()
+		return nil, err
+	}
 	s := &Store{lock: lock, reserve: filepath.Join(dir, "reserve")}
-	path := filepath.Join(dir, "devgate.db")
+	path := filepath.Join(dir, FileName)
 	if err := s.open(ctx, path); err != nil {
 		_ = s.Close()
 		return nil, fmt.Errorf("%s: %w", path, err)
@@ -50,7 +54,11 @@ func Open(ctx context.Context, dir string) (*Store, error) {
 	return s, nil
 }
 
-func lockDir(dir string) (*os.File, error) {
+// Lock makes dir if needed, and keeps every other devgate out of it until the file that it returns is closed.
+func Lock(dir string) (*os.File, error) {
+	if err := os.MkdirAll(dir, 0o700); err != nil {
+		return nil, fmt.Errorf("cannot make the state directory: %w; choose another with --state-dir", err)
+	}
 	lock, err := os.OpenFile(filepath.Join(dir, "lock"), os.O_CREATE|os.O_RDWR, 0o600)
 	if err != nil {
 		return nil, fmt.Errorf("cannot use the state directory: %w; choose another with --state-dir", err)
@@ -117,7 +125,10 @@ func (s *Store) Close() error {
 			errs = append(errs, db.Close())
 		}
 	}
-	return errors.Join(append(errs, s.lock.Close())...)
+	if s.lock != nil {
+		errs = append(errs, s.lock.Close())
+	}
+	return errors.Join(errs...)
 }
 
 // NewID returns 16 random hexadecimal digits, which suit any backend as a name.

@@ -1,0 +1,131 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+
+	"github.com/mattn/go-isatty"
+	"github.com/spf13/cobra"
+
+	"devgate/internal/atomicfile"
+	"devgate/internal/backup"
+	"devgate/internal/config"
+)
+
+// stateCommand returns a command that takes a FILE, and works on a gateway's state directory.
+func stateCommand(use, short, long string, run func(ctx context.Context, settings *config.Config, file string) error) *cobra.Command {
+	var flags config.Flags
+	command := &cobra.Command{
+		Use: use, Short: short, Long: long, Args: cobra.ExactArgs(1),
+		RunE: func(command *cobra.Command, arguments []string) error {
+			settings, err := config.Load(flags, os.Getenv)
+			if err == nil {
+				err = run(untilSignal(command.Context()), settings, arguments[0])
+			}
+			if err != nil {
+				return failed{err}
+			}
+			return nil
+		},
+	}
+	command.Flags().SortFlags = false
+	command.Flags().StringVar(&flags.Config, "config", "", "take the state directory from this YAML `FILE`")
+	command.Flags().StringVar(&flags.StateDir, "state-dir", "", "the gateway keeps its state in `DIR` (default $XDG_STATE_HOME/devgate)")
+	return command
+}
+
+func backupCommand() *cobra.Command {
+	options := backup.Options{Version: buildVersion()}
+	command := stateCommand("backup FILE", "Save the gateway's own state, also while it serves",
+		"Save the store, the gateway's keys, the audit log and the snapshots of the state directory in FILE, or with - on stdout.\n"+
+			"Workspaces and the config are not saved. FILE is not encrypted, and holds private keys and every secret.",
+		func(ctx context.Context, settings *config.Config, file string) error {
+			var contents backup.Contents
+			err := writeBackup(file, func(to io.Writer) (err error) {
+				contents, err = backup.Write(ctx, settings.StateDir, to, options)
+				return err
+			})
+			if err != nil {
+				return err
+			}
+			report := os.Stdout
+			if file == "-" {
+				report = os.Stderr
+			}
+			fmt.Fprintf(report, "Saved the state in %s: the records of %s, and %s. Workspaces are not in a backup.\n",
+				settings.StateDir, plural(contents.Boxes, "box", "boxes"), plural(contents.Snapshots-contents.Missing, "snapshot", "snapshots"))
+			if contents.Missing > 0 && !options.NoSnapshots {
+				fmt.Fprintf(os.Stderr, "devgate: the backup lacks %s: removed meanwhile, or gone from the state directory\n",
+					plural(contents.Missing, "snapshot", "snapshots"))
+			}
+			return nil
+		})
+	command.Flags().BoolVar(&options.NoSnapshots, "no-snapshots", false, "leave out the files of snapshots")
+	command.Flags().BoolVar(&options.NoAudit, "no-audit", false, "leave out the audit log and recordings")
+	return command
+}
+
+// writeBackup replaces an earlier backup only by a whole one, and never any other file.
+func writeBackup(name string, write func(io.Writer) error) error {
+	if name == "-" {
+		if isTerminal(os.Stdout) {
+			return errors.New("a backup is not text; redirect stdout, or name a file")
+		}
+		return write(os.Stdout)
+	}
+	if target, err := filepath.EvalSymlinks(name); err == nil {
+		name = target
+	}
+	if err := checkReplaceable(name); err != nil {
+		return err
+	}
+	from, to := io.Pipe()
+	written := make(chan error, 1)
+	go func() {
+		err := write(to)
+		_ = to.CloseWithError(err)
+		written <- err
+	}()
+	err := atomicfile.Write(name, from, 0o600)
+	_ = from.Close()
+	if cause := <-written; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
+		return cause
+	}
+	if failure, ok := errors.AsType[*fs.PathError](err); ok { // which names a temporary file
+		return fmt.Errorf("cannot write %s: %w; name a file in a folder that exists, has room, and is yours to write", name, failure.Err)
+	}
+	return err
+}
+
+func checkReplaceable(name string) error {
+	info, err := os.Lstat(name)
+	if err != nil { // writing it says why, if that matters
+		return nil
+	}
+	if !info.Mode().IsRegular() {
+		return fmt.Errorf("%s is not a plain file; name one, or - for stdout", name)
+	}
+	old, err := os.Open(name)
+	if err != nil {
+		return err
+	}
+	defer old.Close()
+	if info.Size() > 0 && backup.Recognize(old) != nil {
+		return fmt.Errorf("%s exists, and is no backup; name another file, or delete that one", name)
+	}
+	return nil
+}
+
+func plural(count int, one, many string) string {
+	if count == 1 {
+		return "1 " + one
+	}
+	return fmt.Sprintf("%d %s", count, many)
+}
+
+func isTerminal(file *os.File) bool { return isatty.IsTerminal(file.Fd()) }

@@ -1,0 +1,112 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"devgate/internal/config"
+	"devgate/internal/printable"
+)
+
+// doctor checks what serve would use. It changes nothing in the state directory, so a gateway may be running.
+type doctor struct {
+	*setup
+	out      io.Writer
+	failures []string
+	// serving means that a gateway has the state directory.
+	serving bool
+}
+
+func doctorCommand() *cobra.Command {
+	var flags config.Flags
+	command := &cobra.Command{
+		Use: "doctor", Short: "Check the config, state, keys, backends, images and models", Args: cobra.NoArgs,
+		Long: "Check all that `devgate serve` would use, and name the fix for each failure. Give it the gateway's flags, variables and user.\n" +
+			"A gateway may be running. It pulls missing images, and sends each model one short request. The status is 1 if a check fails.",
+		RunE: func(command *cobra.Command, _ []string) error {
+			d := &doctor{setup: &setup{flags: flags}, out: command.OutOrStdout()}
+			if d.examine(command.Context()); len(d.failures) > 0 {
+				return failed{fmt.Errorf("%s failed", plural(len(d.failures), "check", "checks"))}
+			}
+			return nil
+		},
+	}
+	addServeFlags(command, &flags)
+	return command
+}
+
+func (d *doctor) examine(ctx context.Context) {
+	loaded, err := config.Load(d.flags, os.Getenv)
+	if !d.check("config", err, "%s", d.describeConfig()) {
+		return
+	}
+	d.Config, d.live = loaded, config.NewLive(loaded)
+	if d.checkState(ctx); d.state != nil {
+		defer d.state.Close()
+	}
+	d.checkKeys(ctx)
+	d.checkAddresses(ctx)
+	d.checkBoxes(ctx)
+	d.checkServices(ctx)
+}
+
+func (d *doctor) describeConfig() string {
+	if file := d.configFile(); file != "" {
+		return file
+	}
+	return "no file; the defaults, flags and variables"
+}
+
+func (d *doctor) say(verdict, subject, text string) {
+	fmt.Fprintf(d.out, "%-5s %s: %s\n", verdict, subject, printable.Line(strings.TrimSpace(text)))
+}
+
+func (d *doctor) warn(subject, format string, arguments ...any) {
+	d.say("warn", subject, fmt.Sprintf(format, arguments...))
+}
+
+// fail reports each line of err, if there is one.
+func (d *doctor) fail(subject string, err error) {
+	if err == nil {
+		return
+	}
+	for line := range strings.Lines(err.Error()) {
+		d.failures = append(d.failures, strings.TrimSpace(line))
+		d.say("FAIL", subject, line)
+	}
+}
+
+// check reports err, or else what was found, and returns whether all is well.
+func (d *doctor) check(subject string, err error, found string, arguments ...any) bool {
+	if d.fail(subject, err); err == nil {
+		d.say("ok", subject, fmt.Sprintf(found, arguments...))
+	}
+	return err == nil
+}
+
+// warnings returns a logger whose records become warnings.
+func (d *doctor) warnings(subject string) *slog.Logger {
+	bare := func(_ []string, a slog.Attr) slog.Attr {
+		if a.Key == slog.TimeKey || a.Key == slog.LevelKey {
+			return slog.Attr{}
+		}
+		return a
+	}
+	return slog.New(slog.NewTextHandler(warningWriter{d, subject}, &slog.HandlerOptions{Level: slog.LevelWarn, ReplaceAttr: bare}))
+}
+
+type warningWriter struct {
+	*doctor
+	subject string
+}
+
+func (w warningWriter) Write(line []byte) (int, error) {
+	w.say("warn", w.subject, strings.TrimPrefix(string(line), "msg="))
+	return len(line), nil
+}

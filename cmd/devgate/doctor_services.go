@@ -1,0 +1,74 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"devgate/internal/model"
+	"devgate/internal/shelf"
+	"devgate/internal/store"
+)
+
+// serviceTimeout leaves a local model time to load.
+const serviceTimeout = time.Minute
+
+// checkServices asks the models, the bucket and the collector, all at once.
+func (d *doctor) checkServices(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, serviceTimeout)
+	defer cancel()
+	type probe struct {
+		subject, found string
+		try            func(context.Context) error
+	}
+	var probes []probe
+	if _, ok := d.Models[d.Agents["default"].Model]; !ok {
+		d.warn("model", "%s", d.describeModel())
+	}
+	for _, name := range slices.Sorted(maps.Keys(d.Models)) {
+		probes = append(probes, probe{"model " + name, d.Models[name].Model + " answers", model.New(d.Models[name]).Probe})
+	}
+	if d.Snapshots.S3 != nil {
+		probes = append(probes, probe{"bucket " + d.Snapshots.S3.Bucket, "a file can be written, read and deleted", d.tryBucket})
+	}
+	if d.TracesEndpoint != "" {
+		probes = append(probes, probe{"traces", "the collector answers", func(ctx context.Context) error { return d.collector().UploadTraces(ctx, nil) }})
+	}
+	failures := make([]error, len(probes))
+	var group sync.WaitGroup
+	for i, p := range probes {
+		group.Go(func() { failures[i] = p.try(ctx) })
+	}
+	group.Wait()
+	for i, p := range probes {
+		d.check(p.subject, failures[i], "%s", p.found)
+	}
+}
+
+func (d *doctor) tryBucket(ctx context.Context) error {
+	bucket, err := shelf.NewBucket(*d.Snapshots.S3, 0)
+	if err != nil {
+		return err
+	}
+	const content = "devgate doctor\n"
+	id := "doctor-" + store.NewID()
+	if err := bucket.Put(ctx, id, func(w io.Writer) error {
+		_, err := io.WriteString(w, content)
+		return err
+	}); err != nil {
+		return err
+	}
+	file, err := bucket.Get(ctx, id)
+	if err == nil {
+		defer file.Close()
+		if read, _ := io.ReadAll(io.LimitReader(file, 1<<10)); string(read) != content {
+			err = errors.New("a file came back changed; check that snapshots.s3.endpoint is an S3 server")
+		}
+	}
+	return cmp.Or(err, bucket.Delete(ctx, id))
+}

@@ -1,0 +1,192 @@
+package backup
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"devgate/internal/atomicfile"
+	"devgate/internal/store"
+)
+
+// Restored says what a restore has done.
+type Restored struct {
+	Contents
+	// Aside is the folder with the files that it has replaced, or empty if there were none.
+	Aside string
+}
+
+// Restore puts a backup into a state directory that no gateway is using. It changes nothing before it has read and
+// checked all of the backup, and it deletes nothing.
+func Restore(ctx context.Context, dir string, from io.Reader) (Restored, error) {
+	var r Restored
+	if store.InUse(dir) {
+		return r, fmt.Errorf("a gateway is using %s; stop it first", dir)
+	}
+	lock, err := store.Lock(dir)
+	if err != nil {
+		return r, err
+	}
+	defer lock.Close()
+	staged := filepath.Join(dir, ".restore")
+	if err := errors.Join(os.RemoveAll(staged), os.Mkdir(staged, 0o700)); err != nil {
+		return r, err
+	}
+	defer os.RemoveAll(staged)
+	if r.Header, err = unpack(ctx, from, staged); err != nil {
+		return r, err
+	}
+	archives, err := r.prepareStore(ctx, staged)
+	if err != nil {
+		return r, err
+	}
+	mark := filepath.Join(dir, store.RestoreMark)
+	if err := atomicfile.Write(mark, strings.NewReader("Run `devgate restore` again.\n"), 0o600); err != nil {
+		return r, err
+	}
+	if err := r.install(staged, dir); err != nil {
+		return r, fmt.Errorf("%w; mend that, and restore again before you start the gateway", err)
+	}
+	for _, id := range archives {
+		if !exists(filepath.Join(dir, snapshotDir, id+snapshotSuffix)) {
+			r.Missing++
+		}
+	}
+	return r, errors.Join(os.Remove(mark), syncDir(dir))
+}
+
+func (r *Restored) prepareStore(ctx context.Context, staged string) ([]string, error) {
+	if info, err := os.Stat(filepath.Join(staged, store.FileName)); err != nil || info.Size() == 0 {
+		return nil, fmt.Errorf("it has no %s; use another backup", store.FileName)
+	}
+	state, err := store.Open(ctx, staged)
+	if err != nil {
+		return nil, err
+	}
+	var archives []string
+	if err = state.Verify(ctx); err == nil {
+		err = state.Restored(ctx)
+	}
+	if err == nil {
+		archives, err = r.count(ctx, state)
+	}
+	return archives, errors.Join(err, state.Close())
+}
+
+// A database's write-ahead log goes where it goes: SQLite would apply an old log to a new database.
+var storeFiles = []string{store.FileName, store.FileName + "-wal", store.FileName + "-shm"}
+
+func (r *Restored) install(staged, dir string) error {
+	for _, name := range slices.Concat(storeFiles, keyFiles) {
+		from, to := filepath.Join(staged, name), filepath.Join(dir, name)
+		if slices.Contains(keyFiles, name) && (!exists(from) || sameContent(from, to)) {
+			continue
+		}
+		if err := r.putAside(dir, name); err != nil {
+			return err
+		}
+		if exists(from) {
+			if err := os.Rename(from, to); err != nil {
+				return err
+			}
+		}
+	}
+	if r.Aside != "" {
+		if err := syncDir(r.Aside); err != nil {
+			return err
+		}
+	}
+	// An audit log that is there may tell what happened since the backup.
+	if !holdsData(filepath.Join(dir, auditDir)) {
+		if err := moveFiles(filepath.Join(staged, auditDir), filepath.Join(dir, auditDir)); err != nil {
+			return err
+		}
+	}
+	// A snapshot's file never changes, so one of the same name is the same, or damaged.
+	if err := moveFiles(filepath.Join(staged, snapshotDir), filepath.Join(dir, snapshotDir)); err != nil {
+		return err
+	}
+	return syncDir(dir)
+}
+
+func (r *Restored) putAside(dir, name string) (err error) {
+	if !exists(filepath.Join(dir, name)) {
+		return nil
+	}
+	if r.Aside == "" {
+		if r.Aside, err = os.MkdirTemp(dir, "replaced-"+time.Now().UTC().Format("20060102T150405Z")+"-"); err != nil {
+			return err
+		}
+	}
+	return os.Rename(filepath.Join(dir, name), filepath.Join(r.Aside, name))
+}
+
+// moveFiles adds a folder's files to another, which may be a mount of its own.
+func moveFiles(from, to string) error {
+	entries, err := os.ReadDir(from)
+	if errors.Is(err, fs.ErrNotExist) {
+		return nil
+	}
+	if err := errors.Join(err, os.MkdirAll(to, 0o700)); err != nil {
+		return err
+	}
+	for _, entry := range entries {
+		move := moveFile
+		if entry.IsDir() {
+			move = moveFiles
+		}
+		if err := move(filepath.Join(from, entry.Name()), filepath.Join(to, entry.Name())); err != nil {
+			return err
+		}
+	}
+	return syncDir(to)
+}
+
+func moveFile(from, to string) error {
+	if os.Rename(from, to) == nil {
+		return nil
+	}
+	file, err := os.Open(from)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return atomicfile.Write(to, file, 0o600)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return !errors.Is(err, fs.ErrNotExist)
+}
+
+func sameContent(a, b string) bool {
+	first, errA := os.ReadFile(a)
+	second, errB := os.ReadFile(b)
+	return errA == nil && errB == nil && bytes.Equal(first, second)
+}
+
+// holdsData is false for a folder with nothing but empty files, as a gateway leaves that nobody has used.
+func holdsData(dir string) bool {
+	entries, _ := os.ReadDir(dir) // one that is not there has none
+	return slices.ContainsFunc(entries, func(entry fs.DirEntry) bool {
+		info, err := entry.Info()
+		return err != nil || info.IsDir() || info.Size() > 0
+	})
+}
+
+func syncDir(path string) error {
+	dir, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	return dir.Sync()
+}

@@ -1,0 +1,69 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"net/url"
+	"os"
+	"path/filepath"
+	"syscall"
+)
+
+// OpenBeside opens dir's database for reading, whether or not a gateway is using it. It migrates nothing, so it suits
+// only queries that every released schema answers. Its error matches fs.ErrNotExist if there is no database.
+func OpenBeside(ctx context.Context, dir string) (*Store, error) {
+	path := filepath.Join(dir, FileName)
+	if _, err := os.Stat(path); err != nil {
+		return nil, err
+	}
+	reader, err := sql.Open("sqlite", "file:"+(&url.URL{Path: path}).EscapedPath()+"?mode=ro&_pragma=busy_timeout(10000)")
+	if err != nil {
+		return nil, err
+	}
+	s := &Store{reader: reader}
+	if _, _, err = versionOf(ctx, reader); err == nil {
+		if err = reader.QueryRowContext(ctx, `SELECT value FROM meta WHERE key = 'gateway_id'`).Scan(&s.id); err != nil {
+			err = fmt.Errorf("%w; %s", err, ifDamaged)
+		}
+	}
+	if err != nil {
+		_ = reader.Close()
+		return nil, fmt.Errorf("%s: %w", path, err)
+	}
+	return s, nil
+}
+
+// InUse tells whether a gateway has dir now.
+func InUse(dir string) bool {
+	lock, err := os.Open(filepath.Join(dir, "lock"))
+	if err != nil {
+		return false
+	}
+	defer lock.Close()
+	return errors.Is(syscall.Flock(int(lock.Fd()), syscall.LOCK_SH|syscall.LOCK_NB), syscall.EWOULDBLOCK)
+}
+
+// Verify reads the whole database, and returns an error if any of it is damaged.
+func (s *Store) Verify(ctx context.Context) error {
+	verdict, err := queryOne(ctx, s, scanText, `PRAGMA quick_check(1)`)
+	if err == nil && verdict != "ok" {
+		err = errors.New(verdict)
+	}
+	if err != nil && ctx.Err() == nil {
+		return fmt.Errorf("%s is damaged (%w); restore it from a backup", FileName, err)
+	}
+	return err
+}
+
+// CopyTo writes the database, as it is at one moment, into a new folder. It holds up no writer.
+func (s *Store) CopyTo(ctx context.Context, dir string) error {
+	_, err := s.reader.ExecContext(ctx, `VACUUM INTO ?`, filepath.Join(dir, FileName))
+	return err
+}
+
+// SnapshotArchives returns the ids of the archives on a shelf that snapshots refer to.
+func (s *Store) SnapshotArchives(ctx context.Context, shelf string) ([]string, error) {
+	return queryAll(ctx, s, scanText, `SELECT id FROM archives WHERE shelf = ? AND id IN (SELECT archive FROM snapshots) ORDER BY id`, shelf)
+}

@@ -1,0 +1,42 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"os"
+	"path/filepath"
+	"time"
+)
+
+// RestoreMark is a file that a restore keeps in the state directory while that is part old and part new.
+const RestoreMark = "restore-unfinished"
+
+// CheckRestore returns an error if a restore into dir was cut short.
+func CheckRestore(dir string) error {
+	if _, err := os.Lstat(filepath.Join(dir, RestoreMark)); err == nil {
+		return fmt.Errorf("a restore into %s was cut short; run `devgate restore` again", dir)
+	}
+	return nil
+}
+
+// Restored takes from a backup's database all that would have a gateway delete or repeat something on the strength
+// of what was true only then.
+func (s *Store) Restored(ctx context.Context) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		// What was half made or warm may be a user's box or snapshot by now. Forgotten, it is never deleted.
+		_, err := tx.ExecContext(ctx, `
+			DELETE FROM resources WHERE id NOT IN (SELECT container FROM boxes UNION ALL SELECT workspace FROM boxes);
+			DELETE FROM archives WHERE id NOT IN (SELECT archive FROM snapshots)`)
+		if err != nil {
+			return err
+		}
+		// Any box may have been in use until now, and nobody knows for how long it has run.
+		if _, err = tx.ExecContext(ctx, `UPDATE boxes SET used_at = max(used_at, ?1), metered_at = ?1`, time.Now().UnixMilli()); err != nil {
+			return err
+		}
+		// A detached run would go on from a step that it has since taken. As a foreground one, it ends as interrupted.
+		_, err = tx.ExecContext(ctx, `UPDATE runs SET state = json_remove(state, '$.detached') WHERE status = 'running' AND json_valid(state)`)
+		return err
+	})
+}
