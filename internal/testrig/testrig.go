@@ -47,7 +47,12 @@ func Need(t testing.TB, programs ...string) {
 func NeedBubblewrap(t testing.TB) {
 	t.Helper()
 	Need(t, "bwrap")
-	out, err := exec.Command("bwrap", "--unshare-all", "--ro-bind", "/", "/", "--proc", "/proc", "true").CombinedOutput()
+	// Not all of /: that fails whenever the engine unmounts a container meanwhile.
+	args := []string{"--unshare-all", "--proc", "/proc"}
+	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64", "/nix"} {
+		args = append(args, "--ro-bind-try", dir, dir)
+	}
+	out, err := exec.Command("bwrap", append(args, "/bin/sh", "-c", ":")...).CombinedOutput()
 	if err != nil {
 		Skip(t, "bubblewrap cannot run here: "+string(out))
 	}
