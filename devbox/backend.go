@@ -51,6 +51,12 @@ type ImageChecker interface {
 	Outdated(ctx context.Context, spec Spec) (bool, error)
 }
 
+// A Caller is a Backend that may have a faster way to a running guest than its exec stream.
+type Caller interface {
+	// Call returns a connection on which the guest has proved that it has the token, or nil if Dial is to be used.
+	Call(ctx context.Context, spec Spec) (io.ReadWriteCloser, error)
+}
+
 // ErrNoStream is Dial's error on a backend whose guests always use the socket.
 var ErrNoStream = errors.New("this backend has no exec stream")
 
@@ -67,6 +73,8 @@ type Spec struct {
 	LinkDir string
 	// Reader marks a temporary container, which must leave the workspace as it finds it.
 	Reader bool
+	// OperatorImage is today's image of the template whose own a manifest has replaced, and otherwise empty.
+	OperatorImage string
 	// Binds is set for Create and Start. A backend that cannot mount them refuses the template in Check.
 	Binds []Bind
 
@@ -94,6 +102,8 @@ type Status struct {
 	Complaint string
 	// Socket means that the guest can be expected on the socket in LinkDir.
 	Socket bool
+	// Ephemeral means that files outside the workspace last only while the container runs, so setup runs at each start.
+	Ephemeral bool
 	// WorkspaceExists is false when the workspace was deleted behind the gateway's back.
 	WorkspaceExists bool
 }

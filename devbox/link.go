@@ -40,11 +40,15 @@ func (g guest) close() {
 }
 
 func (m *Manager) spec(record store.Box) Spec {
-	return Spec{
+	spec := Spec{
 		Container: record.Container, Workspace: record.Workspace, Template: record.Template, Token: record.Token,
 		LinkDir: m.linkDir(record.Container), manifestImage: record.Manifest != nil && record.Manifest.Image != "",
 		network: m.networkOf(record),
 	}
+	if spec.manifestImage {
+		spec.OperatorImage = m.Templates()[record.TemplateName].Image
+	}
+	return spec
 }
 
 func (m *Manager) linkDir(container string) string { return filepath.Join(m.config.Dir, container) }
@@ -115,7 +119,7 @@ func awaitGuest(ctx context.Context, backend Backend, spec Spec, listener *net.U
 				return link, nil
 			}
 		}
-		stream, err := backend.Dial(ctx, spec.Container)
+		stream, err := dialGuest(ctx, backend, spec)
 		if err == nil {
 			var link *wire.Link
 			if link, err = greet(ctx, stream, spec.Token); err == nil {
@@ -131,6 +135,15 @@ func awaitGuest(ctx context.Context, backend Backend, spec Spec, listener *net.U
 			}
 		}
 	}
+}
+
+func dialGuest(ctx context.Context, backend Backend, spec Spec) (io.ReadWriteCloser, error) {
+	if caller, ok := backend.(Caller); ok {
+		if conn, err := caller.Call(ctx, spec); conn != nil || err != nil {
+			return conn, err
+		}
+	}
+	return backend.Dial(ctx, spec.Container)
 }
 
 // acceptGuest returns nil unless the guest dials in time. Anyone in the box can connect, so a caller that

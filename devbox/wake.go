@@ -63,7 +63,7 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 			return m.doubt(record, err)
 		}
 		// The workspace matters more than the set-up, so the user gets in either way.
-		if !status.Exists {
+		if !status.Exists || status.Ephemeral && !status.Running {
 			if err := m.runHooks(ctx, record, g, setupHooks(record), progress); err != nil {
 				_, _ = fmt.Fprintf(progress, "devgate: %s\n", printable.Log(err.Error()))
 			}
@@ -98,6 +98,11 @@ func harm(record store.Box, status Status) string {
 		return "this box's container was removed outside devgate; it has a new one with the same workspace"
 	case status.Running || !record.Running:
 		return record.Notice
+	case status.Ephemeral:
+		if status.OutOfMemory {
+			status.Complaint = "it ran out of memory"
+		}
+		return "this box had stopped unexpectedly (" + status.Complaint + ") and was started again; its workspace is kept, and its processes and other files are gone"
 	case status.OutOfMemory:
 		return "this box ran out of memory and was started again; its files are kept, and its processes are gone"
 	}

@@ -13,6 +13,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/devbox/docker"
+	"devgate/devbox/kubernetes"
 	"devgate/devbox/local"
 	"devgate/devbox/remote"
 	"devgate/internal/config"
@@ -44,6 +45,8 @@ func (s *setup) openBackends(gatewayID string) {
 			})
 		case "ssh":
 			s.backends[name] = remote.New(remote.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})
+		case "kubernetes":
+			s.backends[name] = kubernetes.New(kubernetes.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})
 		default:
 			s.backends[name] = docker.New(docker.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})
 		}
@@ -85,6 +88,9 @@ func (s *setup) settleTemplates(ctx context.Context) error {
 			if name == "default" {
 				template.Warm = cmp.Or(template.Warm, new(1))
 			}
+		}
+		if s.Backends[template.Backend].Type == "kubernetes" {
+			template.Image = cmp.Or(template.Image, docker.DefaultImage)
 		}
 		if err != nil && s.Backends[template.Backend].Type != "local" { // an engine or a machine may come up later
 			s.note("template %s cannot make boxes yet: %v", name, err)

@@ -105,6 +105,10 @@ var backendKeys = map[string][]string{
 	"podman": {"type", "link", "host", "runtime"},
 	"local":  {"type", "isolation"},
 	"ssh":    {"type", "address", "user", "identity_file", "known_hosts", "isolation"},
+	"kubernetes": {
+		"type", "link", "kubeconfig", "context", "namespace", "storage_class", "runtime_class", "node_selector", "tolerations",
+		"pull_secrets", "requests", "loader_image", "network_policy", "start_timeout",
+	},
 }
 
 var builtinBackends = []string{"docker", "podman", "local"}
@@ -117,13 +121,13 @@ func (b Backend) checkNamed(name string, at *place) {
 	if slices.Contains(builtinBackends, name) {
 		if kind == "" {
 			kind = name
-		} else if (kind == "local") != (name == "local") || kind == "ssh" {
+		} else if (kind == "local") != (name == "local") || kind == "ssh" || kind == "kubernetes" {
 			at.key("type").failf("the built-in backend %s cannot be of type %s; give this one another name", name, kind)
 			return
 		}
 	}
 	if kind == "" {
-		at.failf("the type is missing; add type: docker, podman, local or ssh")
+		at.failf("the type is missing; add type: docker, podman, local, ssh or kubernetes")
 		return
 	}
 	for key, here := range at.keys {
@@ -135,8 +139,15 @@ func (b Backend) checkNamed(name string, at *place) {
 		at.key("host").fail(checkEngineHost(b.Host))
 	}
 	at.key("runtime").fail(checkWord(b.Runtime))
-	if kind == "ssh" {
+	switch {
+	case kind == "ssh":
 		b.checkSSH(at)
+	case kind == "kubernetes":
+		if b.checkKubernetes(at); b.Link == "socket" {
+			at.key("link").failf("a pod has no socket of the gateway's; write auto, network or exec")
+		}
+	case b.Link == "network" && kind != "local":
+		at.key("link").failf("only a cluster has that kind of link; write auto, socket or exec")
 	}
 }
 

@@ -50,13 +50,13 @@ type Config struct {
 
 // Backend is a place where boxes run.
 type Backend struct {
-	// Type is docker, podman, local or ssh.
-	Type string `yaml:"type" oneof:"docker podman local ssh"`
+	// Type is docker, podman, local, ssh or kubernetes.
+	Type string `yaml:"type" oneof:"docker podman local ssh kubernetes"`
 	// Host is empty for the engine's usual place.
 	Host    string `yaml:"host"`
 	Runtime string `yaml:"runtime"`
-	// Link is auto, socket or exec.
-	Link string `yaml:"link" oneof:"auto socket exec"`
+	// Link is auto, exec, or the faster kind: socket for an engine, network for a cluster.
+	Link string `yaml:"link" oneof:"auto socket exec network"`
 	// Isolation is bubblewrap, none, or empty: for local the best that the machine can do, and for ssh bubblewrap.
 	Isolation string `yaml:"isolation" oneof:"bubblewrap none"`
 	// Address is a host, with or without a port.
@@ -64,6 +64,24 @@ type Backend struct {
 	User         string `yaml:"user"`
 	IdentityFile string `yaml:"identity_file" is:"path"`
 	KnownHosts   string `yaml:"known_hosts" is:"path"`
+	// Kubeconfig is empty for the pod's own service account, or else kubectl's usual file.
+	Kubeconfig string `yaml:"kubeconfig" is:"path"`
+	// Context and Namespace are empty for the kubeconfig's.
+	Context   string `yaml:"context"`
+	Namespace string `yaml:"namespace"`
+	// StorageClass and RuntimeClass are empty for the cluster's default.
+	StorageClass string            `yaml:"storage_class"`
+	RuntimeClass string            `yaml:"runtime_class"`
+	NodeSelector map[string]string `yaml:"node_selector"`
+	Tolerations  []Toleration      `yaml:"tolerations"`
+	PullSecrets  []string          `yaml:"pull_secrets"`
+	Requests     Requests          `yaml:"requests"`
+	// LoaderImage has the sh and cat that bring the guest into a pod. It is empty for the box's own image.
+	LoaderImage string `yaml:"loader_image"`
+	// NetworkPolicy is trust to take it on faith that the cluster enforces them. Empty means verify.
+	NetworkPolicy string `yaml:"network_policy" oneof:"verify trust"`
+	// StartTimeout is how long a pod may wait for a node, a volume or a network.
+	StartTimeout Duration `yaml:"start_timeout" is:"positive"`
 }
 
 // Template says what a new box is. A box stores its template as JSON, so the JSON names never change.

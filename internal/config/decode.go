@@ -99,14 +99,9 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, at *place) {
 	}
 	for _, e := range d.entries(node, at) {
 		key, here := e.key.Value, at.add(e.key.Value, e.key.Line)
-		switch i, value := slices.Index(keys, key), resolve(e.value).Value; {
-		case i >= 0 && isUnsupported(section, key+"="+value):
-			here.failf("%s is not supported by this version; %s", quote(value),
-				suggest("", "choices", strings.Fields(section.Field(i).Tag.Get("oneof"))))
+		switch i := slices.Index(keys, key); {
 		case i >= 0:
 			d.decode(e.value, into.Field(i), section.Field(i).Tag, here)
-		case isUnsupported(section, key):
-			here.failf("this key is not supported by this version; remove it")
 		case homes[key] != "" && section != reflect.TypeFor[Manifest]():
 			here.failf("this key belongs elsewhere; write it as %s", homes[key])
 		case strings.Contains(key, ":"):

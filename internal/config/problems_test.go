@@ -3,7 +3,6 @@ package config
 import (
 	"fmt"
 	"reflect"
-	"slices"
 	"strings"
 	"testing"
 
@@ -11,6 +10,7 @@ import (
 )
 
 func TestEachMistakeGivesOneMessageWithItsLineAndFix(t *testing.T) {
+	const cluster = "backends: {c: {type: kubernetes, "
 	const template = "templates:\n  default:\n    "
 	for text, want := range map[string]string{
 		"lisen: a:1":                     `:1: lisen: unknown key; did you mean "listen"?`,
@@ -30,6 +30,12 @@ func TestEachMistakeGivesOneMessageWithItsLineAndFix(t *testing.T) {
 		"owners: {a: {templates: [x]}}":                `:1: owners.a.templates.0: template "x" does not exist`,
 		"agents: {a: {allow_commands: [ls]}}":          `:1: agents.a.allow_commands: it exempts commands from an approval that none needs`,
 		"agents: {a: {approve: [exec]}}":               `:1: agents.a.approve.0: there is no tool "exec"`,
+		cluster + "namespace: Dev}}":                   `:1: backends.c.namespace: "Dev" is not a name in Kubernetes`,
+		cluster + "pull_secrets: [a/b]}}":              `:1: backends.c.pull_secrets.0: "a/b" is not a name`,
+		cluster + "node_selector: {a: b c}}}":          `:1: backends.c.node_selector.a: Kubernetes does not allow "a=b c"`,
+		cluster + "tolerations: [{value: a}]}}":        `:1: backends.c.tolerations.0: the taint's key is missing`,
+		cluster + "link: socket}}":                     `:1: backends.c.link: a pod has no socket`,
+		"backends: {docker: {link: network}}":          `:1: backends.docker.link: only a cluster`,
 		"templates: [a]":                               `:1: templates: found a list where "name: value" lines belong`,
 		"templates: {a b: {}}":                         `:1: templates."a b": a name is 1 to 128`,
 		template + "warm: 101":                         `:3: templates.default.warm: 101 is more than the limit of 100`,
@@ -108,16 +114,6 @@ func TestMergesCannotMultiplyWithoutBound(t *testing.T) {
 	_, err := loadText(t, text, Flags{}, nil)
 	if err == nil || !strings.Contains(err.Error(), "aliases expand to more than") || strings.Contains(err.Error(), "\n") {
 		t.Errorf("got %v", err)
-	}
-}
-
-func TestNoKeyIsBothReadAndListedAsUnsupported(t *testing.T) {
-	for section, entries := range unsupported {
-		for entry := range strings.FieldsSeq(entries) {
-			if slices.Contains(keysOf(section), entry) {
-				t.Errorf("%s has the key %s", section, entry)
-			}
-		}
 	}
 }
 

@@ -1,0 +1,82 @@
+package kubernetes
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"time"
+
+	core "k8s.io/api/core/v1"
+
+	"devgate/devbox"
+)
+
+// stopTimeout bounds the wait for a deleted pod to be gone.
+const stopTimeout = time.Minute
+
+// Create implements devbox.Backend. It leaves a pod that has its node, volume and image, and waits for the guest:
+// those are the steps that take long and that fail.
+func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writer) error {
+	c, err := b.cluster()
+	if err != nil {
+		return err
+	}
+	pod, err := get[core.Pod](ctx, c, pods, name(spec.Container))
+	if err != nil || runs(pod, boxContainer) {
+		return err
+	}
+	if err := b.guardNetwork(ctx, c, spec, progress); err != nil {
+		return err
+	}
+	claim, err := b.ensureClaim(ctx, c, spec)
+	if err != nil || runs(pod, loaderContainer) {
+		return err
+	}
+	start := &startup{backend: b, cluster: c, spec: spec, name: name(spec.Container), claim: claim, progress: progress}
+	return start.undoing(start.place(ctx, b.boxPod(c, spec)))
+}
+
+// Start implements devbox.Backend.
+func (b *Backend) Start(ctx context.Context, spec devbox.Spec) error {
+	c, err := b.cluster()
+	if err != nil {
+		return err
+	}
+	pod, err := get[core.Pod](ctx, c, pods, name(spec.Container))
+	if err != nil || runs(pod, boxContainer) {
+		return err
+	}
+	if !runs(pod, loaderContainer) {
+		if status, err := b.Inspect(ctx, spec); !status.Exists {
+			return cmp.Or(err, errors.New("the box's workspace was deleted while it started; connect again"))
+		}
+		if err := b.Create(ctx, spec, io.Discard); err != nil {
+			return err
+		}
+	}
+	start := &startup{backend: b, cluster: c, spec: spec, name: name(spec.Container), progress: io.Discard}
+	return start.undoing(start.run(ctx))
+}
+
+// Stop implements devbox.Backend.
+func (b *Backend) Stop(ctx context.Context, id string) error {
+	c, err := b.cluster()
+	if err != nil {
+		return err
+	}
+	return c.removePod(ctx, name(id))
+}
+
+// removePod deletes a pod, and waits until its node has ended it. It uses no force, which could leave two pods
+// writing to one workspace.
+func (c *cluster) removePod(ctx context.Context, name string) error {
+	if err := c.on(c.core.Delete(), pods).Name(name).Do(ctx).Error(); err != nil {
+		return c.explain("delete the box's pod", ignoreMissing(err))
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, stopTimeout, fmt.Errorf(
+		"the pod %s/%s has not ended; if its node is gone for good, `kubectl delete node` frees the box", c.namespace, name))
+	defer cancel()
+	return c.followPod(ctx, name, func(pod *core.Pod) bool { return pod == nil })
+}

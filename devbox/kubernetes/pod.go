@@ -1,0 +1,139 @@
+package kubernetes
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+
+	core "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/wire"
+)
+
+// A pod's containers. The loader runs first, and ends once it has been sent the guest.
+const (
+	loaderContainer = "loader"
+	boxContainer    = "box"
+)
+
+const (
+	guestDir   = "/.devgate/bin"
+	guestInPod = guestDir + "/" + wire.GuestName
+	// The token is in a file, because a pod's variables are there for all who may look at pods.
+	tokenInPod = guestDir + "/token"
+	// The workspace is a folder of its volume, which keeps lost+found out of it.
+	volumeInLoader  = "/.devgate/volume"
+	workspaceFolder = "workspace"
+	// linkPort is above those that Linux hands out.
+	linkPort = 61022
+)
+
+// What is set aside for a box that has no limit. Without any request, the kernel would kill the guest as readily as its children.
+const (
+	usualCPUs   = 0.1
+	usualMemory = 128 << 20
+)
+
+// capabilities are what package managers and a change of user need. The Pod Security level baseline allows them.
+var capabilities = []core.Capability{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE"}
+
+// boxPod returns the pod of a box, by today's settings.
+func (b *Backend) boxPod(c *cluster, spec devbox.Spec) *core.Pod {
+	volume := core.VolumeSource{PersistentVolumeClaim: &core.PersistentVolumeClaimVolumeSource{ClaimName: name(spec.Workspace)}}
+	pod := b.newPod(name(spec.Container), spec.Template, networkOf(spec.Template), volume, b.callsPods(c))
+	pod.Labels[idLabel] = spec.Container
+	return pod
+}
+
+func (b *Backend) newPod(name string, template config.Template, network string, workspace core.VolumeSource, listens bool) *core.Pod {
+	settings := b.config.Settings
+	box := core.Container{
+		Name: boxContainer, Image: template.Image, ImagePullPolicy: core.PullIfNotPresent, WorkingDir: "/",
+		Resources: resources(template.Resources, settings.Requests), TerminationMessagePolicy: core.TerminationMessageFallbackToLogsOnError,
+		SecurityContext: &core.SecurityContext{
+			RunAsUser: new(int64(0)), RunAsGroup: new(int64(0)), AllowPrivilegeEscalation: new(false),
+			Capabilities:   &core.Capabilities{Drop: []core.Capability{"ALL"}, Add: capabilities},
+			SeccompProfile: &core.SeccompProfile{Type: core.SeccompProfileTypeRuntimeDefault},
+		},
+	}
+	loader := box
+	loader.Name, loader.Image = loaderContainer, cmp.Or(settings.LoaderImage, template.Image)
+	loader.Command, loader.Stdin = []string{shell, "-c", waitScript}, true
+	loader.VolumeMounts = []core.VolumeMount{{Name: "guest", MountPath: guestDir}, {Name: "workspace", MountPath: volumeInLoader}}
+
+	box.Command = []string{guestInPod, "serve", "-container", "-token-file", tokenInPod}
+	box.VolumeMounts = []core.VolumeMount{
+		{Name: "guest", MountPath: guestDir, ReadOnly: true}, {Name: "workspace", MountPath: devbox.Workspace, SubPath: workspaceFolder},
+	}
+	// The guest ignores SIGTERM, so that `kill 1` in the box does no harm.
+	box.Lifecycle = &core.Lifecycle{PreStop: &core.LifecycleHandler{Exec: &core.ExecAction{Command: []string{guestInPod, "stop"}}}}
+	if listens {
+		box.Command = append(box.Command, "-listen", fmt.Sprint(":", linkPort))
+	}
+	pod := &core.Pod{
+		ObjectMeta: meta.ObjectMeta{Name: name, Labels: b.labels(networkLabel, network)},
+		Spec: core.PodSpec{
+			InitContainers: []core.Container{loader}, Containers: []core.Container{box},
+			Volumes: []core.Volume{
+				{Name: "guest", VolumeSource: core.VolumeSource{EmptyDir: &core.EmptyDirVolumeSource{}}}, {Name: "workspace", VolumeSource: workspace},
+			},
+			// A container that came back by itself would lack the template's setup.
+			RestartPolicy: core.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(5)),
+			Hostname: "devbox", AutomountServiceAccountToken: new(false), EnableServiceLinks: new(false),
+			NodeSelector: settings.NodeSelector, Tolerations: tolerations(settings.Tolerations),
+		},
+	}
+	if settings.RuntimeClass != "" {
+		pod.Spec.RuntimeClassName = &settings.RuntimeClass
+	}
+	for _, secret := range settings.PullSecrets {
+		pod.Spec.ImagePullSecrets = append(pod.Spec.ImagePullSecrets, core.LocalObjectReference{Name: secret})
+	}
+	if network == isolated {
+		// The policy drops what goes to the cluster's DNS, so every lookup would hang.
+		pod.Spec.DNSPolicy, pod.Spec.DNSConfig = core.DNSNone, &core.PodDNSConfig{Nameservers: []string{"127.0.0.1"}}
+	}
+	return pod
+}
+
+func listens(pod *core.Pod) bool {
+	return slices.ContainsFunc(pod.Spec.Containers, func(c core.Container) bool {
+		return c.Name == boxContainer && slices.Contains(c.Command, "-listen")
+	})
+}
+
+// resources sets aside what the settings say, else all that the box may use, and never more than that.
+func resources(limits config.Resources, requests config.Requests) core.ResourceRequirements {
+	cores := func(cpus float64) resource.Quantity {
+		return *resource.NewMilliQuantity(int64(cpus*1000+0.5), resource.DecimalSI)
+	}
+	cpus, memory := cmp.Or(requests.CPUs, limits.CPUs, usualCPUs), cmp.Or(requests.Memory, limits.Memory, usualMemory)
+	r := core.ResourceRequirements{Limits: core.ResourceList{}}
+	if limits.CPUs != 0 {
+		r.Limits[core.ResourceCPU], cpus = cores(limits.CPUs), min(cpus, limits.CPUs)
+	}
+	if limits.Memory != 0 {
+		r.Limits[core.ResourceMemory], memory = quantity(limits.Memory), min(memory, limits.Memory)
+	}
+	r.Requests = core.ResourceList{core.ResourceCPU: cores(cpus), core.ResourceMemory: quantity(memory)}
+	return r
+}
+
+func quantity(size config.Size) resource.Quantity {
+	return *resource.NewQuantity(int64(size), resource.BinarySI)
+}
+
+func tolerations(settings []config.Toleration) (list []core.Toleration) {
+	for _, t := range settings {
+		operator := core.TolerationOpEqual
+		if t.Value == "" {
+			operator = core.TolerationOpExists
+		}
+		list = append(list, core.Toleration{Key: t.Key, Operator: operator, Value: t.Value, Effect: core.TaintEffect(t.Effect)})
+	}
+	return list
+}

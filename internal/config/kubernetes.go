@@ -1,0 +1,58 @@
+package config
+
+import (
+	"regexp"
+	"strconv"
+)
+
+// Toleration lets boxes onto the nodes that have a taint. Without a Value, any value fits.
+type Toleration struct {
+	Key    string `yaml:"key"`
+	Value  string `yaml:"value"`
+	Effect string `yaml:"effect" oneof:"NoSchedule PreferNoSchedule NoExecute"`
+}
+
+// Requests is what a cluster sets aside for each box. Zero means that the config does not say.
+type Requests struct {
+	CPUs   float64 `yaml:"cpus" is:"positive"`
+	Memory Size    `yaml:"memory" is:"positive"`
+}
+
+var (
+	namespaceName = regexp.MustCompile(`^[a-z0-9]([-a-z0-9]{0,61}[a-z0-9])?$`)
+	objectName    = regexp.MustCompile(`^[a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?$`)
+	labelKey      = regexp.MustCompile(`^([a-z0-9]([-a-z0-9.]{0,251}[a-z0-9])?/)?[A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?$`)
+	labelValue    = regexp.MustCompile(`^([A-Za-z0-9]([-\w.]{0,61}[A-Za-z0-9])?)?$`)
+)
+
+func (b Backend) checkKubernetes(at *place) {
+	checkName := func(name string, rule *regexp.Regexp, at *place) {
+		if name != "" && !rule.MatchString(name) {
+			at.failf("%s is not a name in Kubernetes; write lower-case letters, digits and -", quote(name))
+		}
+	}
+	checkName(b.Namespace, namespaceName, at.key("namespace"))
+	checkName(b.StorageClass, objectName, at.key("storage_class"))
+	checkName(b.RuntimeClass, objectName, at.key("runtime_class"))
+	for i, name := range b.PullSecrets {
+		checkName(name, objectName, at.key("pull_secrets").key(strconv.Itoa(i)))
+	}
+	for key, value := range b.NodeSelector {
+		checkLabel(key, value, at.key("node_selector").key(key))
+	}
+	at.key("loader_image").fail(checkWord(b.LoaderImage))
+}
+
+func (t *Toleration) check(at *place) {
+	if t.Key == "" {
+		at.failf("the taint's key is missing; write {key: dedicated, value: devgate}")
+		return
+	}
+	checkLabel(t.Key, t.Value, at)
+}
+
+func checkLabel(key, value string, at *place) {
+	if !labelKey.MatchString(key) || !labelValue.MatchString(value) {
+		at.failf("Kubernetes does not allow %s; a key, after any DOMAIN/, and a value are up to 63 letters, digits or . _ -", quote(key+"="+value))
+	}
+}
