@@ -9,7 +9,7 @@ BUILD := CGO_ENABLED=0 go build -trimpath
 GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,$(GUEST_ARCHS))
 
 # Go knows what is out of date, so every target always runs.
-.PHONY: build $(GUESTS) run install dist schema test test-model lint bench soak clean
+.PHONY: build $(GUESTS) run install dist schema test test-cluster test-model lint bench soak clean
 
 build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
@@ -37,6 +37,11 @@ schema:
 test:
 	@scripts/setup test
 	scripts/engine run scripts/test $(or $(ARGS),./...)
+
+# With CI=true, a test that lacks something fails.
+test-cluster:
+	@scripts/setup test
+	CI=true scripts/engine run scripts/cluster run scripts/test -run '^TestCluster' $(or $(ARGS),./devbox/kubernetes ./e2e)
 
 test-model: build
 	scripts/test-model $(ARGS)

@@ -44,7 +44,7 @@ func program(t testing.TB) string {
 	guest := testrig.Guest(t)
 	built.once.Do(func() {
 		if built.dir, built.err = os.MkdirTemp("", "devgate-e2e"); built.err == nil {
-			built.err = buildProgram(built.dir, guest)
+			built.err = buildProgram(built.dir, guest, false)
 		}
 	})
 	if built.err != nil {
@@ -54,7 +54,8 @@ func program(t testing.TB) string {
 }
 
 // buildProgram embeds the guest as `make build` does, but through an overlay, so that the checkout is not written to.
-func buildProgram(dir, guest string) error {
+// A static program has no race detector.
+func buildProgram(dir, guest string, static bool) error {
 	embedded, err := filepath.Abs("../internal/guestbin/bin/guest-linux-" + runtime.GOARCH)
 	if err != nil {
 		return err
@@ -68,10 +69,15 @@ func buildProgram(dir, guest string) error {
 		return err
 	}
 	args := []string{"build", "-tags", "embedguest", "-overlay", overlayPath, "-ldflags", "-s -w", "-o", dir}
-	if hasRaceDetector() {
+	env := os.Environ()
+	if static {
+		args, env = append(args, "-trimpath"), append(env, "CGO_ENABLED=0")
+	} else if hasRaceDetector() {
 		args = append(args, "-race")
 	}
-	if out, err := exec.Command("go", append(args, "devgate/cmd/devgate")...).CombinedOutput(); err != nil {
+	cmd := exec.Command("go", append(args, "devgate/cmd/devgate")...)
+	cmd.Env = env
+	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)
 	}
 	return nil

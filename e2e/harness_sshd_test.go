@@ -27,20 +27,10 @@ exec /usr/sbin/sshd -D -e -h /etc/ssh/test_host_key -o ListenAddress="$2" \
 // container is in the engine's network, which scripts/engine makes that of the tests too.
 func startSSHD(t testing.TB, user string) *client {
 	t.Helper()
-	testrig.Need(t, "ssh", "sftp", "scp")
-	dir := testrig.TempDir(t)
-	to := endpoint{
-		port: freePort(), login: user, keyFile: filepath.Join(dir, "key"),
-		knownHosts: filepath.Join(dir, "known_hosts"), alias: "sshd",
-	}
-	hostKey := filepath.Join(dir, "host_key")
-	writeKey(t, to.keyFile)
-	writeKey(t, hostKey)
-	writeFile(t, to.knownHosts, to.alias+" "+readFile(t, hostKey+".pub"))
-
+	to, hostKey := sshdEndpoint(t, user)
 	// With --init, orphans are reaped as on a whole machine. The home is a volume, as a box's is.
-	id := strings.TrimSpace(docker(t, "run", "--detach", "--init", "--network", "host", "--volume", "/workspace", testrig.SSHDImage,
-		"sh", "-c", sshdScript, "sh", user, loopback(to.port), readFile(t, hostKey), readFile(t, to.keyFile+".pub")).ok())
+	run := []string{"run", "--detach", "--init", "--network", "host", "--volume", "/workspace", testrig.SSHDImage}
+	id := strings.TrimSpace(docker(t, append(run, sshdCommand(t, to, hostKey)...)...).ok())
 	t.Cleanup(func() { docker(t, "rm", "--force", "--volumes", id).ok() })
 	testrig.Eventually(t, "sshd to serve", func() bool {
 		if greets(to.port) {
@@ -52,6 +42,26 @@ func startSSHD(t testing.TB, user string) *client {
 		return false
 	})
 	return newClient(t, to)
+}
+
+// sshdEndpoint chooses a port and makes the keys for a reference.
+func sshdEndpoint(t testing.TB, user string) (to endpoint, hostKey string) {
+	t.Helper()
+	testrig.Need(t, "ssh", "sftp", "scp")
+	dir := testrig.TempDir(t)
+	to = endpoint{
+		port: freePort(), login: user, keyFile: filepath.Join(dir, "key"),
+		knownHosts: filepath.Join(dir, "known_hosts"), alias: "sshd",
+	}
+	hostKey = filepath.Join(dir, "host_key")
+	writeKey(t, to.keyFile)
+	writeKey(t, hostKey)
+	writeFile(t, to.knownHosts, to.alias+" "+readFile(t, hostKey+".pub"))
+	return to, hostKey
+}
+
+func sshdCommand(t testing.TB, to endpoint, hostKey string) []string {
+	return []string{"/bin/sh", "-c", sshdScript, "sh", to.login, loopback(to.port), readFile(t, hostKey), readFile(t, to.keyFile+".pub")}
 }
 
 // docker runs Docker's client against the tests' engine.

@@ -25,6 +25,23 @@ as_root() {
 	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
+# in_network_of PID FOLDER COMMAND... runs COMMAND in a process's network namespace, as the caller and with the caller's
+# environment. FOLDER is one of the caller's own.
+in_network_of() {
+	local net=--net=/proc/$1/ns/net folder=$2 environment
+	shift 2
+	if ((EUID == 0)); then
+		nsenter "$net" "$@"
+		return
+	fi
+	# sudo strips variables, and arguments are there for all to see, so the environment goes by a private file.
+	environment=$(mktemp -p "$folder")
+	export -p >"$environment"
+	# shellcheck disable=SC2016 # the inner shell expands these
+	sudo nsenter "$net" setpriv --reuid "$EUID" --regid "$(id -g)" --init-groups --reset-env \
+		bash -c 'source "$0"; rm "$0"; exec "$@"' "$environment" "$@"
+}
+
 # need PROGRAM[:PACKAGE]... installs the Debian package of each program that is missing, or says what to install and
 # fails. PROGRAM may be a file's absolute path.
 need() {
