@@ -7,6 +7,10 @@ PATH=$PATH:/usr/sbin:/sbin
 # shellcheck disable=SC2034 # used by the scripts that source this file
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/devgate
 
+# What goes with -race, here and in the builds that tests make. SQLite and the compressors start no work of ours, and
+# under the detector they would take much of the tests' time.
+export DEVGATE_TEST_RACE_FLAGS='-gcflags=modernc.org/...=-race=false -gcflags=github.com/klauspost/compress/...=-race=false'
+
 say() { echo "${0##*/}: $*" >&2; }
 
 die() {
