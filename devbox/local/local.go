@@ -112,9 +112,10 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, _ io.Writer) err
 // Start implements devbox.Backend.
 func (b *Backend) Start(_ context.Context, spec devbox.Spec) error {
 	// Its dotfiles were written in a sandbox, and would now run outside one.
-	state := b.host.Inspect(spec.Container, spec.Workspace)
-	if err := b.sandbox(); err != nil && b.config.Isolation != "none" && state.Sandboxed && !state.Running {
-		return fmt.Errorf("this box had a sandbox, and does not start without one: %w", err)
+	if err := b.sandbox(); err != nil && b.config.Isolation != "none" {
+		if state := b.host.Inspect(spec.Container, spec.Workspace); state.Sandboxed && !state.Running {
+			return fmt.Errorf("this box had a sandbox, and does not start without one: %w", err)
+		}
 	}
 	program, err := b.guest()
 	if err != nil {

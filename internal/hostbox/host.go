@@ -123,7 +123,7 @@ func (h Host) Inspect(container, workspace string) State {
 	}
 	state := State{Exists: exists(h.containerDir(container)), WorkspaceExists: exists(h.workspaceDir(workspace))}
 	state.Sandboxed = exists(h.sandboxMark(container))
-	if _, state.Running = running()[container]; !state.Running {
+	if _, state.Running = firstProcess(container); !state.Running {
 		if log, err := os.Open(h.logFile(container)); err == nil {
 			defer log.Close()
 			text, _ := io.ReadAll(io.LimitReader(log, 500))

@@ -30,13 +30,8 @@ func running() map[string]int {
 	found := map[string]int{}
 	parents := map[string]int{}
 	for _, p := range proctree.List() {
-		// A box's first process leads its own session, which spares most processes the other reads.
-		if p.Session != p.PID {
-			continue
-		}
-		arguments := strings.Split(strings.TrimSuffix(string(p.Read("cmdline")), "\x00"), "\x00")
-		id, marked := strings.CutPrefix(arguments[len(arguments)-1], markFlag)
-		if !marked || !isOurs(p) {
+		id, marked := markOf(p)
+		if !marked {
 			continue
 		}
 		// Between fork and exec, a child of an unconfined guest looks like it.
@@ -45,6 +40,34 @@ func running() map[string]int {
 		}
 	}
 	return found
+}
+
+// markOf returns the container whose first process p is, if any.
+func markOf(p proctree.Process) (container string, marked bool) {
+	// A box's first process leads its own session, which spares most processes the other reads.
+	if p.Session != p.PID {
+		return "", false
+	}
+	arguments := strings.Split(strings.TrimSuffix(string(p.Read("cmdline")), "\x00"), "\x00")
+	container, marked = strings.CutPrefix(arguments[len(arguments)-1], markFlag)
+	return container, marked && isOurs(p)
+}
+
+// children holds, by container, the id of each first process that this process has started. It is only a hint, which
+// spares a search that takes longer with every process on the machine.
+var children sync.Map
+
+// firstProcess returns the first process of a box, if that runs.
+func firstProcess(container string) (pid int, runs bool) {
+	if hint, ok := children.Load(container); ok {
+		if p, alive := proctree.Find(hint.(int)); alive {
+			if id, marked := markOf(p); marked && id == container {
+				return p.PID, true
+			}
+		}
+	}
+	pid, runs = running()[container]
+	return pid, runs
 }
 
 // isOurs is false for another user's process, and for one inside a sandbox, where anything can copy the mark.
@@ -61,10 +84,14 @@ func isOurs(p proctree.Process) bool {
 
 // Start runs guest, the path of the guest program, as a box, unless the box runs.
 func (h Host) Start(box Box, guest string) error {
-	if _, ok := running()[box.Container]; ok {
-		return nil
+	// A sandbox's files are written before it starts, so one that has none needs no search.
+	files, err := os.ReadDir(h.containerDir(box.Container))
+	if unused := err == nil && len(files) == 0 && !box.Unconfined; !unused {
+		if _, runs := firstProcess(box.Container); runs {
+			return nil
+		}
 	}
-	if _, err := os.Stat(h.containerDir(box.Container)); err != nil {
+	if err != nil {
 		return fmt.Errorf("cannot start the box: %w", err)
 	}
 	// Nothing of the gateway's environment gets in.
@@ -95,7 +122,8 @@ func (h Host) Start(box Box, guest string) error {
 	if err := cmd.Start(); err != nil {
 		return fmt.Errorf("cannot start the box: %w", err)
 	}
-	go reap(cmd)
+	children.Store(box.Container, cmd.Process.Pid)
+	go reap(cmd, box.Container)
 	// Start returns early in exec, before the process shows its arguments.
 	for range 1000 {
 		if p, alive := proctree.Find(cmd.Process.Pid); !alive || len(p.Read("cmdline")) > 0 {
@@ -117,13 +145,17 @@ var keepDescriptors = sync.OnceFunc(func() {
 })
 
 // reap collects a box's first process, should it end before the gateway does.
-func reap(cmd *exec.Cmd) { _ = cmd.Wait() }
+func reap(cmd *exec.Cmd, container string) {
+	pid := cmd.Process.Pid
+	_ = cmd.Wait()
+	children.CompareAndDelete(container, pid)
+}
 
 // Stop asks a box to shut down, and then ends what is left of it.
 func (h Host) Stop(container string) error { return h.stop(container, true) }
 
 func (h Host) stop(container string, gently bool) error {
-	first, ok := running()[container]
+	first, ok := firstProcess(container)
 	if !ok {
 		return nil
 	}
