@@ -69,16 +69,40 @@ func CheckBubblewrap() error {
 	return nil
 }
 
-// prepareSandbox writes the files that a box has in place of the host's, and returns bubblewrap's arguments.
-func (h Host) prepareSandbox(box Box, guest string) ([]string, error) {
-	dir := h.containerDir(box.Container)
-	arguments := append(namespaces(box.Offline), "--dir", "/etc")
+// shareEtc returns the arguments that give a box sharedEtc, and the files that bubblewrap must inherit, which the
+// caller closes. Mounts are most of a sandbox's start, so small files are copied.
+func shareEtc() (arguments []string, inherited []*os.File) {
+	const firstDescriptor = 3
 	for _, pattern := range sharedEtc {
 		paths, _ := filepath.Glob("/etc/" + pattern)
 		for _, path := range paths {
-			arguments = append(arguments, "--dir", filepath.Dir(path), "--ro-bind-try", path, path)
+			arguments = append(arguments, "--dir", filepath.Dir(path))
+			if file := openToCopy(path); file != nil {
+				arguments = append(arguments, "--perms", "0644", "--file", strconv.Itoa(firstDescriptor+len(inherited)), path)
+				inherited = append(inherited, file)
+			} else {
+				arguments = append(arguments, "--ro-bind-try", path, path)
+			}
 		}
 	}
+	return arguments, inherited
+}
+
+// openToCopy returns nil unless path is a small file that anyone may read. resolv.conf changes while a box runs.
+func openToCopy(path string) *os.File {
+	const largest = 64 << 10
+	info, err := os.Stat(path)
+	if err != nil || !info.Mode().IsRegular() || info.Mode()&0o004 == 0 || info.Size() > largest || path == "/etc/resolv.conf" {
+		return nil
+	}
+	file, _ := os.Open(path)
+	return file
+}
+
+// prepareSandbox writes the files that a box has in place of the host's, and returns bubblewrap's arguments.
+func (h Host) prepareSandbox(box Box, guest string, etc []string) ([]string, error) {
+	dir := h.containerDir(box.Container)
+	arguments := slices.Concat(namespaces(box.Offline), []string{"--dir", "/etc"}, etc)
 	files := proxyFiles(box)
 	for name, content := range ownEtc(box) {
 		files["/etc/"+name] = content

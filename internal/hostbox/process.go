@@ -104,11 +104,18 @@ func (h Host) Start(box Box, guest string) error {
 		}
 		cmd = exec.Command(guest, "serve", "-home", h.workspaceDir(box.Workspace), "-socket", filepath.Join(box.LinkDir, wire.SocketName))
 	} else {
-		arguments, err := h.prepareSandbox(h.asFound(box), guest)
+		etc, inherited := shareEtc()
+		defer func() {
+			for _, file := range inherited {
+				_ = file.Close()
+			}
+		}()
+		arguments, err := h.prepareSandbox(h.asFound(box), guest, etc)
 		if err != nil {
 			return fmt.Errorf("cannot prepare the sandbox: %w", err)
 		}
 		cmd = exec.Command("bwrap", arguments...)
+		cmd.ExtraFiles = inherited
 	}
 	cmd.Args = append(cmd.Args, markFlag+box.Container)
 	cmd.Env, cmd.Dir = env, "/"
