@@ -14,6 +14,7 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"syscall"
 	"time"
 
 	"github.com/klauspost/compress/zstd"
@@ -116,14 +117,17 @@ func (c *Contents) copyStore(ctx context.Context, dir string) (*os.File, []strin
 		return nil, nil, err
 	}
 	defer live.Close()
-	// Here, since the system's temporary folder may be small, in memory, or read-only.
+	// Here if possible, since the system's temporary folder may be small, in memory, or absent.
 	scratch, err := os.MkdirTemp(dir, ".backup-")
+	if errors.Is(err, syscall.EROFS) {
+		scratch, err = os.MkdirTemp("", "devgate-backup-")
+	}
 	if err != nil {
 		return nil, nil, err
 	}
 	defer os.RemoveAll(scratch)
 	if err := live.CopyTo(ctx, scratch); store.LacksRoom(err) {
-		return nil, nil, fmt.Errorf("%s has no room for a second copy of %s; make room there", dir, store.FileName)
+		return nil, nil, fmt.Errorf("%s has no room for a second copy of %s; make room there", filepath.Dir(scratch), store.FileName)
 	} else if err != nil {
 		return nil, nil, fmt.Errorf("cannot copy %s: %w", store.FileName, err)
 	}
