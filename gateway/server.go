@@ -78,15 +78,13 @@ func New(config Config) *Server {
 	s.listening, s.stopListening = context.WithCancel(s.ctx)
 	s.sessions.open = map[*session]io.Writer{}
 	s.ssh = &glider.Server{
-		Version:     serverVersion,
-		HostSigners: []glider.Signer{config.HostKey},
-		ConnCallback: func(ctx glider.Context, raw net.Conn) net.Conn {
-			if raw = s.acceptBalanced(raw); raw == nil {
-				return nil
-			}
-			return s.accept(ctx, raw)
+		Version:      serverVersion,
+		HostSigners:  []glider.Signer{config.HostKey},
+		ConnCallback: s.greet,
+		ServerConfigCallback: func(ctx glider.Context) *ssh.ServerConfig {
+			config, _ := ctx.Value(sshConfigKey{}).(*ssh.ServerConfig)
+			return config
 		},
-		ServerConfigCallback: func(ctx glider.Context) *ssh.ServerConfig { return connOf(ctx).sshConfig() },
 		// This runs before the client has proved that it holds the key, so it decides nothing but whether to ask
 		// for that proof. Without it, gliderlabs/ssh lets everyone in.
 		PublicKeyHandler: func(ctx glider.Context, key glider.PublicKey) bool { return connOf(ctx).knows(ctx, key) },
@@ -108,6 +106,21 @@ func New(config Config) *Server {
 	}
 	s.tasks.Go(s.patrol)
 	return s
+}
+
+type sshConfigKey struct{}
+
+// greet does all that waits for a client before its handshake. gliderlabs/ssh calls ServerConfigCallback under a lock
+// that every login needs, so there one silent client would stop them all.
+func (s *Server) greet(ctx glider.Context, raw net.Conn) net.Conn {
+	if raw = s.acceptBalanced(raw); raw == nil {
+		return nil
+	}
+	accepted := s.accept(ctx, raw)
+	if accepted != nil {
+		ctx.SetValue(sshConfigKey{}, connOf(ctx).sshConfig())
+	}
+	return accepted
 }
 
 func (s *Server) caps() config.Caps { return s.config.Config.Get().Caps }
