@@ -69,6 +69,8 @@ func TestLocalBoxSeesOnlyTheHostsPrograms(t *testing.T) {
 			}
 			box.ssh(`awk '$6 !~ /^ro/ && $5 !~ /^\/(dev|proc)/ { print $5 }' /proc/self/mountinfo | sort`).prints("/tmp\n/workspace\n")
 			box.ssh("test -w /usr/bin || test -w /etc/passwd || test -w /").fails(1)
+			box.ssh("echo $(ls /proc/self/fd)").prints("0 1 2 3\n") // the last is that of ls
+			box.ssh("test ! -w /etc/profile && cat /etc/profile").prints(readFile(t, "/etc/profile"))
 			box.ssh("grep -E '^(CapPrm|CapEff|NoNewPrivs)' /proc/self/status").prints("CapPrm:\t0000000000000000\nCapEff:\t0000000000000000\nNoNewPrivs:\t1\n")
 			box.ssh("test $(id -u) != 0 && id -un").prints("dev\n")
 			wantPhrases(t, box.run("", "ssh", "-tt", host, "tty").ok(), "/dev/pts/")
