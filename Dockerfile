@@ -19,5 +19,7 @@ ENV HOME=/var/lib/devgate XDG_STATE_HOME=/var/lib DEVGATE_LISTEN=0.0.0.0:2222
 USER 65532:65532
 VOLUME /var/lib/devgate
 EXPOSE 2222
+# Unless it is named, Docker takes a SIGHUP for a stop, and no longer restarts the container.
+STOPSIGNAL SIGTERM
 ENTRYPOINT ["/usr/bin/devgate"]
 CMD ["serve"]

@@ -5,7 +5,8 @@ services:
   gateway:
     image: devgate
     build: ../..
-    restart: unless-stopped
+    # With unless-stopped, a reload by SIGHUP would count as a stop.
+    restart: always
     # The gateway drains before it ends.
     stop_grace_period: 30s
     ports:
