@@ -15,6 +15,7 @@ build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
 
 $(GUESTS): internal/guestbin/bin/guest-linux-%:
+	@rm -f $(filter-out $(GUESTS),$(wildcard internal/guestbin/bin/*)) # an earlier build's would be embedded too
 	GOOS=linux GOARCH=$* $(BUILD) -ldflags "-s -w" -o $@ ./cmd/devgate-guest
 
 # The gateway starts without these tools too, and says what is then missing.
