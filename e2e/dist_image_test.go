@@ -53,6 +53,9 @@ func proveTheImage(t *testing.T, r release, program string) {
 	pid, err := strconv.Atoi(strings.TrimSpace(box.ssh("echo kept >file; echo too >/opt/file; sleep 7001 >/dev/null 2>&1 & echo $!").ok()))
 	must(t, err)
 
+	wantPhrases(t, compose("exec", "-T", "gateway", "devgate", "backup", "-").ok(), zstdMagic)
+	compose("kill", "-s", "HUP").ok()
+	testrig.Eventually(t, "the reload", func() bool { return strings.Contains(compose("logs").ok(), "config reloaded") })
 	for _, steps := range [][]string{{"restart"}, {"down", "up --detach --no-build"}} {
 		for _, step := range steps {
 			compose(strings.Fields(step)...).ok()

@@ -15,6 +15,9 @@ import (
 
 const releaseVersion = "1.2.0~rc1"
 
+// zstdMagic starts a backup.
+const zstdMagic = "\x28\xb5\x2f\xfd"
+
 // ownGuestOnly spares the tests a cold build for the other architecture.
 const ownGuestOnly = "GUEST_ARCHS=" + runtime.GOARCH
 

@@ -77,7 +77,8 @@ func (m debianMachine) proveTheService() {
 	t.Helper()
 	model, port := modeltest.New(t, reportScript()...), freePort()
 	m.user("ssh-keygen -q -t ed25519 -N '' -f key").ok()
-	m.root(`install -m 644 /home/dev/key.pub /etc/devgate/authorized_keys
+	// A real machine has this folder, which the unit covers, inside what a box mounts.
+	m.root(`mkdir -p /usr/lib/modules; install -m 644 /home/dev/key.pub /etc/devgate/authorized_keys
 		printf '%s\n' OPENAI_BASE_URL=$1 OPENAI_API_KEY=$2 DEVGATE_MODEL=scripted | install -m 600 /dev/stdin /etc/devgate/env
 		sed -i "s/^listen: .*/listen: $3/" /etc/devgate/config.yaml
 		systemctl enable --now devgate`, model.URL, modeltest.Key, loopback(port)).ok()
@@ -104,11 +105,14 @@ func (m debianMachine) proveTheService() {
 	}
 	m.root("systemctl reload devgate").ok()
 	testrig.Eventually(t, "the reload", func() bool { return m.root("journalctl -u devgate | grep 'config reloaded'").status == 0 })
+	wantPhrases(t, m.root("runuser -u devgate -- devgate backup --config /etc/devgate/config.yaml -").ok(), zstdMagic)
 	ssh("agent", "box stop").ok()
 	ssh("default", "cat report.md; "+sleeper+" || setsid -f sleep 7001 >/dev/null 2>&1").prints("tea 7\n")
 
-	// The score is in tenths. A unit with no hardening has 96.
-	m.root("systemd-analyze verify --man=no devgate.service 2>&1; systemd-analyze security --threshold=40 devgate >&2").prints("")
+	// In a container, systemd may go on without a sandbox that it cannot make.
+	m.root(`findmnt --task "$(` + gatewayPID + `)" -no VFS-OPTIONS / | cut -d, -f1`).prints("ro\n")
+	// The threshold is in tenths.
+	m.root("systemd-analyze verify --man=no devgate.service 2>&1; systemd-analyze security --threshold=35 devgate >&2").prints("")
 
 	m.root("dpkg --purge devgate >&2; cat /var/lib/devgate/local/local/workspaces/*/report.md; test ! -e /usr/bin/devgate").prints("tea 7\n")
 	testrig.Eventually(t, "the service's processes to end", func() bool { return m.root("pgrep -u devgate").status == 1 })

@@ -57,7 +57,10 @@ func TestTheSchemaTakesWhatTheGatewayTakes(t *testing.T) {
 		"agents: {a: {memory: yes, tools: [ls, task]}, b: {tools: all}}", "backends: {docker: {link: exec}, local: }",
 		"models: {a: {extra_body: {top_k: [1]}, temperature: 0}}", "snapshots: {s3: }",
 	}
-	for _, name := range []string{"config.example.yaml", "deploy/systemd/config.yaml", "deploy/compose/config/config.yaml"} {
+	for _, name := range []string{
+		"config.example.yaml", "deploy/systemd/config.yaml", "deploy/compose/config/config.yaml",
+		"deploy/kubernetes/config.yaml", "internal/config/testdata/wide.yaml",
+	} {
 		text, err := os.ReadFile(filepath.Join("../..", name))
 		if err != nil {
 			t.Fatal(err)
