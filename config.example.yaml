@@ -48,6 +48,11 @@ drain_timeout: 10s
 #    user: dev
 #    identity_file: id
 #    known_hosts: known_hosts
+#  cluster:
+#    type: kubernetes
+#    kubeconfig: kubeconfig
+#    namespace: devgate-boxes
+#    storage_class: fast
 
 # What a new box is. A box keeps the template that it was made from.
 templates:
