@@ -204,7 +204,7 @@ func (m *Manager) noteStart(ctx context.Context, backend, kind string, began tim
 // folders is what boxes may copy and bind of the gateway's files.
 func (m *Manager) folders() granted.Folders {
 	settings := m.config.Settings.Get()
-	return granted.Folders{Grants: settings.Grants, Private: append(secrets.Files(settings.Secrets), m.config.Private...)}
+	return granted.Folders{Grants: settings.Grants, Private: slices.Concat(secrets.Files(settings.Secrets), settings.BackendCredentials(), m.config.Private)}
 }
 
 func (m *Manager) backend(name string) (Backend, error) {

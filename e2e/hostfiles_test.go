@@ -25,6 +25,8 @@ agents: {lister: {tools: [list_host_files]}}`)
 	a.stop()
 	must(t, os.Rename(a.path("state"), out+"/state"))
 	must(t, os.Symlink("out/state", a.path("state")))
+	writeFile(t, data+"/kubeconfig", "{}")
+	a.configure("backends: {cluster: {type: kubernetes, kubeconfig: data/kubeconfig}}")
 	a.start()
 	must(t, os.Symlink("a.csv", data+"/set/latest"))
 	must(t, os.Mkdir(data+"/leaky", 0o700))
@@ -59,6 +61,7 @@ agents: {lister: {tools: [list_host_files]}}`)
 		{from(data+"/set/latest", "deep/er/b.csv"), "Copied"},
 		{from(data+"/leaky", ""), "leaves its grant"},
 		{from(out+"/state/devgate.db", ""), "gateway's own"},
+		{from(data+"/kubeconfig", ""), "gateway's own"},
 		{from(out, ""), "gateway's own"},
 		{to("note", out+"/old.txt"), "Copied"},
 		{to("note", out), out + "/note on the host"},

@@ -41,7 +41,7 @@ func (s *setup) openBackends(gatewayID string) {
 		case "local":
 			s.backends[name] = local.New(local.Config{
 				Dir: filepath.Join(s.path("local"), name), Isolation: settings.Isolation, Loopback: s.onlyLocalClients(),
-				Hide: append(secrets.Files(s.Secrets), s.StateDir, s.AuthorizedKeys, s.configFile(), home), Guests: guestbin.Own,
+				Hide: append(append(secrets.Files(s.Secrets), s.BackendCredentials()...), s.StateDir, s.AuthorizedKeys, s.configFile(), home), Guests: guestbin.Own,
 			})
 		case "ssh":
 			s.backends[name] = remote.New(remote.Config{Name: name, Settings: settings, GatewayID: gatewayID, Guests: guestbin.Own})

@@ -84,6 +84,16 @@ type Backend struct {
 	StartTimeout Duration `yaml:"start_timeout" is:"positive"`
 }
 
+// BackendCredentials returns the files by which the gateway logs in to its backends, which no box may have.
+func (c *Config) BackendCredentials() (files []string) {
+	for _, backend := range c.Backends {
+		if file := backend.Kubeconfig + backend.IdentityFile; file != "" { // no type has both
+			files = append(files, file)
+		}
+	}
+	return files
+}
+
 // Template says what a new box is. A box stores its template as JSON, so the JSON names never change.
 type Template struct {
 	// Backend is empty when the gateway is to choose one at start.
