@@ -34,8 +34,10 @@ func TestClusterRunsTheGatewaysImage(t *testing.T) {
 		local: {path: /tmp/%[1]s}, storageClassName: folders, capacity: {storage: 20Gi}, accessModes: [ReadWriteOnce],
 		claimRef: {namespace: devgate, name: state-devgate-0},
 		nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/os, operator: Exists}]}]}}}}`, filepath.Base(dir)))
-	manage := func(args ...string) result { return kubectl(t, "", append(args, "--namespace", "devgate")...) }
-	finish(t, command(t, "kubectl", "apply", "--kustomize", dir)).ok()
+	manage := func(args ...string) result {
+		return kubectl(t, "", append([]string{"--namespace", "devgate"}, args...)...)
+	}
+	finish(t, command(t, "kubectl", "apply", "--validate=false", "--kustomize", dir)).ok()
 	t.Cleanup(func() {
 		if t.Failed() {
 			t.Log(manage("logs", "devgate-0").stdout, manage("describe", "pod", "devgate-0").stdout)
@@ -60,6 +62,7 @@ func TestClusterRunsTheGatewaysImage(t *testing.T) {
 	box := connect("main")
 	box.run("", "ssh", "-o", "StrictHostKeyChecking=accept-new", host, "echo kept >file; "+relays).prints("0\n")
 	box.ssh(startEcho).ok()
+	wantPhrases(t, manage("exec", "devgate-0", "--", "devgate", "doctor").ok(), "ok    backend cluster")
 
 	// A new pod has the same host key, and finds the box still running.
 	manage("delete", "pod", "devgate-0").ok()

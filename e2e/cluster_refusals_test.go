@@ -18,7 +18,7 @@ func TestClusterGivesItsOwnReasonForAPodThatCannotStart(t *testing.T) {
 	// A quota holds for a whole namespace, so this one gets the shipped role too.
 	apply(t, "default", "{apiVersion: v1, kind: Namespace, metadata: {name: full}}")
 	role := kubectl(t, "", "get", "role,rolebinding", "devgate", "--output", "yaml").ok()
-	kubectl(t, strings.ReplaceAll(role, testrig.BoxNamespace, "full"), "create", "--namespace", "full", "--filename", "-").ok()
+	kubectl(t, strings.ReplaceAll(role, testrig.BoxNamespace, "full"), "create", "--validate=false", "--namespace", "full", "--filename", "-").ok()
 	kubectl(t, "", "create", "--namespace", "full", "quota", "small", "--hard", "requests.memory=64Mi").ok()
 	kubectl(t, "", "wait", "--namespace", "full", "--for", "jsonpath={.status.used}", "quota/small").ok()
 	kubectl(t, "", "wait", "--namespace", "full", "--for", "create", "serviceaccount/default").ok()

@@ -13,7 +13,7 @@ import (
 var clusterScript, _ = filepath.Abs("../scripts/cluster")
 
 // clusterGateway is newGateway with the backend cluster, which has the shipped role, as that of the default template.
-func clusterGateway(t *testing.T, kubeconfig string, configs ...string) *gateway {
+func clusterGateway(t testing.TB, kubeconfig string, configs ...string) *gateway {
 	t.Helper()
 	onCluster := fmt.Sprintf("{backends: {cluster: {%s}}, templates: {default: {backend: cluster}}}", clusterKeys(kubeconfig))
 	return newGateway(t, onDocker, append([]string{onCluster, openNetwork}, configs...)...)
@@ -34,7 +34,7 @@ func kubectl(t testing.TB, stdin string, args ...string) result {
 // apply makes the objects of a manifest in a namespace, until the test ends.
 func apply(t testing.TB, namespace, manifest string) {
 	t.Helper()
-	kubectl(t, manifest, "create", "--namespace", namespace, "--filename", "-").ok()
+	kubectl(t, manifest, "create", "--validate=false", "--namespace", namespace, "--filename", "-").ok()
 	t.Cleanup(func() {
 		kubectl(t, manifest, "delete", "--namespace", namespace, "--wait=false", "--filename", "-").ok()
 	})

@@ -16,21 +16,16 @@ import (
 	"devgate/internal/testrig"
 )
 
+// Starting pods is what takes the time, and is the same for both links. e2e has the parity cases run over each.
 func TestClusterMeetsTheContract(t *testing.T) {
-	kubeconfig := testrig.Cluster(t)
-	for _, link := range []string{"exec", "network"} {
-		t.Run(link, func(t *testing.T) {
-			t.Parallel()
-			// The contract has a box in the mode proxy, which this cluster would refuse.
-			settings := config.Backend{Kubeconfig: kubeconfig, Namespace: testrig.BoxNamespace, Link: link, NetworkPolicy: "trust"}
-			backendtest.Run(t, backendtest.Subject{
-				New: func(g backendtest.Gateway) devbox.Backend {
-					return New(Config{Name: "lab/cluster:1", Settings: settings, GatewayID: g.ID, Guests: g.Guests})
-				},
-				Template: config.Template{Image: testrig.DebianImage}, Users: true, Stream: true,
-			})
-		})
-	}
+	// The contract has a box in the mode proxy, which this cluster would refuse.
+	settings := config.Backend{Kubeconfig: testrig.Cluster(t), Namespace: testrig.BoxNamespace, NetworkPolicy: "trust"}
+	backendtest.Run(t, backendtest.Subject{
+		New: func(g backendtest.Gateway) devbox.Backend {
+			return New(Config{Name: "lab/cluster:1", Settings: settings, GatewayID: g.ID, Guests: g.Guests})
+		},
+		Template: config.Template{Image: testrig.DebianImage}, Users: true, Stream: true,
+	})
 }
 
 func TestShippedRoleHasTheRightsThatAreUsedAndNoMore(t *testing.T) {

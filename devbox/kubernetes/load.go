@@ -16,10 +16,11 @@ const shell = "/bin/sh"
 
 // waitScript is the loader's process 1, which ends well only when the guest says so. Without sleep it waits on its
 // stdin, which nobody writes to.
-const waitScript = `trap 'exit 0' USR1; trap 'exit 1' TERM; exec 3<&0; { sleep 900 || cat <&3; } 2>/dev/null & wait; exit 1`
+const waitScript = `trap 'exit 0' USR1; trap 'exit 1' TERM; exec 3<&0; { sleep 900 || read -r never <&3; } 2>/dev/null & wait; exit 1`
 
 // loadScript says what machine it is on, and reads a line with the token and the guest's size, and then the guest.
-// Where there is no chmod, the guest runs from the shell's own file, which is executable and is thrown away with the loader.
+// Where there is no chmod, the guest runs from cat's own file, which is executable and is thrown away with the loader.
+// A program cannot overwrite itself, so the dynamic linker runs a copy of cat for that.
 // The shell stays until the end, since a process that closes its stdout loses the rest of its stdin.
 const loadScript = `set -e
 guest=` + guestInPod + `
@@ -30,8 +31,10 @@ echo "$token" >` + tokenInPod + `
 cat >$guest
 program=$guest
 if ! chmod 755 $guest 2>/dev/null && ! busybox chmod 755 $guest 2>/dev/null; then
-	program=` + shell + `
-	cat $guest >"$program"
+	program=$(command -v cat)
+	cat "$program" >/.devgate/cat
+	for linker in /lib*/ld-*.so* /lib*/*/ld-*.so*; do [ ! -x "$linker" ] || break; done
+	"$linker" /.devgate/cat $guest >"$program"
 fi
 "$program" loaded $guest "$size" ` + volumeInLoader + "/" + workspaceFolder + `
 exit`
@@ -47,7 +50,7 @@ func (s *startup) load(ctx context.Context) error {
 	defer context.AfterFunc(ctx, func() { _ = stream.Close() })()
 	failed := func(err error) error {
 		return cmp.Or(context.Cause(ctx), fmt.Errorf("cannot bring the guest into the box's pod: %s; "+
-			"if the image lacks sh or cat, set backends.%s.loader_image to one that has them",
+			"if the image lacks sh, cat or chmod, set backends.%s.loader_image to one that has them",
 			quoted(cmp.Or(complaint.String(), err.Error())), s.backend.config.Name))
 	}
 	said := bufio.NewReader(io.LimitReader(stream, 1024))

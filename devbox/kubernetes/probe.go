@@ -81,10 +81,12 @@ func (b *Backend) probe(ctx context.Context, c *cluster, spec devbox.Spec, progr
 	if err := group.Wait(); err != nil {
 		return false, err
 	}
-	for _, way := range [][2]*scout{{inside, outside}, {outside, inside}} {
-		if reached, err := way[0].reaches(ctx, way[1]); err != nil || reached {
-			return false, err
-		}
+	var out, in bool
+	var tries errgroup.Group
+	tries.Go(func() (err error) { out, err = inside.reaches(ctx, outside); return err })
+	tries.Go(func() (err error) { in, err = outside.reaches(ctx, inside); return err })
+	if err := tries.Wait(); err != nil || out || in {
+		return false, err
 	}
 	if err := witness.send(ctx, probe); err != nil {
 		return false, err
