@@ -30,7 +30,7 @@ func TestClusterRunsTheGatewaysImage(t *testing.T) {
 	writeFile(t, dir+"/kustomization.yaml", fmt.Sprintf(`{resources: [base], images: [{name: devgate, newName: devgate-test/gateway, newTag: %s}]}`, filepath.Base(dir)))
 	// The rig's usual volumes are folders of root's, to which a kubelet applies no fsGroup as it does to a disk.
 	must(t, os.Mkdir(filepath.Join(os.Getenv("DEVGATE_CLUSTER_DIR"), "live/volumes", filepath.Base(dir)), 0o700))
-	apply(t, "default", fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {
+	apply(t, fmt.Sprintf(`{apiVersion: v1, kind: PersistentVolume, metadata: {name: %[1]s}, spec: {
 		local: {path: /tmp/%[1]s}, storageClassName: folders, capacity: {storage: 20Gi}, accessModes: [ReadWriteOnce],
 		claimRef: {namespace: devgate, name: state-devgate-0},
 		nodeAffinity: {required: {nodeSelectorTerms: [{matchExpressions: [{key: kubernetes.io/os, operator: Exists}]}]}}}}`, filepath.Base(dir)))

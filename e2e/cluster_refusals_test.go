@@ -16,7 +16,7 @@ func TestClusterGivesItsOwnReasonForAPodThatCannotStart(t *testing.T) {
 	t.Parallel()
 	kubeconfig := testrig.Cluster(t)
 	// A quota holds for a whole namespace, so this one gets the shipped role too.
-	apply(t, "default", "{apiVersion: v1, kind: Namespace, metadata: {name: full}}")
+	apply(t, "{apiVersion: v1, kind: Namespace, metadata: {name: full}}")
 	role := kubectl(t, "", "get", "role,rolebinding", "devgate", "--output", "yaml").ok()
 	kubectl(t, strings.ReplaceAll(role, testrig.BoxNamespace, "full"), "create", "--validate=false", "--namespace", "full", "--filename", "-").ok()
 	kubectl(t, "", "create", "--namespace", "full", "quota", "small", "--hard", "requests.memory=64Mi").ok()

@@ -31,12 +31,12 @@ func kubectl(t testing.TB, stdin string, args ...string) result {
 	return finish(t, cmd)
 }
 
-// apply makes the objects of a manifest in a namespace, until the test ends.
-func apply(t testing.TB, namespace, manifest string) {
+// apply makes the objects of a manifest, until the test ends.
+func apply(t testing.TB, manifest string) {
 	t.Helper()
-	kubectl(t, manifest, "create", "--validate=false", "--namespace", namespace, "--filename", "-").ok()
+	kubectl(t, manifest, "create", "--validate=false", "--namespace", "default", "--filename", "-").ok()
 	t.Cleanup(func() {
-		kubectl(t, manifest, "delete", "--namespace", namespace, "--wait=false", "--filename", "-").ok()
+		kubectl(t, manifest, "delete", "--namespace", "default", "--wait=false", "--filename", "-").ok()
 	})
 }
 
@@ -47,7 +47,7 @@ func startNodePod(t testing.TB, name, image string, args ...string) {
 	for _, arg := range args {
 		quoted = append(quoted, fmt.Sprintf("%q", strings.ReplaceAll(arg, "$", "$$")))
 	}
-	apply(t, "default", fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {
+	apply(t, fmt.Sprintf(`{apiVersion: v1, kind: Pod, metadata: {name: %s}, spec: {
 		nodeName: node1, hostNetwork: true, terminationGracePeriodSeconds: 0,
 		containers: [{name: main, image: %s, imagePullPolicy: Never, command: [%s], securityContext: {capabilities: {add: [NET_ADMIN]}}}]}}`,
 		name, image, strings.Join(quoted, ", ")))

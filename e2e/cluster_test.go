@@ -213,7 +213,7 @@ func TestClusterTakesImagesThatHaveLittleOrNothing(t *testing.T) {
 func TestClusterPlacesPodsAsTheBackendSays(t *testing.T) {
 	t.Parallel()
 	kubeconfig := testrig.Cluster(t)
-	apply(t, "default", "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: chosen}, handler: runc}")
+	apply(t, "{apiVersion: node.k8s.io/v1, kind: RuntimeClass, metadata: {name: chosen}, handler: runc}")
 	g := clusterGateway(t, kubeconfig, `{templates: {default: {resources: {cpus: 1, memory: 1GiB}}}, backends: {cluster: {
 		runtime_class: chosen, storage_class: folders, node_selector: {kubernetes.io/hostname: node2}, pull_secrets: [registry],
 		tolerations: [{key: dedicated, value: devgate, effect: NoSchedule}, {key: spot}], requests: {cpus: 0.05, memory: 64MiB}}}}`)

@@ -61,8 +61,8 @@ func (s *socket) readOffer() []byte {
 	if !slices.ContainsFunc(forthcomingClients, func(name string) bool { return bytes.HasPrefix(opening, []byte(name)) }) {
 		return nil
 	}
-	_ = s.Conn.SetReadDeadline(time.Now().Add(offerPatience))
-	defer func() { _ = s.Conn.SetReadDeadline(time.Time{}) }()
+	_ = s.SetReadDeadline(time.Now().Add(offerPatience))
+	defer func() { _ = s.SetReadDeadline(time.Time{}) }()
 	for {
 		const head = 5 // the packet's length and the padding's
 		_, packet, _ := bytes.Cut(opening, []byte("\n"))

@@ -7,8 +7,8 @@ import (
 	"strconv"
 	"sync"
 
-	"k8s.io/apimachinery/pkg/util/httpstream"
 	"k8s.io/client-go/tools/remotecommand"
+	"k8s.io/streaming/pkg/httpstream"
 )
 
 // exec runs a command in a container until the stream is closed. Why it did not start, or failed, is the error of a

@@ -109,11 +109,12 @@ func (c *Contents) copyStore(ctx context.Context, dir string) (*os.File, []strin
 		return nil, nil, err
 	}
 	live, err := store.OpenBeside(ctx, dir)
-	if errors.Is(err, fs.ErrNotExist) {
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
 		return nil, nil, fmt.Errorf("%s holds no gateway's state; give the --config or --state-dir that the gateway has", dir)
-	} else if errors.Is(err, fs.ErrPermission) {
+	case errors.Is(err, fs.ErrPermission):
 		return nil, nil, fmt.Errorf("%w; run this as the gateway's user", err)
-	} else if err != nil {
+	case err != nil:
 		return nil, nil, err
 	}
 	defer live.Close()

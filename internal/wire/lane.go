@@ -43,7 +43,7 @@ func (l *Link) StartOnLane(ctx context.Context, user string, command Command) (*
 	if err != nil { // on a full disk, say
 		return nil, nil, errors.ErrUnsupported
 	}
-	defer os.Remove(path) //nolint:errcheck // it goes with its folder at the latest
+	defer os.Remove(path)
 	defer listener.Close()
 	_, stream, err := OpStartOnLane.Open(ctx, l, user, request)
 	if err != nil {
