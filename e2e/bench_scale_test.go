@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"fmt"
 	"io"
 	"regexp"
 	"strconv"
@@ -78,25 +79,25 @@ func (g *gateway) crowd(boxes, connectionsEach int) {
 	must(g.t, group.Wait())
 }
 
-var residentKiB = regexp.MustCompile(`VmRSS:\s+(\d+) kB`)
+var residentKiB = regexp.MustCompile(`(?s)VmRSS:\s+(\d+) kB.*RssAnon:\s+(\d+) kB`)
 
-// The guest is the box's process 1.
+// The guest is the box's process 1. What is not its own is the pages of its program, which all boxes share.
 func BenchmarkIdleGuest(b *testing.B) {
 	box := startBenchBox(b, onDocker)
 	if first := box.ssh("cat /proc/1/cmdline").ok(); !strings.Contains(first, "guest") {
 		b.Fatalf("process 1 is %q, not the guest", first)
 	}
-	resident := func() float64 {
+	measure := func(when string) {
 		time.Sleep(5 * time.Second) // to be idle
 		match := residentKiB.FindStringSubmatch(box.ssh("cat /proc/1/status").ok())
 		if match == nil {
-			b.Fatal("the guest's status has no VmRSS")
+			b.Fatal("the guest's status has no VmRSS and RssAnon")
 		}
-		kib, err := strconv.ParseFloat(match[1], 64)
-		must(b, err)
-		return kib / 1024
+		all, _ := strconv.ParseFloat(match[1], 64)
+		own, _ := strconv.ParseFloat(match[2], 64)
+		noteMemory(b, fmt.Sprintf("An idle guest %s (%.1f MiB of it its own)", when, own/1024), all/1024, 8)
 	}
-	fresh := resident()
+	measure("in a new box")
 	for b.Loop() {
 		for range 100 {
 			box.ssh("true").ok()
@@ -105,6 +106,5 @@ func BenchmarkIdleGuest(b *testing.B) {
 		execDown(box, 256)()
 	}
 	b.ReportMetric(0, "ns/op")
-	noteMemory(b, "An idle guest in a new box", fresh, 8)
-	noteMemory(b, "An idle guest after 100 logins and 256 MiB each way", resident(), 8)
+	measure("after 100 logins and 256 MiB each way")
 }

@@ -31,14 +31,12 @@ func BenchmarkNewBox(b *testing.B) {
 	contest{name: "warm", work: "New thread, warm pool", baseline: "`docker run`", rounds: 30, target: 0.2}.
 		run(b, func(b *testing.B) (ours, theirs side) {
 			g := startGateway(b, onDocker, benchImage, "templates: {default: {warm: 1}}")
-			// The pause is for the refill, which would otherwise slow the baseline.
-			const refill = time.Second
-			time.Sleep(refill)
-			return g.newThreads(refill), dockerRun(b)
+			// The refill would otherwise slow the baseline.
+			return g.newThreads(func() { g.awaitWarm(1) }), dockerRun(b)
 		})
 	contest{name: "cold", work: "New thread, no pool", baseline: "`docker run`", rounds: 30, target: 1.2}.
 		run(b, func(b *testing.B) (ours, theirs side) {
-			return startGateway(b, onDocker, benchImage).newThreads(0), dockerRun(b)
+			return startGateway(b, onDocker, benchImage).newThreads(func() {}), dockerRun(b)
 		})
 	contest{name: "wake", work: "Waking a stopped box", baseline: "`docker run`", rounds: 30, target: 1.2}.
 		run(b, func(b *testing.B) (ours, theirs side) {
@@ -51,18 +49,19 @@ func BenchmarkNewBox(b *testing.B) {
 		})
 	contest{name: "local", work: "New thread on `local`", baseline: "sshd's login", rounds: 30, target: 0.3}.
 		run(b, func(b *testing.B) (ours, theirs side) {
-			return startGateway(b, onLocal).newThreads(0), startSSHD(b, "root").logsIn()
+			return startGateway(b, onLocal).newThreads(func() {}), startSSHD(b, "root").logsIn()
 		})
 }
 
-// newThreads times the first command of a thread, pauses, and removes its box.
-func (g *gateway) newThreads(pause time.Duration) side {
+// newThreads times the first command of a thread, and removes its box. settle waits until the gateway is at rest.
+func (g *gateway) newThreads(settle func()) side {
+	settle()
 	agent, count := g.as(alice, "agent"), 0
 	return func() []time.Duration {
 		count++
 		thread := "new-" + strconv.Itoa(count)
 		times := g.as(alice, thread).logsIn()()
-		time.Sleep(pause)
+		settle()
 		agent.ssh("box rm --force " + thread).ok()
 		return times
 	}

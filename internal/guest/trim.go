@@ -14,8 +14,8 @@ import (
 const (
 	// quiet is how long after its last operation a guest counts as idle.
 	quiet = 2 * time.Second
-	// worthTrimming spares a guest that has done little its first collection, whose tables cost more than it frees.
-	worthTrimming = 1 << 20
+	// worthTrimming is the garbage that a trim waits for.
+	worthTrimming = 256 << 10
 )
 
 // trimWhenIdle gives back the memory of a burst of work, which Go would keep for minutes in each of a host's boxes.
@@ -25,7 +25,8 @@ func trimWhenIdle(handlers wire.Handlers) {
 	go func() {
 		for range timer.C {
 			var stats runtime.MemStats
-			if runtime.ReadMemStats(&stats); stats.TotalAlloc-allocated >= worthTrimming {
+			// A first collection would cost more in tables than it frees.
+			if runtime.ReadMemStats(&stats); stats.NumGC > 0 && stats.TotalAlloc-allocated >= worthTrimming {
 				allocated = stats.TotalAlloc
 				runtime.GC() // a pool lets go of its buffers at the second collection
 				debug.FreeOSMemory()
