@@ -181,6 +181,8 @@ func TestABadBackupOrRestoreSaysWhyAndChangesNothing(t *testing.T) {
 	g := newGateway(t, onLocal, "authorized_keys: null")
 	g.operate("backup", "file").fails(1, "holds no gateway's state")
 	g.start()
+	writeFile(t, g.path("keys", "own"), readFile(t, g.path("state", "client_key")))
+	setSecret(g.as("own", "agent"), siteToken, "api --host private.localhost").ok()
 	g.stop()
 	g.restore = nil // it has no boxes to remove
 	good := g.operate("backup", "-").ok()
@@ -188,6 +190,17 @@ func TestABadBackupOrRestoreSaysWhyAndChangesNothing(t *testing.T) {
 	g.operate("backup", "config.yaml").fails(1, "is no backup")
 	g.operate("backup", "keys").fails(1, "not a plain file")
 	g.operate("backup", "nowhere/file").fails(1, "cannot write nowhere/file")
+
+	// A backup without the keys must not replace one that has them.
+	writeFile(t, g.path("kept"), good)
+	for _, key := range []string{"host_key", "secrets_key"} {
+		must(t, os.Rename(g.path("state", key), g.path(key)))
+		g.operate("backup", "kept").fails(1, "nothing was saved", key+" is gone")
+		must(t, os.Rename(g.path(key), g.path("state", key)))
+	}
+	if readFile(t, g.path("kept")) != good {
+		t.Error("the earlier backup was replaced")
+	}
 
 	const name, header = "devgate-backup.json", `{"format": 1}`
 	database := readFile(t, g.path("state", "devgate.db"))

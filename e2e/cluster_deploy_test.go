@@ -64,8 +64,14 @@ func TestClusterRunsTheGatewaysImage(t *testing.T) {
 	box.ssh(startEcho).ok()
 	wantPhrases(t, manage("exec", "devgate-0", "--", "devgate", "doctor").ok(), "ok    backend cluster")
 
-	// A new pod has the same host key, and finds the box still running.
-	manage("delete", "pod", "devgate-0").ok()
+	// After a restore, a new pod has the same host key, and finds the box still running.
+	backup := manage("exec", "devgate-0", "--", "devgate", "backup", "-").ok()
+	manage("scale", "statefulset/devgate", "--replicas", "0").ok()
+	manage("wait", "--for", "delete", "pod/devgate-0", "--timeout", "80s").ok()
+	restored := kubectl(t, backup, "--namespace", "devgate", "run", "restore", "--stdin", "--rm", "--restart", "Never", "--image", image,
+		"--override-type", "strategic", "--overrides", readFile(t, base+"/restore.json"))
+	wantPhrases(t, restored.ok(), "with the records of 1 box")
+	manage("scale", "statefulset/devgate", "--replicas", "1").ok()
 	box = connect("main")
 	box.ssh("cat file; " + askEcho).prints("kept\necho hello\n")
 	box.run("", "ssh", "-l", "agent", host, "box rm --force main").ok()

@@ -28,12 +28,14 @@ func proveTheImage(t *testing.T, r release, program string) {
 	must(t, os.WriteFile(r.path("deploy/compose/config/authorized_keys"), []byte(readFile(t, dir+"/key.pub")), 0o644))
 	shellIn(t, r.path("deploy/compose"), "chmod -R a+rX config").ok()
 	writeFile(t, dir+"/image.yaml", "services: {gateway: {image: "+project+"}}")
+	var backup string // the input of each command
 	compose := func(args ...string) result {
 		cmd := command(t, composeProgram, append([]string{"-p", project, "-f", r.path("deploy/compose/compose.yaml"), "-f", dir + "/image.yaml"}, args...)...)
 		cmd.Env = []string{
 			"HOME=" + dir, "DOCKER_HOST=unix://" + socket, "DOCKER_SOCKET=" + socket, fmt.Sprint("DOCKER_GID=", info.Sys().(*syscall.Stat_t).Gid),
 			"DEVGATE_PUBLISH=" + loopback(port), "DEVGATE_IMAGE=" + testrig.DebianImage,
 		}
+		cmd.Stdin = strings.NewReader(backup)
 		return finish(t, cmd)
 	}
 	t.Cleanup(func() {
@@ -53,10 +55,11 @@ func proveTheImage(t *testing.T, r release, program string) {
 	pid, err := strconv.Atoi(strings.TrimSpace(box.ssh("echo kept >file; echo too >/opt/file; sleep 7001 >/dev/null 2>&1 & echo $!").ok()))
 	must(t, err)
 
-	wantPhrases(t, compose("exec", "-T", "gateway", "devgate", "backup", "-").ok(), zstdMagic)
+	backup = compose("exec", "-T", "gateway", "devgate", "backup", "-").ok()
+	wantPhrases(t, backup, zstdMagic)
 	compose("kill", "-s", "HUP").ok()
 	testrig.Eventually(t, "the reload", func() bool { return strings.Contains(compose("logs").ok(), "config reloaded") })
-	for _, steps := range [][]string{{"restart"}, {"down", "up --detach --no-build"}} {
+	for _, steps := range [][]string{{"restart"}, {"down --volumes", "run --rm -T gateway restore -", "up --detach --no-build"}} {
 		for _, step := range steps {
 			compose(strings.Fields(step)...).ok()
 		}

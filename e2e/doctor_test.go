@@ -53,14 +53,19 @@ func TestDoctorPassesASoundGatewayAndNamesTheFixForEachFault(t *testing.T) {
 	writeFile(t, g.path("authorized_keys"), g.authorizedKeys()+"ssh-ed25519 broken\n")
 	writeFile(t, g.path("state", "host_key"), "damaged")
 	must(t, os.Remove(g.path("state", "secrets_key")))
+	must(t, os.Chmod(g.path("state", "proxy_ca"), 0o644))
 	before := contentsOf(t, g.path("state"))
 	wantLines(t, g.operate("doctor"), 1, "FAIL host key: .*restore it from a backup", "warn keys: .*line=5", "FAIL revoked keys: .*absent",
 		"FAIL secrets: .*1 of the stored secrets; restore", "FAIL metrics_listen: .*choose another", "FAIL backend docker: .*start it",
+		"FAIL keys: .*proxy_ca is private.*chmod 600",
 		"FAIL config: template large.*remove", "warn config: a grant's path", "FAIL model default: .*set MODEL_KEY",
 		"FAIL model down: .*connection refused; check", "FAIL model keyless: .*UNSET", "FAIL traces: .*OTEL_EXPORTER_OTLP_HEADERS")
 	if contentsOf(t, g.path("state")) != before {
 		t.Error("the doctor changed the state directory")
 	}
+
+	g.configure(fmt.Sprintf("metrics_listen: %q", loopback(g.port)))
+	wantLines(t, g.operate("doctor"), 1, "FAIL metrics_listen: .*for SSH too")
 
 	database := readFile(t, g.path("state", "devgate.db"))
 	writeFile(t, g.path("state", "devgate.db"), database[:len(database)-8192]+strings.Repeat("x", 8192))
@@ -76,4 +81,15 @@ func TestDoctorTellsWhichImagesAnEngineCanHave(t *testing.T) {
 	g := newGateway(t, onDocker, fmt.Sprintf("templates: {other: {backend: docker, image: %s/absent}}", registry.Listener.Addr()))
 	wantLines(t, g.operate("doctor"), 1, "ok backend docker", "ok image "+testrig.DebianImage, "FAIL image .*/absent: .*correct the template's image",
 		"warn model: none")
+}
+
+func TestCompletionIsOnlyForShellsThatHaveIt(t *testing.T) {
+	t.Parallel()
+	g := newGateway(t, onLocal)
+	wantPhrases(t, g.run("completion", "bash").ok(), "__start_devgate")
+	wantPhrases(t, g.run("__complete", "serve", "--backend", "").ok(), "podman\n")
+	wrong := g.run("completion", "bsh")
+	if wrong.fails(2, "name a shell"); wrong.stdout != "" {
+		t.Errorf("want no stdout from %v", wrong)
+	}
 }

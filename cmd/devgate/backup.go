@@ -15,6 +15,9 @@ import (
 	"devgate/internal/atomicfile"
 	"devgate/internal/backup"
 	"devgate/internal/config"
+	"devgate/internal/secrets"
+	"devgate/internal/store"
+	"devgate/keys"
 )
 
 // stateCommand returns a command that takes a FILE, and works on a gateway's state directory.
@@ -45,6 +48,9 @@ func backupCommand() *cobra.Command {
 		"Save the store, the gateway's keys, the audit log and the snapshots of the state directory in FILE, or with - on stdout.\n"+
 			"Workspaces and the config are not saved. FILE is not encrypted, and holds private keys and every secret.",
 		func(ctx context.Context, settings *config.Config, file string) error {
+			if err := checkOwnKeys(ctx, settings.StateDir); err != nil {
+				return err
+			}
 			var contents backup.Contents
 			err := writeBackup(file, func(to io.Writer) (err error) {
 				contents, err = backup.Write(ctx, settings.StateDir, to, options)
@@ -68,6 +74,23 @@ func backupCommand() *cobra.Command {
 	command.Flags().BoolVar(&options.NoSnapshots, "no-snapshots", false, "leave out the files of snapshots")
 	command.Flags().BoolVar(&options.NoAudit, "no-audit", false, "leave out the audit log and recordings")
 	return command
+}
+
+// checkOwnKeys keeps a backup that lacks the gateway's keys from replacing one that has them.
+func checkOwnKeys(ctx context.Context, dir string) error {
+	state, err := store.OpenBeside(ctx, dir)
+	if err != nil { // the backup says why
+		return nil
+	}
+	defer state.Close()
+	path := filepath.Join(dir, "host_key")
+	if _, err = keys.ReadOwn(path); errors.Is(err, fs.ErrNotExist) {
+		err = fmt.Errorf("%s is gone; restore it from a backup, or start the gateway, which makes a new one", path)
+	}
+	if err = errors.Join(err, secrets.CheckState(ctx, dir, state)); err != nil {
+		return fmt.Errorf("nothing was saved, since the backup would not be whole:\n%w", err)
+	}
+	return nil
 }
 
 // writeBackup replaces an earlier backup only by a whole one, and never any other file.

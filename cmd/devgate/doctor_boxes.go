@@ -92,7 +92,7 @@ func (d *doctor) checkInventory(ctx context.Context, subject, name string) {
 		ids  []string
 	}{{"containers", slices.Collect(maps.Keys(held.Containers))}, {"workspaces", held.Workspaces}} {
 		if unknown := slices.DeleteFunc(group.ids, func(id string) bool { return known[id] }); len(unknown) > 0 {
-			d.warn(subject, "the store does not know these %s, so they are kept: %s; save what is needed of them, and remove them on the backend",
+			d.warn(subject, "the store does not know these %s, so they are kept: %s; save what is needed of them, and remove them as \"Restore\" in operations.md says",
 				group.kind, someOf(unknown))
 		}
 	}

@@ -14,6 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
+	"devgate/internal/backup"
 	"devgate/internal/secrets"
 	"devgate/internal/store"
 	"devgate/keys"
@@ -92,6 +93,11 @@ func (d *doctor) checkSnapshotFiles(ctx context.Context) {
 }
 
 func (d *doctor) checkKeys(ctx context.Context) {
+	for _, name := range backup.KeyFiles {
+		if info, err := os.Stat(d.path(name)); err == nil && info.Mode().Perm()&0o006 != 0 {
+			d.fail("keys", fmt.Errorf("%s is private, and its mode opens it to other users; close it with chmod 600", d.path(name)))
+		}
+	}
 	switch hostKey, err := keys.ReadOwn(d.path("host_key")); {
 	case errors.Is(err, fs.ErrNotExist) && d.HostCertificate != "":
 		d.fail("host key", fmt.Errorf("host_certificate is set, and there is no %s; put the key there, or start once without the certificate", d.path("host_key")))
@@ -144,10 +150,12 @@ func (d *doctor) checkAddresses(ctx context.Context) {
 			defer listener.Close()
 		}
 		switch _, taken := errors.AsType[addressTakenError](err); {
+		case taken && key != "listen" && address == d.Listen:
+			d.fail(key, fmt.Errorf("%s is the address for SSH too; choose another", address))
 		case taken && d.serving:
-			d.check(key, nil, "%s is in use, as it is by a running gateway", address)
+			d.check(key, nil, "%s is in use; a gateway is running, and whether that has it is not checked", address)
 		case err == nil && d.serving:
-			d.warn(key, "the running gateway does not listen on %s; restart it, or give this the gateway's flags", address)
+			d.warn(key, "the running gateway does not listen on %s; unless it is draining, restart it, or give this the gateway's flags", address)
 		default:
 			d.check(key, err, "%s is free", address)
 		}

@@ -56,6 +56,11 @@ func rootCommand() *cobra.Command {
 		},
 	})
 	root.AddCommand(manualCommand())
+	// As cobra makes it, it answers an unknown shell with its help and status 0, which a redirect would install.
+	root.InitDefaultCompletionCmd()
+	completion, _, _ := root.Find([]string{"completion"})
+	completion.Args = cobra.ArbitraryArgs
+	completion.RunE = func(*cobra.Command, []string) error { return errors.New("name a shell: bash, zsh, fish or powershell") }
 	return root
 }
 
@@ -85,6 +90,7 @@ func addServeFlags(command *cobra.Command, settings *config.Flags) {
 	flags.StringVar(&settings.Backend, "backend", "", "run the default template's boxes on `NAME`: docker, podman, local, or one from the config")
 	flags.StringVar(&settings.Image, "image", "", "make the default template's boxes from `IMAGE`")
 	flags.StringVar(&settings.Bind, "bind", "", "have the agent work in place on `DIR`, which the default template's boxes can write")
+	_ = command.RegisterFlagCompletionFunc("backend", cobra.FixedCompletions([]string{"docker", "podman", "local"}, cobra.ShellCompDirectiveNoFileComp))
 }
 
 func buildVersion() string {

@@ -51,7 +51,7 @@ func restore(ctx context.Context, settings *config.Config, name string) (err err
 		fmt.Printf("Neither the backup nor %s has the files of %s; copy them there, or `snapshot rm` them.\n",
 			filepath.Join(dir, "snapshots"), plural(done.Missing, "snapshot", "snapshots"))
 	}
-	fmt.Println("Newer boxes are kept, but nobody can log in to them; `devgate doctor` lists them.\n" +
+	fmt.Println("Any boxes that are newer than the backup are kept, but nobody can log in to them; `devgate doctor` lists them.\n" +
 		"Any `key rm`, `secret rm` or `owner disable` since then is undone; do those again.")
 	log, err := audit.Open(filepath.Join(dir, "audit"), config.NewLive(settings), slog.New(newLogHandler()))
 	if err != nil {

@@ -75,7 +75,7 @@ func (b *Backend) cluster() (*cluster, error) {
 		err = errors.New("there is no kubeconfig that names a cluster, and the gateway has no pod's service account")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("backend %s: %w; set backends.%[1]s.kubeconfig and context to ones that kubectl can use", b.config.Name, err)
+		return nil, fmt.Errorf("%w; set backends.%s.kubeconfig and context to ones that kubectl can use", err, b.config.Name)
 	}
 	c.namespace = cmp.Or(settings.Namespace, c.namespace)
 	service := os.Getenv("KUBERNETES_SERVICE_HOST")
@@ -146,7 +146,7 @@ func (c *cluster) explain(doing string, err error) error {
 	}
 	said, advice := quoted(err.Error()), ""
 	if failed, ok := errors.AsType[*url.Error](err); ok {
-		return fmt.Errorf("the cluster at %s does not answer (%s); try again when it is back", c.config.Host, quoted(failed.Err.Error()))
+		return fmt.Errorf("the cluster at %s does not answer (%s); try again when it is back, or have its address in the kubeconfig checked", c.config.Host, quoted(failed.Err.Error()))
 	}
 	switch {
 	case apierrors.IsUnauthorized(err):

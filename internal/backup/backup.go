@@ -30,8 +30,8 @@ const (
 	auditDir, snapshotDir, snapshotSuffix = "audit", "snapshots", ".tar.zst"
 )
 
-// keyFiles are all that a gateway makes once and cannot make again.
-var keyFiles = []string{"host_key", "client_key", "secrets_key", "proxy_ca"}
+// KeyFiles are all that a gateway makes once and cannot make again.
+var KeyFiles = []string{"host_key", "client_key", "secrets_key", "proxy_ca"}
 
 // Header says what wrote a backup. Its JSON is a stored format.
 type Header struct {
@@ -74,7 +74,7 @@ func Write(ctx context.Context, dir string, to io.Writer, options Options) (Cont
 	if err := w.addOpen(store.FileName, database); err != nil {
 		return c, err
 	}
-	names := keyFiles
+	names := KeyFiles
 	if !options.NoAudit {
 		audit, err := auditFiles(dir)
 		if err != nil {

@@ -85,9 +85,9 @@ func (r *Restored) prepareStore(ctx context.Context, staged string) ([]string, e
 var storeFiles = []string{store.FileName, store.FileName + "-wal", store.FileName + "-shm"}
 
 func (r *Restored) install(staged, dir string) error {
-	for _, name := range slices.Concat(storeFiles, keyFiles) {
+	for _, name := range slices.Concat(storeFiles, KeyFiles) {
 		from, to := filepath.Join(staged, name), filepath.Join(dir, name)
-		if slices.Contains(keyFiles, name) && (!exists(from) || sameContent(from, to)) {
+		if slices.Contains(KeyFiles, name) && (!exists(from) || sameContent(from, to)) {
 			continue
 		}
 		if err := r.putAside(dir, name); err != nil {
