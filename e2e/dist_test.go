@@ -39,8 +39,8 @@ func TestARelease(t *testing.T) {
 		m.root(`ln -s /usr/local/go/bin/go /usr/local/bin/; git config --system safe.directory /srv/devgate/.git
 			cd /run; mkdir upper work cache
 			mount -t overlay -o lowerdir=/srv/cache,upperdir=upper,workdir=work overlay cache; chown dev cache cache/*`).ok()
-		finish(t, slowCommand(t, "docker", m.asUser(`export GOCACHE=/run/cache GOMODCACHE=/srv/modules GOPROXY=off
-			git clone -q file:///srv/devgate/.git devgate; make -C devgate install "$1"; rm -rf devgate`, ownGuestOnly)...)).ok()
+		finish(t, slowCommand(t, "docker", m.asUser(`export GOCACHE=/run/cache GOMODCACHE=/srv/modules GOPROXY=off GOFLAGS=$2
+			git clone -q file:///srv/devgate/.git devgate; make -C devgate install "$1"; rm -rf devgate`, ownGuestOnly, os.Getenv("GOFLAGS"))...)).ok()
 		m.user("command -v devgate; test -s .local/share/man/man1/devgate.1").prints("/home/dev/.local/bin/devgate\n")
 		m.doTheReadmesJob()
 	})

@@ -11,7 +11,6 @@ import (
 	"runtime"
 	"runtime/debug"
 	"slices"
-	"strings"
 	"sync"
 	"testing"
 
@@ -73,8 +72,8 @@ func buildProgram(dir, guest string, static bool) error {
 	env := os.Environ()
 	if static {
 		args, env = append(args, "-trimpath"), append(env, "CGO_ENABLED=0")
-	} else {
-		args = append(args, raceFlags()...)
+	} else if hasRaceDetector() {
+		args = append(args, "-race")
 	}
 	cmd := exec.Command("go", append(args, "devgate/cmd/devgate")...)
 	cmd.Env = env
@@ -82,14 +81,6 @@ func buildProgram(dir, guest string, static bool) error {
 		return fmt.Errorf("%w\n%s", err, out)
 	}
 	return nil
-}
-
-// raceFlags gives a build the race detector if the tests have it.
-func raceFlags() []string {
-	if !hasRaceDetector() {
-		return nil
-	}
-	return append(strings.Fields(os.Getenv("DEVGATE_TEST_RACE_FLAGS")), "-race")
 }
 
 func hasRaceDetector() bool {

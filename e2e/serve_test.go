@@ -8,7 +8,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -192,7 +191,7 @@ func TestPrintedSSHConfigWorks(t *testing.T) {
 func TestPlainGoBuildGivesAWorkingGateway(t *testing.T) {
 	t.Parallel()
 	plain := filepath.Join(testrig.TempDir(t), "devgate")
-	build := exec.Command("go", slices.Concat([]string{"build"}, raceFlags(), []string{"-ldflags", "-s -w", "-o", plain, "devgate/cmd/devgate"})...)
+	build := exec.Command("go", "build", fmt.Sprint("-race=", hasRaceDetector()), "-ldflags", "-s -w", "-o", plain, "devgate/cmd/devgate")
 	if out, err := build.CombinedOutput(); err != nil {
 		t.Fatalf("%v\n%s", err, out)
 	}

@@ -7,9 +7,18 @@ PATH=$PATH:/usr/sbin:/sbin
 # shellcheck disable=SC2034 # used by the scripts that source this file
 cache=${XDG_CACHE_HOME:-$HOME/.cache}/devgate
 
-# What goes with -race, here and in the builds that tests make. SQLite and the compressors start no work of ours, and
-# under the detector they would take much of the tests' time.
-export DEVGATE_TEST_RACE_FLAGS='-gcflags=modernc.org/...=-race=false -gcflags=github.com/klauspost/compress/...=-race=false'
+# compile_quickly sets up Go for the linter, the tests and the builds that they make, which then share one cache.
+# shellcheck disable=SC2089,SC2090 # Go reads the quotes
+compile_quickly() {
+	local quick=-dwarf=false pattern
+	GOFLAGS="$(go env GOFLAGS) -gcflags=all=$quick"
+	# Inlining doubles the time that these generated APIs take to compile.
+	for pattern in github.com/openai/... k8s.io/...; do GOFLAGS+=" '-gcflags=$pattern=$quick -l'"; done
+	# Under the race detector SQLite would take much of the tests' time. A package that instantiates generics of the
+	# standard library cannot be left out: the linker may take its copies for everyone, which gives false reports.
+	for pattern in modernc.org/libc modernc.org/sqlite/lib; do GOFLAGS+=" '-gcflags=$pattern=$quick -race=false'"; done
+	export GOFLAGS GOGC=400 GOMEMLIMIT=4GiB
+}
 
 say() { echo "${0##*/}: $*" >&2; }
 
