@@ -26,9 +26,23 @@ func Script(text string) Command { return Command{Script: &text} }
 // Process is a command that is tied to its caller, as sshd's commands are to their channel.
 // One goroutine may Write while another Waits; the other methods are safe at any time.
 type Process struct {
-	stream *wire.Stream
-	// lane, unless nil, carries stdin and stdout in place of the stream.
-	lane *net.UnixConn
+	stream   *wire.Stream
+	terminal bool
+	// open ends at Close.
+	open context.Context
+	end  context.CancelFunc
+	// direct, unless nil, is the lane that the process has as its stdin and stdout.
+	direct *net.UnixConn
+
+	// These belong to the writer: the lane that stdin has moved to, and its bytes until then.
+	input   *net.UnixConn
+	written int64
+}
+
+func newProcess(stream *wire.Stream, terminal bool) *Process {
+	p := &Process{stream: stream, terminal: terminal}
+	p.open, p.end = context.WithCancel(context.Background())
+	return p
 }
 
 // Start runs a command. The caller must Wait, or the command blocks on its output, and must Close.
@@ -37,31 +51,43 @@ func (b *Box) Start(ctx context.Context, command Command) (*Process, error) {
 	if err != nil {
 		return nil, err
 	}
-	p := &Process{}
-	if err = errors.ErrUnsupported; wantsLane(command) {
-		p.stream, p.lane, err = link.StartOnLane(ctx, b.user, command)
+	if startsOnLane(command) {
+		stream, lane, err := link.StartOnLane(ctx, b.user, command)
+		if err == nil {
+			p := newProcess(stream, false)
+			p.direct, p.input = p.keep(lane), lane
+			return p, nil
+		}
+		if !errors.Is(err, errors.ErrUnsupported) {
+			return nil, err
+		}
 	}
-	if errors.Is(err, errors.ErrUnsupported) {
-		_, p.stream, err = wire.OpStart.Open(ctx, link, b.user, command)
-	}
+	_, stream, err := wire.OpStart.Open(ctx, link, b.user, command)
 	if err != nil {
 		return nil, err
 	}
-	return p, nil
+	return newProcess(stream, command.PTY != nil), nil
 }
 
 // Write sends input. Input that the process no longer reads is dropped.
 func (p *Process) Write(data []byte) (int, error) {
-	if p.lane != nil {
-		return p.writeLane(data)
+	if p.input != nil {
+		return writeLane(p.input, data)
 	}
-	return p.stream.Write(data)
+	n, err := p.stream.Write(data)
+	if err == nil {
+		if p.input = p.widen(&p.written, n, true); p.input != nil {
+			err = p.stream.CloseWrite()
+		}
+	}
+	return n, err
 }
 
 // CloseWrite ends the input.
 func (p *Process) CloseWrite() error {
-	if p.lane != nil {
-		return p.lane.CloseWrite()
+	if p.input != nil {
+		_ = p.input.CloseWrite() // which fails if the process has stopped reading
+		return nil
 	}
 	return p.stream.CloseWrite()
 }
@@ -75,18 +101,21 @@ type Output struct {
 
 // Wait copies output until it has ended and the process has exited. A writer's error ends the wait.
 func (p *Process) Wait(out Output) (Exit, error) {
-	if p.lane != nil {
-		return p.waitOnLane(out)
+	d := &drain{lane: p.direct}
+	if d.lane != nil {
+		d.start(out.Stdout, func() { _ = p.Close() })
 	}
-	return p.readFrames(out)
+	exit, err := p.readFrames(out, d)
+	return exit, d.finish(err)
 }
 
-func (p *Process) readFrames(out Output) (Exit, error) {
+func (p *Process) readFrames(out Output, d *drain) (Exit, error) {
 	frame := wire.NewFrame()
 	defer frame.Release()
 	var (
 		exit          Exit
 		exited, ended bool
+		received      int64
 	)
 	for !exited || !ended {
 		kind, data, err := frame.Receive(p.stream)
@@ -95,12 +124,19 @@ func (p *Process) readFrames(out Output) (Exit, error) {
 		}
 		switch {
 		case err != nil:
-		case kind == wire.FrameStdout && out.Stdout != nil:
-			_, err = out.Stdout.Write(data)
-		case kind == wire.FrameStderr && out.Stderr != nil:
-			_, err = out.Stderr.Write(data)
+		case kind == wire.FrameStdout:
+			if err = d.write(out.Stdout, data); err == nil && d.lane == nil {
+				d.lane = p.widen(&received, len(data), false)
+			}
+		case kind == wire.FrameLane && (d.lane == nil || d.done != nil):
+			err = ErrLinkLost
+		case kind == wire.FrameLane:
+			d.start(out.Stdout, func() { _ = p.Close() })
+		case kind == wire.FrameStderr:
+			err = d.write(out.Stderr, data)
 		case kind == wire.FrameExit && !exited:
 			exited = true
+			d.settle()
 			if exit, err = wire.ParseExit(data); err == nil && out.Exited != nil {
 				out.Exited(exit)
 			}
@@ -126,8 +162,8 @@ func (p *Process) Resize(ctx context.Context, window Window) error {
 
 // CloseStdout says that no one reads stdout any more, so that a writer gets SIGPIPE.
 func (p *Process) CloseStdout(ctx context.Context) error {
-	if p.lane != nil {
-		return p.lane.CloseRead()
+	if p.direct != nil {
+		return p.direct.CloseRead()
 	}
 	return p.control(ctx, wire.Control{CloseStdout: true})
 }
@@ -145,8 +181,6 @@ func (p *Process) control(ctx context.Context, message wire.Control) error {
 
 // Close hangs up: a terminal is closed, which sends SIGHUP, and other commands only lose their pipes.
 func (p *Process) Close() error {
-	if p.lane != nil {
-		_ = p.lane.Close()
-	}
+	p.end()
 	return p.stream.Close()
 }

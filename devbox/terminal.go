@@ -27,7 +27,7 @@ func (b *Box) AttachTerminal(ctx context.Context, name string, pty PTY, env []st
 	if err != nil {
 		return Terminal{}, nil, err
 	}
-	return info, &Process{stream: stream}, nil
+	return info, newProcess(stream, true), nil
 }
 
 // WriteTerminal types up to 1 MiB into a terminal.

@@ -126,7 +126,6 @@ func (c *client) typeDuringDownload() (times []time.Duration) {
 		})...)
 	}
 	_, _ = io.WriteString(keys, "\n\x04")
-	_, _ = io.Copy(io.Discard, screen)
 	must(c.t, terminal.Wait())
 	// The shared connection holds the download's output, so only its end in the box ends it.
 	c.ssh(`for p in /proc/[0-9]*; do [ "$(tr '\0' ' ' <$p/cmdline)" = "cat /dev/zero " ] && kill ${p#/proc/} && exit; done; false`).ok()

@@ -19,6 +19,8 @@ type socket struct {
 	// unread has been received ahead of the reader. It lies in inbox, unless that is nil.
 	unread []byte
 	inbox  *batch
+	// bulk counts the bytes that came through inbox.
+	bulk int64
 
 	// writtenAhead is how much of the version line has been sent before x/crypto/ssh writes it.
 	writtenAhead int
@@ -40,6 +42,10 @@ func (s *socket) Read(p []byte) (int, error) {
 		n, err := s.receive(s.inbox[:])
 		if s.unread = s.inbox[:n]; n == 0 {
 			return 0, err
+		}
+		const upload = 16 << 20
+		if s.bulk += int64(n); s.bulk > upload {
+			holdHeadroom()
 		}
 	}
 	n := copy(p, s.unread)

@@ -65,6 +65,7 @@ func testInOneBox(t *testing.T, r *rig) {
 	box := r.open(t)
 	for name, test := range map[string]func(*testing.T, *devbox.Box){
 		"ProcessHasStreamsAndStatus":       testProcessStreams,
+		"BulkEndsLikeAnyStream":            testBulkEnds,
 		"ProcessTakesSignals":              testProcessSignals,
 		"ProcessHasATerminal":              testProcessTerminal,
 		"SFTPHasStreamsAndStatus":          testSFTPProcess,

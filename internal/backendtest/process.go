@@ -32,6 +32,32 @@ func testProcessStreams(t *testing.T, box *devbox.Box) {
 	is(t, "starting in a folder that does not exist", err, fs.ErrNotExist)
 }
 
+// Bulk moves to connections of its own on some backends, and must end as it does on the others.
+func testBulkEnds(t *testing.T, box *devbox.Box) {
+	process, input := start(t, box, devbox.Script("dd bs=4096 count=2000 iflag=fullblock 2>/dev/null; echo enough >&2")), randomBytes(16<<20)
+	go func() { _, _ = process.Write(input[:2<<20]); _, _ = process.Write(input[2<<20:]) }()
+	stdout, stderr, exit := wait(t, process)
+	equal(t, "stdout is the start of the input", stdout == string(input[:4096*2000]), true)
+	equal(t, "stderr", stderr, "enough\n")
+	equal(t, "exit", exit, devbox.Exit{})
+
+	process = start(t, box, devbox.Script("cat /dev/zero; echo $? >bulk.part; mv bulk.part bulk"))
+	_, err := process.Wait(devbox.Output{Stdout: &failsAfter{8 << 20}})
+	is(t, "the wait of a writer that failed", err, io.ErrShortWrite)
+	must(t, process.Close())
+	awaitFile(t, box, "bulk")
+	equal(t, "the status of a writer that was hung up on", sh(t, box, "printf %s $(cat bulk)"), "141")
+}
+
+type failsAfter struct{ left int }
+
+func (f *failsAfter) Write(p []byte) (int, error) {
+	if f.left -= len(p); f.left < 0 {
+		return 0, io.ErrShortWrite
+	}
+	return len(p), nil
+}
+
 func randomBytes(n int) []byte {
 	data := make([]byte, n)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(data)

@@ -5,16 +5,11 @@ package guest
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
-	"os"
-	"path/filepath"
+	"net"
 	"sync"
 	"time"
 
-	"golang.org/x/sys/unix"
-
-	"devgate/internal/unixsock"
 	"devgate/internal/wire"
 )
 
@@ -31,46 +26,26 @@ func (g *guest) runTied(ctx context.Context, x *wire.Exchange, command wire.Comm
 	if err != nil {
 		return err
 	}
-	p.serveTied(ctx, x, command)
+	g.serveTied(ctx, x, p, command)
 	return nil
 }
 
-// runOnLane serves wire.OpStartOnLane.
-func (g *guest) runOnLane(ctx context.Context, x *wire.Exchange, request wire.LaneCommand) error {
-	lane, err := g.dialLane(request)
-	if err != nil {
-		return fmt.Errorf("%w: %s", errors.ErrUnsupported, err.Error())
-	}
-	p, err := g.spawn(x.User, request.Command, layout{lane: lane})
-	if _ = lane.Close(); err != nil {
-		return err
-	}
-	p.serveTied(ctx, x, request.Command)
-	return nil
-}
-
-func (g *guest) dialLane(request wire.LaneCommand) (*os.File, error) {
-	conn, err := unixsock.Dial(filepath.Join(filepath.Dir(g.socket), request.Socket))
-	if err != nil {
-		return nil, err
-	}
-	defer conn.Close()
-	if _, err := io.WriteString(conn, request.Key); err != nil {
-		return nil, err
-	}
-	lane, err := conn.File()
-	if err == nil {
-		_ = unix.SetNonblock(int(lane.Fd()), false) // as a program expects its stdin to be
-	}
-	return lane, err
-}
-
-func (p *process) serveTied(ctx context.Context, x *wire.Exchange, command wire.Command) {
+func (g *guest) serveTied(ctx context.Context, x *wire.Exchange, p *process, command wire.Command) {
 	defer p.hangUp()
-	x.OnControl(p.control)
+	var inLane, outLane laneSlot
+	x.OnControl(func(message wire.Control) error {
+		slot, lane := &inLane, message.StdinLane
+		if lane == nil {
+			slot, lane = &outLane, message.StdoutLane
+		}
+		if lane == nil || p.terminal {
+			return p.control(message)
+		}
+		return slot.offer(func() (*net.UnixConn, error) { return g.dialLane(*lane) })
+	})
 	_ = x.Reply(wire.None{}) // if the stream is gone, ctx ends too
 	if p.stdin != nil {
-		go p.feed(x)
+		go p.feed(x, &inLane)
 	}
 
 	out := &lockedWriter{w: x}
@@ -79,10 +54,10 @@ func (p *process) serveTied(ctx context.Context, x *wire.Exchange, command wire.
 		defer close(drained)
 		var pumps sync.WaitGroup
 		if p.stderr != nil {
-			pumps.Go(func() { p.pump(out, wire.FrameStderr, p.stderr) })
+			pumps.Go(func() { p.pumpStderr(out) })
 		}
 		if p.stdout != nil {
-			p.pump(out, wire.FrameStdout, p.stdout)
+			p.pumpStdout(out, &outLane)
 		}
 		pumps.Wait()
 	}()
@@ -116,16 +91,43 @@ func (p *process) reportEnd(ctx context.Context, out io.Writer, drained <-chan s
 	return wire.SendExit(out, p.exit) == nil && await(drained, nil) && wire.SendEnd(out) == nil
 }
 
-func (p *process) pump(out io.Writer, kind wire.FrameKind, from *os.File) {
+func (p *process) pumpStderr(out io.Writer) {
 	frame := wire.NewFrame()
 	defer frame.Release()
-	p.readOutput(from, frame.Payload(), func(n int) error { return frame.Send(out, kind, n) })
+	p.readOutput(p.stderr, frame.Payload(), func(n int) error { return frame.Send(out, wire.FrameStderr, n) })
+}
+
+var errMoved = errors.New("the output goes on elsewhere")
+
+func (p *process) pumpStdout(out io.Writer, slot *laneSlot) {
+	frame := wire.NewFrame()
+	defer frame.Release()
+	var err error
+	p.readOutput(p.stdout, frame.Payload(), func(n int) error {
+		if err = frame.Send(out, wire.FrameStdout, n); err == nil && slot.isFilled() {
+			err = errMoved
+		}
+		return err
+	})
+	if lane := slot.take(); lane != nil {
+		defer lane.Close()
+		if errors.Is(err, errMoved) && frame.Send(out, wire.FrameLane, 0) == nil {
+			_ = splice(lane, p.stdout)
+		}
+	}
 }
 
 // feed copies input to the process, and drops what it will not read.
-func (p *process) feed(input io.Reader) {
-	if copyData(p.stdin, input) != nil {
+func (p *process) feed(input io.Reader, slot *laneSlot) {
+	err := copyData(p.stdin, input)
+	if err != nil {
 		_, _ = io.Copy(io.Discard, input)
+	}
+	if lane := slot.take(); lane != nil {
+		if err == nil {
+			_ = splice(p.stdin, lane)
+		}
+		_ = lane.Close()
 	}
 	// A terminal has no end of input, and closing it would hang up.
 	if !p.terminal {

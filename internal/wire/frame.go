@@ -18,6 +18,7 @@ const (
 	FrameStderr
 	FrameExit // an Exit
 	FrameEnd  // no more output follows
+	FrameLane // the rest of stdout is on the lane that was asked for
 )
 
 const (

@@ -14,47 +14,74 @@ import (
 	"devgate/internal/unixsock"
 )
 
-// OpStartOnLane is OpStart for a process whose stdin and stdout are a lane: a connection of its own to the gateway,
-// which spares each round trip two stops in the guest. A guest that cannot dial it starts nothing, and the error
-// matches errors.ErrUnsupported.
+// A Lane is a connection of its own between the gateway and a process, past the multiplexing of the link. A guest that
+// cannot dial it does nothing, and the error matches errors.ErrUnsupported.
 //
 // The guest dials, as it does for the link. A descriptor that the gateway passed in would belong to the host's network
 // namespace, or be a pipe whose lock the box can hold.
+type Lane struct {
+	// Socket is a name in the link's folder. Anyone in the box can connect to it, so the guest first sends Key.
+	Socket, Key string
+}
+
+// OpStartOnLane is OpStart for a process whose stdin and stdout are a lane.
 const OpStartOnLane Op[LaneCommand, None] = "start-on-lane"
 
 // LaneCommand is the request of OpStartOnLane.
 type LaneCommand struct {
 	Command Command
-	// Socket is a name in the link's folder. Anyone in the box can connect to it, so the guest first sends Key.
-	Socket, Key string
+	Lane    Lane
 }
 
 // lanePatience bounds the search for a connection that the guest says it has made.
 const lanePatience = 2 * time.Second
 
 // StartOnLane performs OpStartOnLane. The caller closes the stream and the lane.
-func (l *Link) StartOnLane(ctx context.Context, user string, command Command) (*Stream, *net.UnixConn, error) {
-	if l.SocketDir == "" {
-		return nil, nil, errors.ErrUnsupported
+func (l *Link) StartOnLane(ctx context.Context, user string, command Command) (stream *Stream, conn *net.UnixConn, err error) {
+	conn, err = l.openLane(ctx, func(lane Lane) (err error) {
+		_, stream, err = OpStartOnLane.Open(ctx, l, user, LaneCommand{command, lane})
+		return err
+	})
+	if err != nil && stream != nil {
+		_ = stream.Close()
 	}
-	request := LaneCommand{Command: command, Socket: rand.Text(), Key: rand.Text()}
-	path := filepath.Join(l.SocketDir, request.Socket)
+	return stream, conn, err
+}
+
+// Widen gives the stdin or the stdout of a running process a lane, which the caller closes. Stdin goes on there at the
+// end of the stream's data, and stdout after a FrameLane.
+func (s *Stream) Widen(ctx context.Context, input bool) (*net.UnixConn, error) {
+	return s.link.openLane(ctx, func(lane Lane) error {
+		message := Control{Stream: s.ID(), StdoutLane: &lane}
+		if input {
+			message.StdinLane, message.StdoutLane = &lane, nil
+		}
+		_, err := OpControl.Call(ctx, s.link, "", message)
+		return err
+	})
+}
+
+// openLane returns the connection that the guest makes during ask.
+func (l *Link) openLane(ctx context.Context, ask func(Lane) error) (*net.UnixConn, error) {
+	if l.SocketDir == "" {
+		return nil, errors.ErrUnsupported
+	}
+	lane := Lane{Socket: rand.Text(), Key: rand.Text()}
+	path := filepath.Join(l.SocketDir, lane.Socket)
 	listener, err := unixsock.Listen(path)
 	if err != nil { // on a full disk, say
-		return nil, nil, errors.ErrUnsupported
+		return nil, errors.ErrUnsupported
 	}
 	defer os.Remove(path)
 	defer listener.Close()
-	_, stream, err := OpStartOnLane.Open(ctx, l, user, request)
-	if err != nil {
-		return nil, nil, err
+	if err := ask(lane); err != nil {
+		return nil, err
 	}
-	lane, err := acceptLane(listener, request.Key)
+	conn, err := acceptLane(listener, lane.Key)
 	if err != nil {
-		_ = stream.Close()
-		return nil, nil, lost(ctx, err)
+		return nil, lost(ctx, err)
 	}
-	return stream, lane, nil
+	return conn, nil
 }
 
 // acceptLane returns the caller that has sent key. That one is in the queue already, and has spoken.

@@ -56,6 +56,8 @@ type Control struct {
 	Resize      *Window
 	CloseStdout bool
 	Kill        bool // ends the process and every process that it started
+	// See Stream.Widen.
+	StdinLane, StdoutLane *Lane
 }
 
 // Exit is how a process ended.
