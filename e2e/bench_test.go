@@ -75,7 +75,8 @@ func BenchmarkCall(b *testing.B) {
 		run(b, againstSSHD(onDocker, func(c *client) side { return c.shared().typeDuringDownload }))
 }
 
-// toolCalls times whole runs, so their login, start and end count too.
+// toolCalls times whole runs, so their login, start and end count too. The model is to be instant, so the time that the
+// scripted one takes to read each request is left out.
 func toolCalls(b *testing.B) (ours, theirs side) {
 	a := startAgentRig(b, onDocker, "responses", benchImage, "agents: {default: {max_turns: 300}}")
 	container := strings.TrimSpace(docker(b, "run", "--detach", testrig.SSHDImage, "sleep", "infinity").ok())
@@ -86,7 +87,11 @@ func toolCalls(b *testing.B) (ours, theirs side) {
 	const calls, execs = 200, 20
 	ours = func() []time.Duration {
 		a.model.Script(append(slices.Repeat([]modeltest.Reply{execCall("true")}, calls), modeltest.Text("done"))...)
+		before := a.model.Reading()
 		times := mean(calls, func() { a.agent.ssh("run --new work").prints("done\n") })
+		reading := (a.model.Reading() - before) / calls
+		times[0] -= reading
+		b.ReportMetric(reading.Seconds()*1000, "left-out-ms")
 		if ran := strings.Count(strings.Join(a.wantAnswered(), ""), "exited with code 0"); ran != calls {
 			b.Fatalf("%d of %d commands ran", ran, calls)
 		}
@@ -103,7 +108,7 @@ func toolCalls(b *testing.B) (ours, theirs side) {
 
 // typeDuringDownload times the echo of keys on a terminal, while another channel carries all that it can.
 func (c *client) typeDuringDownload() (times []time.Duration) {
-	download, terminal := c.plain("ssh", host, "cat /dev/zero"), c.plain("ssh", "-tt", host, "printf .; exec cat")
+	download, terminal := c.plain("ssh", host, "cat /dev/zero"), c.plain("ssh", "-tt", host, "stty icanon echo; printf .; read -r line")
 	keys, err := terminal.StdinPipe()
 	must(c.t, err)
 	screen, err := terminal.StdoutPipe()
@@ -125,7 +130,7 @@ func (c *client) typeDuringDownload() (times []time.Duration) {
 			expect('k')
 		})...)
 	}
-	_, _ = io.WriteString(keys, "\n\x04")
+	_, _ = io.WriteString(keys, "\n")
 	must(c.t, terminal.Wait())
 	// The shared connection holds the download's output, so only its end in the box ends it.
 	c.ssh(`for p in /proc/[0-9]*; do [ "$(tr '\0' ' ' <$p/cmdline)" = "cat /dev/zero " ] && kill ${p#/proc/} && exit; done; false`).ok()

@@ -8,7 +8,9 @@ import (
 	"net/http/httptest"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"testing"
+	"time"
 
 	"devgate/internal/config"
 	"devgate/internal/model"
@@ -94,6 +96,8 @@ type Server struct {
 
 	t    testing.TB
 	done chan struct{}
+	// reading is in nanoseconds.
+	reading atomic.Int64
 
 	mu       sync.Mutex
 	script   []Reply
@@ -136,6 +140,9 @@ func (s *Server) Requests() []Request {
 	defer s.mu.Unlock()
 	return slices.Clone(s.requests)
 }
+
+// Reading returns how long the endpoint has spent on decoding and checking requests.
+func (s *Server) Reading() time.Duration { return time.Duration(s.reading.Load()) }
 
 func (s *Server) record(req Request) {
 	s.mu.Lock()

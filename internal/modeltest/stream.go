@@ -7,6 +7,7 @@ import (
 	"maps"
 	"net/http"
 	"slices"
+	"time"
 )
 
 type object = map[string]any
@@ -20,12 +21,14 @@ func (s *Server) handler(parse func([]byte) (Request, error), render func(Reques
 		if err != nil {
 			return
 		}
+		began := time.Now()
 		req, err := parse(body)
 		req.Body, req.Authorization = body, r.Header.Get("Authorization")
 		s.record(req)
 		if err == nil {
 			err = req.check()
 		}
+		s.reading.Add(int64(time.Since(began)))
 		if err != nil {
 			refuse(w, http.StatusBadRequest, err.Error())
 			return
