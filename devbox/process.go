@@ -69,7 +69,7 @@ func (b *Box) Start(ctx context.Context, command Command) (*Process, error) {
 	return newProcess(stream, command.PTY != nil), nil
 }
 
-// Write sends input. Input that the process no longer reads is dropped.
+// Write sends input. Input that the process no longer reads is dropped. Once the process has ended, Write may fail.
 func (p *Process) Write(data []byte) (int, error) {
 	if p.input != nil {
 		return writeLane(p.input, data)

@@ -12,8 +12,7 @@ func testSFTPProcess(t *testing.T, box *devbox.Box) {
 	const hello, emptyPacket = "\x00\x00\x00\x05\x01\x00\x00\x00\x03", "\x00\x00\x00\x00"
 	session := func(input string) (string, string, devbox.Exit) {
 		process := start(t, box, devbox.Command{Builtin: []string{"sftp"}})
-		_, err := process.Write([]byte(input))
-		must(t, err)
+		_, _ = process.Write([]byte(input)) // it may end first; its output shows what it got
 		_ = process.CloseWrite()
 		return wait(t, process)
 	}
