@@ -9,7 +9,7 @@ BUILD := CGO_ENABLED=0 go build -trimpath
 GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,$(GUEST_ARCHS))
 
 # Go knows what is out of date, so every target always runs.
-.PHONY: build $(GUESTS) run install dist schema test test-cluster test-model lint bench soak clean
+.PHONY: build $(GUESTS) run install dist schema test test-cluster test-release test-model lint bench soak clean
 
 build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
@@ -43,6 +43,10 @@ test:
 test-cluster:
 	@scripts/setup test
 	CI=true scripts/engine run scripts/cluster run scripts/test -run '^TestCluster' $(or $(ARGS),./devbox/kubernetes ./e2e)
+
+test-release:
+	@scripts/setup test
+	CI=true DEVGATE_TEST_RELEASE=1 scripts/engine run scripts/test -run '^TestARelease' ./e2e
 
 test-model: build
 	scripts/test-model $(ARGS)

@@ -12,7 +12,9 @@ import (
 )
 
 func TestARelease(t *testing.T) {
-	t.Parallel()
+	if os.Getenv("DEVGATE_TEST_RELEASE") == "" {
+		t.Skip("it compiles the gateway a second time; `make test-release` runs it")
+	}
 	testrig.DockerHost(t)
 	r := makeRelease(t)
 	name := "devgate_" + releaseVersion + "_linux_" + runtime.GOARCH
@@ -21,7 +23,6 @@ func TestARelease(t *testing.T) {
 	unpacked := testrig.TempDir(t)
 	shellIn(t, unpacked, `tar -xzf "$1" --strip-components 1; test -s share/man/man1/devgate.1`, r.path("dist", name+".tar.gz")).ok()
 
-	// One after another: as parallel tests they would queue behind all others, and end the run late.
 	t.Run("deb", func(t *testing.T) {
 		m := startMachine(t, r.path("dist")+":/dist")
 		m.root(`dpkg --path-include '/usr/share/*' --install "/dist/$1"`, deb).ok()

@@ -28,3 +28,5 @@ jobs:
       - run: make lint
       # Actions sets CI=true, so a test that lacks a tool fails and does not skip.
       - run: make test
+      - run: make test-release
+      - run: make test-cluster

@@ -10,7 +10,7 @@ import (
 const BoxNamespace = "devgate-boxes"
 
 // Cluster returns a kubeconfig that has the shipped role in the cluster of scripts/cluster. Outside of that it skips
-// the test, in CI too: `make test-cluster` is a step of its own there.
+// the test, in CI too: `make test-cluster` runs it.
 func Cluster(t testing.TB) string {
 	t.Helper()
 	return useCluster(t, syscall.LOCK_SH)
