@@ -42,8 +42,8 @@ func counter(last, window int, refusals *int) modeltest.Reply {
 	}))
 }
 
+// It is not parallel: with an eighth of two cores, its one command would outlast testrig.Patience.
 func TestRunOf500TurnsFinishesInASmallWindow(t *testing.T) {
-	t.Parallel()
 	a := startAgentRig(t, onLocal, "chat", "models: {default: {context_window: 8000}}", "agents: {default: {max_turns: 501}}")
 	refusals := 0
 	a.model.Script(counter(500, 32_000, &refusals))

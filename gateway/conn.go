@@ -56,6 +56,8 @@ type conn struct {
 	agent agentForward
 	// forwards belongs to the handlers of global requests, which run one at a time.
 	forwards map[forwardKey]*forward
+	// requesting is held by the handler of a global request.
+	requesting sync.Mutex
 }
 
 type connKey struct{}
@@ -191,6 +193,8 @@ func channelHandler(serve func(*conn, ssh.NewChannel)) glider.ChannelHandler {
 func requestHandler(serve func(c *conn, payload []byte) ([]byte, error)) glider.RequestHandler {
 	return func(ctx glider.Context, _ *glider.Server, request *ssh.Request) (granted bool, reply []byte) {
 		handle(ctx, func(c *conn) {
+			c.requesting.Lock()
+			defer c.requesting.Unlock()
 			var err error
 			// The protocol has no room for the reason.
 			if reply, err = serve(c, request.Payload); err != nil {
@@ -200,6 +204,13 @@ func requestHandler(serve func(c *conn, payload []byte) ([]byte, error)) glider.
 		})
 		return granted, reply
 	}
+}
+
+// awaitRequests waits for a global request that is being served. sshd takes messages in order, so a command finds the
+// listener of its own `ssh -R`, and cannot end before the client has heard that there is none.
+func (c *conn) awaitRequests() {
+	c.requesting.Lock()
+	defer c.requesting.Unlock()
 }
 
 // spawn runs task as one of the server's. Only a task may call it.

@@ -33,6 +33,7 @@ func (s *session) runInBox(command devbox.Command) {
 		}
 	}
 	command.Env = append(command.Env, s.keyEnv()...)
+	s.conn.awaitRequests()
 	process, err := box.Start(s.ctx, command)
 	if err != nil {
 		s.fail(statusBoxFailed, err)

@@ -50,6 +50,7 @@ func equal[T any](t *testing.T, got, want T) {
 func TestNoConfigAndAnEmptyFileGiveTheDefaults(t *testing.T) {
 	want := &Config{
 		Listen: "127.0.0.1:2222", StateDir: "/home/op/.local/state/devgate", Keepalive: Duration(30 * time.Second),
+		DrainTimeout: new(Duration(10 * time.Second)),
 		Backends: map[string]Backend{
 			"docker": {Type: "docker", Link: "auto"}, "podman": {Type: "podman", Link: "auto"}, "local": {Type: "local", Link: "auto"},
 		},
