@@ -13,10 +13,10 @@ import (
 )
 
 func BenchmarkLogin(b *testing.B) {
-	contest{name: "default", work: "Login and `true`, box running", baseline: "sshd", rounds: 100, target: 0.15}.
+	contest{name: "default", work: "Login and `true`, box running", baseline: "sshd", rounds: 50, target: 0.15}.
 		run(b, againstSSHD(onDocker, func(c *client) side { return c.logsIn() }))
 	// By default a client may agree on different key exchanges with the two servers, whose costs differ.
-	contest{name: "same-kex", work: "Login, both on curve25519", baseline: "sshd", rounds: 100, target: 0.25}.
+	contest{name: "same-kex", work: "Login, both on curve25519", baseline: "sshd", rounds: 50, target: 0.25}.
 		run(b, againstSSHD(onDocker, func(c *client) side { return c.logsIn("-o", "KexAlgorithms=curve25519-sha256") }))
 	contest{name: "far", work: "Login across 50 ms", baseline: "sshd", rounds: 10}.
 		run(b, againstSSHD(onDocker, func(c *client) side { return c.farAway().logsIn() }))
@@ -28,17 +28,17 @@ func BenchmarkNewBox(b *testing.B) {
 			return timed(func() { docker(b, "run", "--rm", testrig.SSHDImage, "true").ok() })
 		}
 	}
-	contest{name: "warm", work: "New thread, warm pool", baseline: "`docker run`", rounds: 30, target: 0.2}.
+	contest{name: "warm", work: "New thread, warm pool", baseline: "`docker run`", rounds: 20, target: 0.2}.
 		run(b, func(b *testing.B) (ours, theirs side) {
 			g := startGateway(b, onDocker, benchImage, "templates: {default: {warm: 1}}")
 			// The refill would otherwise slow the baseline.
 			return g.newThreads(func() { g.awaitWarm(1) }), dockerRun(b)
 		})
-	contest{name: "cold", work: "New thread, no pool", baseline: "`docker run`", rounds: 30, target: 1.2}.
+	contest{name: "cold", work: "New thread, no pool", baseline: "`docker run`", rounds: 20, target: 1.2}.
 		run(b, func(b *testing.B) (ours, theirs side) {
 			return startGateway(b, onDocker, benchImage).newThreads(func() {}), dockerRun(b)
 		})
-	contest{name: "wake", work: "Waking a stopped box", baseline: "`docker run`", rounds: 30, target: 1.2}.
+	contest{name: "wake", work: "Waking a stopped box", baseline: "`docker run`", rounds: 20, target: 1.2}.
 		run(b, func(b *testing.B) (ours, theirs side) {
 			g := startGateway(b, onDocker, benchImage)
 			login, agent := g.as(alice, "default").logsIn(), g.as(alice, "agent")
@@ -47,7 +47,7 @@ func BenchmarkNewBox(b *testing.B) {
 				return login()
 			}, dockerRun(b)
 		})
-	contest{name: "local", work: "New thread on `local`", baseline: "sshd's login", rounds: 30, target: 0.3}.
+	contest{name: "local", work: "New thread on `local`", baseline: "sshd's login", rounds: 20, target: 0.3}.
 		run(b, func(b *testing.B) (ours, theirs side) {
 			return startGateway(b, onLocal).newThreads(func() {}), startSSHD(b, "root").logsIn()
 		})

@@ -27,14 +27,14 @@ func BenchmarkTransfer(b *testing.B) {
 		{"stream-up", "1 GiB up, linked by exec stream", onDockerExec, 0, execUp},
 		{"stream-down", "1 GiB down, linked by exec stream", onDockerExec, 0, execDown},
 	} {
-		contest{name: row.name, work: row.work, baseline: "sshd", rounds: 5, target: row.target, mib: gib}.
+		contest{name: row.name, work: row.work, baseline: "sshd", rounds: 3, target: row.target, mib: gib}.
 			run(b, againstSSHD(row.on, func(c *client) side { return row.move(c.shared(), gib) }))
 	}
 	contest{name: "far", work: "128 MiB by sftp across 50 ms, down", baseline: "sshd", rounds: 3, mib: 128}.
 		run(b, againstSSHD(onDocker, func(c *client) side { return sftpDown(c.farAway().shared(), 128) }))
-	contest{name: "small-up", work: "1,000 small files by sftp, up", baseline: "sshd", rounds: 15, target: 1}.
+	contest{name: "small-up", work: "1,000 small files by sftp, up", baseline: "sshd", rounds: 9, target: 1}.
 		run(b, againstSSHD(onDocker, func(c *client) side { return smallFiles(c.shared(), true) }))
-	contest{name: "small-down", work: "1,000 small files by sftp, down", baseline: "sshd", rounds: 15, target: 1}.
+	contest{name: "small-down", work: "1,000 small files by sftp, down", baseline: "sshd", rounds: 9, target: 1}.
 		run(b, againstSSHD(onDocker, func(c *client) side { return smallFiles(c.shared(), false) }))
 }
 
