@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"net"
+	"sync/atomic"
 
 	"devgate/internal/wire"
 )
@@ -34,9 +35,10 @@ type Process struct {
 	// direct, unless nil, is the lane that the process has as its stdin and stdout.
 	direct *net.UnixConn
 
-	// These belong to the writer: the lane that stdin has moved to, and its bytes until then.
-	input   *net.UnixConn
-	written int64
+	// input is the lane that stdin has moved to. written counts its bytes until then, and belongs to the writer.
+	input      atomic.Pointer[net.UnixConn]
+	inputEnded atomic.Bool
+	written    int64
 }
 
 func newProcess(stream *wire.Stream, terminal bool) *Process {
@@ -55,7 +57,8 @@ func (b *Box) Start(ctx context.Context, command Command) (*Process, error) {
 		stream, lane, err := link.StartOnLane(ctx, b.user, command)
 		if err == nil {
 			p := newProcess(stream, false)
-			p.direct, p.input = p.keep(lane), lane
+			p.direct = p.keep(lane)
+			p.input.Store(lane)
 			return p, nil
 		}
 		if !errors.Is(err, errors.ErrUnsupported) {
@@ -71,12 +74,15 @@ func (b *Box) Start(ctx context.Context, command Command) (*Process, error) {
 
 // Write sends input. Input that the process no longer reads is dropped. Once the process has ended, Write may fail.
 func (p *Process) Write(data []byte) (int, error) {
-	if p.input != nil {
-		return writeLane(p.input, data)
+	if lane := p.input.Load(); lane != nil {
+		return writeLane(lane, data)
 	}
 	n, err := p.stream.Write(data)
 	if err == nil {
-		if p.input = p.widen(&p.written, n, true); p.input != nil {
+		if lane := p.widen(&p.written, n, true); lane != nil {
+			if p.input.Store(lane); p.inputEnded.Load() { // by a CloseWrite that saw no lane
+				_ = lane.CloseWrite()
+			}
 			err = p.stream.CloseWrite()
 		}
 	}
@@ -85,8 +91,9 @@ func (p *Process) Write(data []byte) (int, error) {
 
 // CloseWrite ends the input.
 func (p *Process) CloseWrite() error {
-	if p.input != nil {
-		_ = p.input.CloseWrite() // which fails if the process has stopped reading
+	p.inputEnded.Store(true)
+	if lane := p.input.Load(); lane != nil {
+		_ = lane.CloseWrite() // which fails if the process has stopped reading
 		return nil
 	}
 	return p.stream.CloseWrite()

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"testing"
 
 	"devgate/internal/model"
@@ -14,11 +15,11 @@ import (
 
 // counter is a model that takes steps up to last. All that it remembers is what it is sent, and it refuses
 // requests of more than window bytes.
-func counter(last, window int, refusals *int) modeltest.Reply {
+func counter(last, window int, refusals *atomic.Int32) modeltest.Reply {
 	number := regexp.MustCompile(`step (\d+)\.`)
 	return modeltest.Forever(modeltest.Func(func(r modeltest.Request) modeltest.Reply {
 		if len(r.Body) > window {
-			*refusals++
+			refusals.Add(1)
 			return modeltest.Overflow()
 		}
 		done := 0
@@ -45,10 +46,10 @@ func counter(last, window int, refusals *int) modeltest.Reply {
 // It is not parallel: with an eighth of two cores, its one command would outlast testrig.Patience.
 func TestRunOf500TurnsFinishesInASmallWindow(t *testing.T) {
 	a := startAgentRig(t, onLocal, "chat", "models: {default: {context_window: 8000}}", "agents: {default: {max_turns: 501}}")
-	refusals := 0
+	var refusals atomic.Int32
 	a.model.Script(counter(500, 32_000, &refusals))
 	a.agent.ssh("run --quiet count to the end").prints("finished\n")
-	if refusals > 0 {
+	if refusals := refusals.Load(); refusals > 0 {
 		t.Errorf("%d requests were over the window", refusals)
 	}
 	// Each step is either in a file or still in the conversation.
@@ -63,7 +64,7 @@ func TestRunOf500TurnsFinishesInASmallWindow(t *testing.T) {
 	// The endpoint's window is smaller than the config says.
 	a.model.Script(counter(60, 20_000, &refusals))
 	a.agent.ssh("run --new --quiet count to the end").prints("finished\n")
-	if refusals < 1 || refusals > 3 {
+	if refusals := refusals.Load(); refusals < 1 || refusals > 3 {
 		t.Errorf("%d requests were refused; the run should learn from the first", refusals)
 	}
 	a.agent.ssh("run "+strings.Repeat("long ", 8000)).fails(1, "was not kept")
