@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -13,6 +12,7 @@ import (
 	"devgate/devbox"
 	"devgate/internal/changes"
 	"devgate/internal/printable"
+	"devgate/internal/sink"
 	"devgate/internal/wire"
 )
 
@@ -84,7 +84,7 @@ func askChanges(ctx context.Context, box *devbox.Box, verb string, request chang
 	}
 	defer process.Close()
 	defer context.AfterFunc(ctx, func() { _ = process.Close() })()
-	stderr := &firstBytes{most: 4 << 10}
+	stderr := sink.Head(4 << 10)
 	exit, err := process.Wait(devbox.Output{Stdout: stdout, Stderr: stderr})
 	if err != nil {
 		return cmp.Or(context.Cause(ctx), err)
@@ -92,19 +92,8 @@ func askChanges(ctx context.Context, box *devbox.Box, verb string, request chang
 	if exit.Code == 0 {
 		return nil
 	}
-	if reason, ok := strings.CutPrefix(stderr.kept.String(), wire.GuestName+": "); ok {
+	if reason, ok := strings.CutPrefix(stderr.String(), wire.GuestName+": "); ok {
 		return errorf(CodeFailed, "%s", printable.Line(strings.TrimSpace(reason)))
 	}
 	return errorf(CodeBoxFailed, "the box's recorder was ended (status %d); the box may be out of memory or processes", exit.Code)
-}
-
-// firstBytes keeps the start of what it is given.
-type firstBytes struct {
-	kept bytes.Buffer
-	most int
-}
-
-func (f *firstBytes) Write(p []byte) (int, error) {
-	f.kept.Write(p[:min(len(p), f.most-f.kept.Len())])
-	return len(p), nil
 }

@@ -38,7 +38,7 @@ func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
 	if !info.Marked {
 		return out.Report(printableReport(changes.Report{}))
 	}
-	if info.BoxGone {
+	if info.boxGone {
 		return errBoxGone(info)
 	}
 	return r.config.Boxes.Read(ctx, info.Ref, func(ctx context.Context, box *devbox.Box) error {
@@ -49,10 +49,10 @@ func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
 // Undo takes back what a run changed. If the report has conflicts, it has changed nothing.
 func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (changes.Report, error) {
 	report := printableReport(changes.Report{})
-	if info.BoxGone {
+	if info.boxGone {
 		return report, errBoxGone(info)
 	}
-	if going := r.Active(info.Ref); len(going) > 0 {
+	if going := r.active(info.Ref); len(going) > 0 {
 		return report, errorf(CodeBusy, "run %s is still going in thread %s; try again when it has ended, or `runs cancel` it",
 			strings.Join(going, ", "), info.Ref.Thread)
 	}
@@ -81,7 +81,7 @@ func errBoxGone(info Info) error {
 }
 
 func askAbout(ctx context.Context, box *devbox.Box, verb string, info Info, out DiffOutput) error {
-	box = box.As(info.User)
+	box = box.As(info.user)
 	request := changesRequest(box, info.ID, info.Dir)
 	request.UTF8, request.Stopped = out.UTF8, verb == "diff" && !box.Info().Running
 	if info.Status != Running {

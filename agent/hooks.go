@@ -15,6 +15,7 @@ import (
 
 	"devgate/internal/config"
 	"devgate/internal/model"
+	"devgate/internal/sink"
 )
 
 const (
@@ -94,35 +95,23 @@ func runHook(ctx context.Context, hook config.Hook, data *hookData) (reply hookD
 	}
 	ctx, cancel := context.WithTimeout(ctx, cmp.Or(time.Duration(hook.Timeout), hookPatience))
 	defer cancel()
-	stdout, stderr := &cappedBuffer{room: maxHookOutput}, &cappedBuffer{room: 2000}
+	stdout, stderr := sink.Head(maxHookOutput), sink.Head(2000)
 	cmd := exec.CommandContext(ctx, hook.Program, hook.Args...)
 	cmd.Stdin, cmd.Stdout, cmd.Stderr = bytes.NewReader(append(input, '\n')), stdout, stderr
 	cmd.SysProcAttr, cmd.WaitDelay = &syscall.SysProcAttr{Setpgid: true}, 5*time.Second
 	cmd.Cancel = func() error { return syscall.Kill(-cmd.Process.Pid, syscall.SIGKILL) }
 	switch err := cmd.Run(); {
 	case err != nil && ctx.Err() != nil:
-		return reply, fmt.Errorf("it outlasted its timeout; its stderr: %s", stderr.data)
+		return reply, fmt.Errorf("it outlasted its timeout; its stderr: %s", stderr)
 	case err != nil:
-		return reply, fmt.Errorf("%w; its stderr: %s", err, stderr.data)
-	case stdout.room < 0:
+		return reply, fmt.Errorf("%w; its stderr: %s", err, stderr)
+	case stdout.Cut():
 		return reply, fmt.Errorf("its reply is over the limit of %v", config.Size(maxHookOutput))
-	case len(bytes.TrimSpace(stdout.data)) == 0:
+	case strings.TrimSpace(stdout.String()) == "":
 		return hookData{Decision: "allow"}, nil
 	}
-	err = json.Unmarshal(stdout.data, &reply)
+	err = json.Unmarshal([]byte(stdout.String()), &reply)
 	return reply, err
-}
-
-// cappedBuffer drops what it has no room for. Its room is then negative.
-type cappedBuffer struct {
-	data []byte
-	room int
-}
-
-func (b *cappedBuffer) Write(p []byte) (int, error) {
-	b.data = append(b.data, p[:min(len(p), max(b.room, 0))]...)
-	b.room = max(b.room-len(p), -1)
-	return len(p), nil
 }
 
 // screen returns what a user says to the agent, as its before_run hooks leave it.

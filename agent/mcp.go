@@ -12,9 +12,9 @@ import (
 	"strings"
 	"sync"
 
+	"devgate/agent/internal/mcpclient"
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/mcpclient"
 	"devgate/internal/model"
 )
 

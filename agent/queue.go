@@ -92,8 +92,8 @@ func (r *Runner) dequeue(run *Run) {
 	r.tasks.Done()
 }
 
-// Active returns the ids of the runs that are going in a box.
-func (r *Runner) Active(ref devbox.Ref) []string {
+// active returns the ids of the runs that are going in a box.
+func (r *Runner) active(ref devbox.Ref) []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var ids []string

@@ -17,10 +17,10 @@ type Info struct {
 	Conversation string
 	// Task is the start of the task.
 	Task, Agent, Model string
-	// Dir is where the agent works, and User its run_as.
-	Dir, User string
-	Status    Status
-	Detached  bool
+	// Dir is where the agent works.
+	Dir      string
+	Status   Status
+	Detached bool
 	// Updated is the time of its end, if it has ended.
 	Started, Updated time.Time
 	Turns            int
@@ -28,10 +28,12 @@ type Info struct {
 	Cost             float64
 	// Marked means that it came to its first call, before which its box notes its files.
 	Marked bool
-	// BoxGone means that it had a box of its own, which has been removed.
-	BoxGone bool
 
-	record store.Run
+	// user is its run_as.
+	user string
+	// boxGone means that it had a box of its own, which has been removed.
+	boxGone bool
+	record  store.Run
 }
 
 func describe(record store.Run) Info {
@@ -39,9 +41,9 @@ func describe(record store.Run) Info {
 	_ = json.Unmarshal(record.State, &s) // a damaged run is still listed
 	return Info{
 		ID: record.ID, Ref: devbox.Ref{Owner: record.Owner, Thread: record.Thread}, Conversation: record.Conversation,
-		Task: s.Task, Agent: s.Agent, Model: s.Model, Dir: s.Dir, User: s.User, Status: Status(record.Status), Detached: s.Detached,
+		Task: s.Task, Agent: s.Agent, Model: s.Model, Dir: s.Dir, user: s.User, Status: Status(record.Status), Detached: s.Detached,
 		Started: record.Started, Updated: record.Updated, Turns: s.Turns, Usage: s.Usage, Cost: s.Cost,
-		Marked: s.Marked, BoxGone: record.Box == "", record: record,
+		Marked: s.Marked, boxGone: record.Box == "", record: record,
 	}
 }
 
@@ -76,15 +78,15 @@ func (r *Runner) Find(ctx context.Context, ref devbox.Ref, id string) (Info, err
 	record, err := r.config.Store.Run(ctx, ref.Owner, id)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
-		return Info{}, NoRun(id)
+		return Info{}, noRun(id)
 	case err != nil:
 		return Info{}, storeFailure(err)
 	}
 	return describe(record), nil
 }
 
-// NoRun is the error for an id that none of the caller's runs has.
-func NoRun(id string) error {
+// noRun is the error for an id that none of the caller's runs has.
+func noRun(id string) error {
 	return errorf(CodeNotFound, "there is no run %.60q; `runs ls` lists them, and they go with their box", id)
 }
 
@@ -99,7 +101,7 @@ func (r *Runner) End(ctx context.Context, info Info) (Event, error) {
 	case err != nil:
 		return Event{}, storeFailure(err)
 	case len(events) == 0:
-		return Event{}, NoRun(info.ID)
+		return Event{}, noRun(info.ID)
 	case events[0].Type != RunFinished:
 		// The disk was full, say.
 		return j.state.lastEvent(errorf(CodeInterrupted, "the run has stopped, and its end could not be recorded"), ""), nil
@@ -142,7 +144,7 @@ func (r *Runner) Cancel(ctx context.Context, info Info, reason string) error {
 // Steer is Run.Steer.
 func (r *Runner) Steer(info Info, text string) error {
 	if run := r.live(info); run != nil {
-		return run.Steer(text)
+		return run.steer(text)
 	}
 	return hasEnded(info.ID)
 }

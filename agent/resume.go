@@ -51,7 +51,7 @@ func (r *Runner) checkResumable(ctx context.Context, info Info) error {
 	switch {
 	case info.Status == Completed:
 		return errorf(CodeRefused, "run %s has completed; `run` continues its conversation", info.ID)
-	case info.BoxGone:
+	case info.boxGone:
 		return errorf(CodeRefused, "the box of run %s has been removed; `box create --snapshot %[1]s THREAD` makes one with its files", info.ID)
 	}
 	last, err := r.config.Store.LastRunOf(ctx, info.record.Box, info.Conversation)

@@ -10,8 +10,8 @@ import (
 	"devgate/internal/model"
 )
 
-// Steer has the model told text before its next reply. A run that takes it does not complete before that.
-func (r *Run) Steer(text string) error {
+// steer has the model told text before its next reply. A run that takes it does not complete before that.
+func (r *Run) steer(text string) error {
 	if strings.TrimSpace(text) == "" || !utf8.ValidString(text) {
 		return errorf(CodeUsage, "say in UTF-8 text what the agent is to be told")
 	}

@@ -16,6 +16,7 @@ import (
 
 	"devgate/internal/config"
 	"devgate/internal/printable"
+	"devgate/internal/sink"
 )
 
 // layoutTimeout bounds each copy and each clone.
@@ -129,7 +130,7 @@ func layoutStep(ctx context.Context, box *Box, input func(io.Writer) error, argu
 		_ = process.CloseWrite()
 		sent <- err
 	}()
-	complaint := &firstBytes{}
+	complaint := sink.Head(4 << 10)
 	exit, err := process.Wait(Output{Stderr: complaint})
 	hangUp()
 	inputErr := <-sent
@@ -141,7 +142,7 @@ func layoutStep(ctx context.Context, box *Box, input func(io.Writer) error, argu
 	case err != nil:
 		return err
 	case exit.Code != 0:
-		text := strings.TrimPrefix(strings.TrimSpace(printable.Line(string(*complaint))), "devgate-guest: ")
+		text := strings.TrimPrefix(strings.TrimSpace(printable.Line(complaint.String())), "devgate-guest: ")
 		return failure(ErrSetup, "%s", cmp.Or(text, fmt.Sprintf("it ended with status %d", exit.Code)))
 	}
 	return inputErr
@@ -157,15 +158,6 @@ func (w *watchedWriter) Write(p []byte) (int, error) {
 	n, err := w.to.Write(p)
 	w.failed = w.failed || err != nil
 	return n, err
-}
-
-// firstBytes keeps the start of what a box says.
-type firstBytes []byte
-
-func (f *firstBytes) Write(p []byte) (int, error) {
-	const kept = 4096
-	*f = append(*f, p[:min(len(p), kept-len(*f))]...)
-	return len(p), nil
 }
 
 // copyReport tells now and then how far a copy is.

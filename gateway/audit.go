@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/gateway/command"
+	"devgate/gateway/internal/command"
 )
 
 // origin returns the audit log's attributes for the key and the connection.

@@ -16,7 +16,6 @@ import (
 
 	"devgate/devbox"
 	"devgate/devbox/local"
-	"devgate/gateway/command"
 	"devgate/internal/config"
 	"devgate/internal/guestbin"
 	"devgate/internal/store"
@@ -77,7 +76,7 @@ func newRig(t *testing.T, keepalive time.Duration) *rig {
 	must(t, err)
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	must(t, err)
-	server := New(Config{HostKey: hostKey, Keepalive: keepalive, Log: log, Services: command.Services{
+	server := New(Config{HostKey: hostKey, Keepalive: keepalive, Log: log, Services: Services{
 		Config: settings, Store: state, Keys: authorized, Boxes: boxes, Audit: audit,
 	}})
 	served := make(chan error)

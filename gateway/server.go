@@ -18,7 +18,7 @@ import (
 	glider "github.com/gliderlabs/ssh"
 	"golang.org/x/crypto/ssh"
 
-	"devgate/gateway/command"
+	"devgate/gateway/internal/command"
 	"devgate/internal/config"
 	"devgate/keys"
 )
@@ -27,11 +27,14 @@ import (
 // it has stopped reading, and only then do AsyncSSH and libssh order a symlink's names as sshd expects.
 const serverVersion = "OpenSSH_9.9 devgate"
 
+// Services is what the gateway's commands and logins act on.
+type Services = command.Services
+
 // Config is what a Server needs.
 type Config struct {
 	HostKey ssh.Signer
 	// Services is what logins are served from. New fills in its HostKey.
-	command.Services
+	Services
 	// Keepalive is how often a quiet client is probed. One that misses three probes is dropped.
 	Keepalive time.Duration
 	// Version is the gateway's own, for protocols that ask.
@@ -44,7 +47,7 @@ type Config struct {
 // Server is an SSH server.
 type Server struct {
 	config   Config
-	services *command.Services
+	services *Services
 	ssh      *glider.Server
 	ctx      context.Context
 	cancel   context.CancelCauseFunc

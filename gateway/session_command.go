@@ -10,8 +10,8 @@ import (
 	"syscall"
 
 	"devgate/devbox"
-	"devgate/gateway/acp"
-	"devgate/gateway/command"
+	"devgate/gateway/internal/acp"
+	"devgate/gateway/internal/command"
 	"devgate/keys"
 )
 
@@ -84,6 +84,11 @@ func (s *session) runACP() {
 			},
 		}, s.channel, s.channel, s.text(s.channel.Stderr()))
 	}
+	s.endSubsystem(err)
+}
+
+// endSubsystem tells the client how a subsystem of the gateway's own has ended.
+func (s *session) endSubsystem(err error) {
 	if why, ok := errors.AsType[dismissedError](s.conn.dismissal()); ok {
 		err = why
 	}

@@ -19,7 +19,6 @@ import (
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
 	"devgate/gateway"
-	"devgate/gateway/command"
 	"devgate/internal/audit"
 	"devgate/internal/config"
 	"devgate/internal/egress"
@@ -148,7 +147,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 	defer runner.Close()
 	server := gateway.New(gateway.Config{
 		HostKey: s.hostKey, Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), CountLogin: s.telemetry.Login, Log: s.log,
-		Services: command.Services{
+		Services: gateway.Services{
 			Config: s.live, Store: state, Keys: s.keys, Boxes: boxes, Runner: runner, Snapshots: snapshots, Audit: s.audit, AuditLog: auditLog,
 			Secrets: vault,
 		},

@@ -5,7 +5,6 @@ import (
 	"io"
 	"net/http"
 	"strconv"
-	"sync"
 
 	"k8s.io/client-go/tools/remotecommand"
 	"k8s.io/streaming/pkg/httpstream"
@@ -61,24 +60,4 @@ func (s *execStream) Close() error {
 	s.cancel()
 	_ = s.input.Close()
 	return s.output.Close()
-}
-
-// firstBytes keeps the start of what a command says. It may be read while that goes on.
-type firstBytes struct {
-	mu   sync.Mutex
-	kept []byte
-}
-
-func (f *firstBytes) Write(p []byte) (int, error) {
-	const most = 1024
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	f.kept = append(f.kept, p[:min(len(p), most-len(f.kept))]...)
-	return len(p), nil
-}
-
-func (f *firstBytes) String() string {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return string(f.kept)
 }

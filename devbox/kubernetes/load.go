@@ -8,6 +8,7 @@ import (
 	"io"
 	"strings"
 
+	"devgate/internal/sink"
 	"devgate/internal/wire"
 )
 
@@ -41,7 +42,7 @@ exit`
 
 // load sends the guest and its token to the loader, where nothing of a user's has run.
 func (s *startup) load(ctx context.Context) error {
-	complaint := &firstBytes{}
+	complaint := sink.Head(1 << 10)
 	stream, err := s.backend.exec(s.cluster, s.name, loaderContainer, complaint, shell, "-c", loadScript)
 	if err != nil {
 		return err

@@ -11,12 +11,12 @@ import (
 	"io"
 	"net/url"
 	"strings"
-	"sync"
 
 	"golang.org/x/crypto/ssh"
 
 	"devgate/internal/guestbin"
 	"devgate/internal/printable"
+	"devgate/internal/sink"
 	"devgate/internal/wire"
 )
 
@@ -91,7 +91,7 @@ type command struct {
 	session *ssh.Session
 	stdin   io.WriteCloser
 	stdout  io.Reader
-	stderr  tail
+	stderr  *sink.Buffer
 }
 
 // start runs a script with sh. It passes through the user's shell, whichever that is, so it must have
@@ -101,8 +101,8 @@ func start(client *ssh.Client, script string) (*command, error) {
 	if err != nil {
 		return nil, err
 	}
-	c := &command{session: session}
-	session.Stderr = &c.stderr
+	c := &command{session: session, stderr: sink.Tail(500)}
+	session.Stderr = c.stderr
 	// These fail only once a session has started.
 	c.stdin, _ = session.StdinPipe()
 	stdout, _ := session.StdoutPipe()
@@ -146,28 +146,7 @@ func run(client *ssh.Client, script string, input io.Reader) (string, error) {
 
 // explain prefers what the command said to err.
 func (c *command) explain(err error) error {
-	return errors.New(printable.Line(cmp.Or(c.stderr.String(), err.Error())))
-}
-
-// tail keeps the end of what is written to it.
-type tail struct {
-	mu   sync.Mutex
-	text []byte
-}
-
-func (t *tail) Write(p []byte) (int, error) {
-	const kept = 500
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.text = append(t.text, p...)
-	t.text = t.text[max(0, len(t.text)-kept):]
-	return len(p), nil
-}
-
-func (t *tail) String() string {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return strings.TrimSpace(string(t.text))
+	return errors.New(printable.Line(cmp.Or(strings.TrimSpace(c.stderr.String()), err.Error())))
 }
 
 // hostStream is the stdout and stdin of the guest program, and the connection that they are on.

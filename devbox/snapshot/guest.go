@@ -14,6 +14,7 @@ import (
 	"devgate/internal/archive"
 	"devgate/internal/changes"
 	"devgate/internal/printable"
+	"devgate/internal/sink"
 	"devgate/internal/wire"
 )
 
@@ -32,7 +33,7 @@ type program struct {
 	cancel  context.CancelCauseFunc
 	stall   *time.Timer
 	// stderr is the end of what it has said.
-	stderr tail
+	stderr *sink.Buffer
 }
 
 // start runs a program as root, if the box has one. The caller must cancel it.
@@ -52,7 +53,7 @@ func start(ctx context.Context, box *devbox.Box, name string) (*program, error) 
 	}
 	// A snapshot carries no runs, so their records would be dead weight, with old copies of deleted files.
 	command.Builtin = append(command.Builtin, "-exclude=/"+changes.OwnFolder, "-exclude=/"+changes.SharedFolder)
-	p := &program{}
+	p := &program{stderr: sink.Tail(4 << 10)}
 	p.ctx, p.cancel = context.WithCancelCause(ctx)
 	p.stall = time.AfterFunc(patience, func() { p.cancel(errStalled) })
 	context.AfterFunc(p.ctx, func() { p.stall.Stop() })
@@ -81,11 +82,11 @@ func (w watched) Write(data []byte) (int, error) {
 
 // wait returns why the program failed, or else adds what it said to the notices.
 func (p *program) wait(stdout io.Writer, said *notices) error {
-	exit, err := p.process.Wait(devbox.Output{Stdout: stdout, Stderr: &p.stderr})
+	exit, err := p.process.Wait(devbox.Output{Stdout: stdout, Stderr: p.stderr})
 	if err != nil {
 		return cmp.Or(context.Cause(p.ctx), err)
 	}
-	lines := strings.FieldsFunc(string(p.stderr), func(r rune) bool { return r == '\n' })
+	lines := strings.FieldsFunc(p.stderr.String(), func(r rune) bool { return r == '\n' })
 	if exit.Code == 0 {
 		said.add(lines)
 		return nil
@@ -149,16 +150,6 @@ func unpack(ctx context.Context, box *devbox.Box, said *notices, write func(cont
 	}
 	_ = p.process.CloseWrite()
 	return <-ended
-}
-
-// tail keeps the end of what it is given.
-type tail []byte
-
-func (t *tail) Write(p []byte) (int, error) {
-	const kept = 4 << 10
-	*t = append(*t, p...)
-	*t = (*t)[max(0, len(*t)-kept):]
-	return len(p), nil
 }
 
 // notices holds what guests have said until the work has succeeded. That work can outlast whoever asked for it.

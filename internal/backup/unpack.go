@@ -19,8 +19,8 @@ import (
 	"devgate/internal/store"
 )
 
-// ErrNotBackup is the error for a file that does not start as a backup does.
-var ErrNotBackup = errors.New("it is not a file that `devgate backup` wrote")
+// errNotBackup is the error for a file that does not start as a backup does.
+var errNotBackup = errors.New("it is not a file that `devgate backup` wrote")
 
 type reader struct {
 	Header
@@ -43,7 +43,7 @@ func open(from io.Reader) (*reader, error) {
 	if _, unreadable := errors.AsType[*fs.PathError](err); unreadable {
 		return nil, err
 	}
-	return nil, fmt.Errorf("%w, or its start is damaged", ErrNotBackup)
+	return nil, fmt.Errorf("%w, or its start is damaged", errNotBackup)
 }
 
 // Recognize returns an error unless from starts as a backup of any version does.

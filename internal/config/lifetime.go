@@ -25,7 +25,7 @@ func (l *Lifetime) Set(text string) error {
 		*l = 0
 		return nil
 	}
-	parsed, err := ParseDuration(text)
+	parsed, err := parseDuration(text)
 	switch {
 	case err != nil:
 		return err

@@ -44,8 +44,8 @@ var durationUnits = []unit{
 
 var quantity = regexp.MustCompile(`^(\d{1,30}(?:\.\d{1,30})?|\.\d{1,30}) *([a-zA-Zµ]*) *`)
 
-// ParseSize reads a size such as 512m, 2GB or 1.5GiB. A number alone counts bytes.
-func ParseSize(text string) (Size, error) {
+// parseSize reads a size such as 512m, 2GB or 1.5GiB. A number alone counts bytes.
+func parseSize(text string) (Size, error) {
 	trimmed := strings.TrimSpace(text)
 	if match := quantity.FindStringSubmatch(trimmed); match != nil && match[0] == trimmed {
 		name := strings.ToLower(match[2])
@@ -62,8 +62,8 @@ func ParseSize(text string) (Size, error) {
 	return 0, fmt.Errorf("%s is not a size; write one such as 512MiB or 1.5GiB", quote(text))
 }
 
-// ParseDuration reads a duration such as 90s, 30m, 7d, 2w or 1d12h. Only 0 needs no unit.
-func ParseDuration(text string) (Duration, error) {
+// parseDuration reads a duration such as 90s, 30m, 7d, 2w or 1d12h. Only 0 needs no unit.
+func parseDuration(text string) (Duration, error) {
 	rest := strings.TrimSpace(text)
 	if rest == "0" {
 		return 0, nil
@@ -122,9 +122,9 @@ func (s Size) String() string {
 	return u.format(int64(s) / u.factor)
 }
 
-// Set parses text as ParseSize does.
+// Set parses text as parseSize does.
 func (s *Size) Set(text string) error {
-	parsed, err := ParseSize(text)
+	parsed, err := parseSize(text)
 	if err == nil {
 		*s = parsed
 	}
@@ -153,9 +153,9 @@ func (d Duration) String() string {
 	return text.String()
 }
 
-// Set parses text as ParseDuration does.
+// Set parses text as parseDuration does.
 func (d *Duration) Set(text string) error {
-	parsed, err := ParseDuration(text)
+	parsed, err := parseDuration(text)
 	if err == nil {
 		*d = parsed
 	}

@@ -13,12 +13,12 @@ func TestSizesAreReadAsPeopleWriteThem(t *testing.T) {
 		"2g": 2 << 30, "2GB": 2 << 30, "2GiB": 2 << 30, "2Gi": 2 << 30, "2 GB": 2 << 30, "512m": 512 << 20,
 		"1.5G": 3 << 29, "1000": 1000, "0": 0, "0.0001k": 1, "010k": 10 << 10,
 	} {
-		if got, err := ParseSize(text); got != want || err != nil {
+		if got, err := parseSize(text); got != want || err != nil {
 			t.Errorf("%q gave %d, %v; want %d", text, got, err, want)
 		}
 	}
 	for _, text := range []string{"", "g", "-1g", "1,5g", "1.5", "2gg", "1g1m", "1e3", "8388608t"} {
-		if got, err := ParseSize(text); err == nil {
+		if got, err := parseSize(text); err == nil {
 			t.Errorf("%q gave %d", text, got)
 		}
 	}
@@ -30,7 +30,7 @@ func TestDurationsAreReadAsPeopleWriteThem(t *testing.T) {
 		"1d12h": 36 * time.Hour, "1.5h": 90 * time.Minute, "1h 30 min": 90 * time.Minute, "7 Days": 168 * time.Hour,
 		"250ms": 250 * time.Millisecond, "0": 0,
 	} {
-		if got, err := ParseDuration(text); time.Duration(got) != want || err != nil {
+		if got, err := parseDuration(text); time.Duration(got) != want || err != nil {
 			t.Errorf("%q gave %v, %v; want %v", text, got, err, want)
 		}
 	}
@@ -38,7 +38,7 @@ func TestDurationsAreReadAsPeopleWriteThem(t *testing.T) {
 		"30": `"30" has no unit; write 30m or 30s`, "1M": "minutes or months", "99999w": "too long",
 		"": "not a duration", "-1s": "not a duration", "1h30": "not a duration", "1y": "not a duration",
 	} {
-		if _, err := ParseDuration(text); err == nil || !strings.Contains(err.Error(), want) {
+		if _, err := parseDuration(text); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%q gave %v; want %q", text, err, want)
 		}
 	}

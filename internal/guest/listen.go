@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"devgate/internal/sink"
 	"devgate/internal/wire"
 )
 
@@ -53,7 +54,7 @@ func (g *guest) listen(ctx context.Context, x *wire.Exchange, request wire.Liste
 	if err := x.Reply(l.Listening); err != nil {
 		return err
 	}
-	out := &lockedWriter{w: x}
+	out := sink.Lock(x)
 	for _, listener := range l.listeners {
 		accepting.Go(func() { g.arrivals.accept(ctx, listener.Accept, out) })
 	}

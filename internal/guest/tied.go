@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"devgate/internal/sink"
 	"devgate/internal/wire"
 )
 
@@ -48,7 +49,7 @@ func (g *guest) serveTied(ctx context.Context, x *wire.Exchange, p *process, com
 		go p.feed(x, &inLane)
 	}
 
-	out := &lockedWriter{w: x}
+	out := sink.Lock(x)
 	drained := make(chan struct{})
 	go func() {
 		defer close(drained)
@@ -162,16 +163,4 @@ func copyData(to io.Writer, from io.Reader) error {
 	// The wrappers hide ReadFrom and WriteTo, which would make a buffer of their own.
 	_, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, frame.Payload())
 	return err
-}
-
-// lockedWriter keeps each write, and so each frame, whole.
-type lockedWriter struct {
-	mu sync.Mutex
-	w  io.Writer
-}
-
-func (l *lockedWriter) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	return l.w.Write(p)
 }

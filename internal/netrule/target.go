@@ -96,11 +96,6 @@ func (t Target) String() string {
 	return net.JoinHostPort(t.Host, strconv.Itoa(int(t.Port)))
 }
 
-// Covers tells whether other is t, or one of its ports.
-func (t Target) Covers(other Target) bool {
-	return t.Host == other.Host && (t.Port == 0 || t.Port == other.Port)
-}
-
 // Address returns the host, if that is an IP address.
 func (t Target) Address() (netip.Addr, bool) {
 	address, err := netip.ParseAddr(t.Host)

@@ -34,8 +34,8 @@ type Step struct {
 	Spent *Usage
 }
 
-// RunsPerBox is how many runs a box keeps. A new one takes the place of the oldest.
-const RunsPerBox = 1000
+// runsPerBox is how many runs a box keeps. A new one takes the place of the oldest.
+const runsPerBox = 1000
 
 // RecordStep records a run, or its new status, together with a step: all of it or nothing.
 func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
@@ -58,7 +58,7 @@ func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
 				AND instr(conversation, ?2 || '/' || ?3) != 1`, run.Box, run.Conversation, run.ID)
 			exec(`DELETE FROM runs WHERE expires_at < ?`, now)
 			exec(`DELETE FROM runs WHERE status != 'running' AND rowid IN
-				(SELECT rowid FROM runs WHERE box = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`, run.Box, RunsPerBox)
+				(SELECT rowid FROM runs WHERE box = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`, run.Box, runsPerBox)
 		}
 		for i, event := range step.Events {
 			exec(`INSERT INTO events VALUES (?, ?, ?)`, run.ID, step.FirstEvent+i, string(event))

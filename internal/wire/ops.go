@@ -1,9 +1,6 @@
 package wire
 
-import (
-	"io/fs"
-	"time"
-)
+import "io/fs"
 
 // None is the request or reply of an operation that needs none.
 type None struct{}
@@ -86,9 +83,6 @@ type FileInfo struct {
 	Mode    fs.FileMode
 	ModTime int64 // Unix nanoseconds
 }
-
-// Time returns the time of the last change.
-func (f FileInfo) Time() time.Time { return time.Unix(0, f.ModTime) }
 
 // WriteFile is the request of OpWriteFile.
 type WriteFile struct {

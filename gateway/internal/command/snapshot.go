@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/docker/go-units"
+	"github.com/dustin/go-humanize"
 	"github.com/spf13/pflag"
 
 	"devgate/devbox"
@@ -95,7 +95,7 @@ func listSnapshots(ctx context.Context, c *call) error {
 			view.Owner = owner
 			views = append(views, view)
 			rows = append(rows, c.ownedRow(owner, info.Name, info.Thread, strconv.FormatInt(info.Entries, 10),
-				units.BytesSize(float64(info.Size)), ago(info.Created), cmp.Or(view.ExpiresAt, "never")))
+				humanize.IBytes(uint64(info.Size)), ago(info.Created), cmp.Or(view.ExpiresAt, "never")))
 		}
 	}
 	if c.json {
@@ -118,7 +118,7 @@ func saving(command string, flags *pflag.FlagSet, save func(context.Context, *ca
 		case c.json:
 			return c.printJSON(toSnapshotJSON(info))
 		case c.Terminal != nil:
-			c.notify("saved the snapshot %s: %d entries in %s", info.Name, info.Entries, units.BytesSize(float64(info.Size)))
+			c.notify("saved the snapshot %s: %d entries in %s", info.Name, info.Entries, humanize.IBytes(uint64(info.Size)))
 		}
 		return nil
 	}

@@ -6,12 +6,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 
 	sdk "github.com/coder/acp-go-sdk"
 	"golang.org/x/sync/semaphore"
 
 	"devgate/internal/rpcline"
+	"devgate/internal/sink"
 )
 
 const (
@@ -24,12 +24,12 @@ const (
 // transport stands between the editor and the SDK, which answers no malformed line, starts a goroutine for every
 // request, and does not say when it has answered the last.
 type transport struct {
-	out      *lockedWriter
+	out      *sink.Locked
 	requests *semaphore.Weighted
 }
 
 func newTransport(out io.Writer) *transport {
-	return &transport{out: &lockedWriter{w: out}, requests: semaphore.NewWeighted(maxRequests)}
+	return &transport{out: sink.Lock(out), requests: semaphore.NewWeighted(maxRequests)}
 }
 
 // envelope has the fields that the SDK decodes, so that a line which passes here is answered there.
@@ -99,25 +99,4 @@ func (t *transport) drain(ctx context.Context) {
 	if t.requests.Acquire(ctx, maxRequests) == nil {
 		t.requests.Release(maxRequests)
 	}
-}
-
-// lockedWriter takes writes from any goroutine, until close.
-type lockedWriter struct {
-	mu sync.Mutex
-	w  io.Writer // nil once closed
-}
-
-func (l *lockedWriter) Write(p []byte) (int, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.w == nil {
-		return 0, io.ErrClosedPipe
-	}
-	return l.w.Write(p)
-}
-
-func (l *lockedWriter) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.w = nil
 }

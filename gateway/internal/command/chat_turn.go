@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"devgate/agent"
-	"devgate/gateway/markdown"
+	"devgate/gateway/internal/markdown"
 )
 
 // turn is a run that the chat shows.

@@ -10,6 +10,7 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
+	"devgate/internal/sink"
 )
 
 // Config is what Serve needs.
@@ -29,9 +30,9 @@ type Config struct {
 // Serve speaks to one editor until in or ctx ends, which cancels its prompts. stderr gets notices about the box.
 // It writes nothing once it has returned, so it waits for a write in progress. The caller then closes in.
 func Serve(ctx context.Context, c Config, in io.Reader, out, stderr io.Writer) error {
-	lines, notices := newTransport(out), &lockedWriter{w: stderr}
-	defer lines.out.close()
-	defer notices.close()
+	lines, notices := newTransport(out), sink.Lock(stderr)
+	defer lines.out.Detach()
+	defer notices.Detach()
 	s := &server{config: c, stderr: notices, sessions: map[sdk.SessionId]session{}}
 	requests, toSDK := io.Pipe()
 	s.conn = sdk.NewAgentSideConnection(s, lines, requests)

@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"devgate/agent"
-	"devgate/gateway/lineedit"
+	"devgate/gateway/internal/lineedit"
 	"devgate/internal/config"
 )
 

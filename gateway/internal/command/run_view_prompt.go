@@ -7,7 +7,7 @@ import (
 
 	"github.com/charmbracelet/x/ansi"
 
-	"devgate/gateway/lineedit"
+	"devgate/gateway/internal/lineedit"
 	"devgate/internal/printable"
 )
 

@@ -12,7 +12,7 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
-	"devgate/gateway/lineedit"
+	"devgate/gateway/internal/lineedit"
 	"devgate/internal/printable"
 	"devgate/keys"
 )

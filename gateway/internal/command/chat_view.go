@@ -7,7 +7,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"devgate/agent"
-	"devgate/gateway/markdown"
+	"devgate/gateway/internal/markdown"
 	"devgate/internal/printable"
 )
 
