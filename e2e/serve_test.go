@@ -134,6 +134,24 @@ func TestStartThatCannotWorkNamesCauseAndFix(t *testing.T) {
 	g.as(alice, "main").ssh("echo still serving").prints("still serving\n")
 }
 
+func TestStartWarnsOfKeysThatOthersCanRead(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, onLocal)
+	g.as(alice, "agent").run("value", "ssh", host, "secret set token --host example.com").ok()
+	g.stop()
+	if strings.Contains(g.log(), "chmod") {
+		t.Errorf("a new gateway warns of its own keys:\n%s", g.log())
+	}
+	names := []string{"host_key", "secrets_key", "proxy_ca"}
+	for _, name := range names {
+		must(t, os.Chmod(g.path("state", name), 0o644))
+	}
+	g.start()
+	for _, name := range names {
+		wantPhrases(t, g.log(), name+" is private, and its mode opens it to other users; close it with chmod 600")
+	}
+}
+
 func TestOnlyListedKeysLogIn(t *testing.T) {
 	t.Parallel()
 	g := newGateway(t, onLocal)

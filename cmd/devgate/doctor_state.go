@@ -14,7 +14,6 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
-	"devgate/internal/backup"
 	"devgate/internal/secrets"
 	"devgate/internal/store"
 	"devgate/keys"
@@ -93,11 +92,7 @@ func (d *doctor) checkSnapshotFiles(ctx context.Context) {
 }
 
 func (d *doctor) checkKeys(ctx context.Context) {
-	for _, name := range backup.KeyFiles {
-		if info, err := os.Stat(d.path(name)); err == nil && info.Mode().Perm()&0o006 != 0 {
-			d.fail("keys", fmt.Errorf("%s is private, and its mode opens it to other users; close it with chmod 600", d.path(name)))
-		}
-	}
+	d.fail("keys", errors.Join(d.exposedKeys()...))
 	switch hostKey, err := keys.ReadOwn(d.path("host_key")); {
 	case errors.Is(err, fs.ErrNotExist) && d.HostCertificate != "":
 		d.fail("host key", fmt.Errorf("host_certificate is set, and there is no %s; put the key there, or start once without the certificate", d.path("host_key")))

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"devgate/internal/backup"
 	"devgate/keys"
 )
 
@@ -26,6 +27,17 @@ func (s *setup) loadKeys() (err error) {
 		return err
 	}
 	return s.keys.UseRevoked(func() string { return s.live.Get().RevokedKeys })
+}
+
+// exposedKeys names the gateway's private keys that any user may read or write. A group's rights pass, since Kubernetes
+// gives them to every file of a volume.
+func (s *setup) exposedKeys() (problems []error) {
+	for _, name := range backup.KeyFiles {
+		if info, err := os.Stat(s.path(name)); err == nil && info.Mode().Perm()&0o006 != 0 {
+			problems = append(problems, fmt.Errorf("%s is private, and its mode opens it to other users; close it with chmod 600", s.path(name)))
+		}
+	}
+	return problems
 }
 
 func (s *setup) openHostCertificate(hostKey ssh.Signer, log *slog.Logger) (*keys.HostCertificate, error) {

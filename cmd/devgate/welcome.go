@@ -71,6 +71,9 @@ func (s *setup) welcome(w io.Writer) {
 	}
 	s.noteIsolation()
 	s.notePaths()
+	for _, problem := range s.exposedKeys() {
+		s.note("%v", problem)
+	}
 	for _, note := range s.notes {
 		fmt.Fprintf(w, "\nNote: %s\n", note)
 	}
