@@ -163,7 +163,7 @@ func TestAnyImageIsPulledAndWorksUnchanged(t *testing.T) {
 
 	registry.release()
 	(<-first).prints("hello from odd\n")
-	wantPhrases(t, progress(), "pulling the image "+registry.image, "pulled "+registry.image)
+	wantPhrases(t, progress(), "pulling the image "+registry.image+" on docker", "pulled "+registry.image)
 	if again := agent.ssh("box create app --template app"); again.ok() != "" || again.stderr != "" {
 		t.Errorf("an image that the engine has was pulled again: %v", again)
 	}

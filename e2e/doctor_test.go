@@ -83,6 +83,11 @@ func TestDoctorTellsWhichImagesAnEngineCanHave(t *testing.T) {
 		"warn model: none")
 }
 
+func TestAMistypedCommandGetsItsSuggestionOnOneLine(t *testing.T) {
+	t.Parallel()
+	newGateway(t, onLocal).run("srve").fails(2, `unknown command "srve" for "devgate"; try serve; see `)
+}
+
 func TestCompletionIsOnlyForShellsThatHaveIt(t *testing.T) {
 	t.Parallel()
 	g := newGateway(t, onLocal)

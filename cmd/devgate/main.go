@@ -23,6 +23,9 @@ var version string
 // failed marks an error of a command that was used correctly.
 type failed struct{ error }
 
+// oneLine takes the line breaks out of cobra's suggestions.
+var oneLine = strings.NewReplacer("\n\nDid you mean this?\n\t", "; try ", "\n\t", " or ")
+
 func main() {
 	// A build without an embedded guest puts a copy of itself into boxes, under the guest's name.
 	if strings.HasPrefix(filepath.Base(os.Args[0]), wire.GuestName) {
@@ -38,7 +41,7 @@ func main() {
 		}
 		os.Exit(1)
 	}
-	fmt.Fprintf(os.Stderr, "devgate: %s; see `%s --help`\n", strings.TrimSpace(err.Error()), command.CommandPath())
+	fmt.Fprintf(os.Stderr, "devgate: %s; see `%s --help`\n", oneLine.Replace(strings.TrimSpace(err.Error())), command.CommandPath())
 	os.Exit(2)
 }
 

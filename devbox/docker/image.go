@@ -71,7 +71,7 @@ type pullEvent struct {
 }
 
 func (b *Backend) pull(ctx context.Context, name string, progress io.Writer) error {
-	fmt.Fprintf(progress, "devgate: pulling the image %s\n", name)
+	fmt.Fprintf(progress, "devgate: pulling the image %s on %s\n", name, b.config.Name)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stalled := time.AfterFunc(pullSilence, func() { cancel(errors.New("the registry stopped answering")) })

@@ -14,17 +14,17 @@ import (
 )
 
 func boxCommands() []spec {
-	one := func(verb, flags, summary string, define func(*pflag.FlagSet) action) spec {
-		return spec{name: "box " + verb, usage: flags + "[THREAD]", summary: summary, most: 1, threadWord: true, define: define}
+	one := func(verb, summary string, define func(*pflag.FlagSet) action) spec {
+		return spec{name: "box " + verb, usage: "[THREAD]", summary: summary, most: 1, threadWord: true, define: define}
 	}
 	return []spec{
-		{name: "box ls", usage: "[flags]", summary: "List your boxes.", listing: true, define: listBoxes},
-		one("create", "[flags] ", "Make a box, unless the thread has one.", createBox),
-		one("show", "", "Describe a box.", plain(showBox)),
-		one("start", "", "Start a stopped box.", plain(startBox)),
-		one("stop", "", "End a box's processes and keep its files.", plain(stopBox)),
-		one("rebuild", "", "Give a box's files a new container, from today's template.", plain(rebuildBox)),
-		one("rm", "[flags] ", "Delete a box, its files and its conversation.", removeBox),
+		{name: "box ls", summary: "List your boxes.", listing: true, define: listBoxes},
+		one("create", "Make a box, unless the thread has one.", createBox),
+		one("show", "Describe a box.", plain(showBox)),
+		one("start", "Start a stopped box.", plain(startBox)),
+		one("stop", "End a box's processes and keep its files.", plain(stopBox)),
+		one("rebuild", "Give a box's files a new container, from today's template.", plain(rebuildBox)),
+		one("rm", "Delete a box, its files and its conversation.", removeBox),
 	}
 }
 

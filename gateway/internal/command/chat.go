@@ -19,7 +19,7 @@ import (
 
 func chatCommand() spec {
 	return spec{
-		name: "chat", usage: "[flags]", needs: keys.NeedPTY, summary: "Talk with the agent; a terminal and no command does the same.",
+		name: "chat", needs: keys.NeedPTY, summary: "Talk with the agent; a terminal and no command does the same.",
 		define: func(flags *pflag.FlagSet) action {
 			var q agent.Request
 			flags.StringVar(&q.Conversation, "conversation", "default", "use the conversation `NAME` of the same box")

@@ -54,7 +54,7 @@ type Terminal struct {
 // spec describes one command.
 type spec struct {
 	name    string // one or two words
-	usage   string // what follows the name
+	usage   string // what follows the name and the flags
 	summary string
 	// words is the least and most positional words. With text, most is how many come before the text.
 	least, most int
@@ -180,7 +180,13 @@ func (c *call) commonFlags(command spec, thread *string) *pflag.FlagSet {
 	return flags
 }
 
-func (s spec) synopsis() string { return strings.TrimSpace(s.name + " " + s.usage) }
+func (s spec) synopsis() string {
+	own := pflag.NewFlagSet("", pflag.ContinueOnError)
+	if s.define(own); own.HasFlags() {
+		return strings.TrimSpace(s.name + " [flags] " + s.usage)
+	}
+	return strings.TrimSpace(s.name + " " + s.usage)
+}
 
 // open returns the box of the call's thread, made or started if need be. The caller closes it.
 func (c *call) open(ctx context.Context, options devbox.Options) (*devbox.Box, error) {

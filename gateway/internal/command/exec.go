@@ -36,7 +36,7 @@ const (
 )
 
 func execCommand() spec {
-	return spec{name: "exec", usage: "[flags] COMMAND", summary: "Run one command in the box, with limits.", text: true, define: defineExec}
+	return spec{name: "exec", usage: "COMMAND", summary: "Run one command in the box, with limits.", text: true, define: defineExec}
 }
 
 // surroundings holds the flags that say where and as whom a command runs.

@@ -46,12 +46,12 @@ func (c *call) printHelp(topic string) error {
 	}
 	rows := make([][]string, len(chosen))
 	for i, command := range chosen {
-		rows[i] = []string{"  " + strings.Replace(command.synopsis(), " [flags]", "", 1), command.summary}
+		rows[i] = []string{"  " + command.name + " " + command.usage, command.summary}
 	}
 	if err := c.printTable(rows); err != nil {
 		return err
 	}
-	_, err := io.WriteString(c.Stdout, "\nEvery command takes --help, --json and --thread THREAD. An admin may add --owner NAME, and to listings --all.\n")
+	_, err := io.WriteString(c.Stdout, "\nEvery command takes --help, --json and --thread THREAD.\nAn admin may add --owner NAME, and to listings --all.\n")
 	return err
 }
 

@@ -21,7 +21,7 @@ func keyCommands() []spec {
 		{name: "key ls", summary: "List your keys.", listing: true, define: plain(listKeys)},
 		{name: "key add", summary: "Add the keys on stdin, as lines of authorized_keys.", define: plain(addKeys)},
 		{
-			name: "key rm", usage: "FINGERPRINT", summary: "Remove an added key, the keys that it added, and their logins and runs.",
+			name: "key rm", usage: "FINGERPRINT", summary: "Remove an added key and those it added; end their logins and runs.",
 			least: 1, most: 1, define: plain(removeKey),
 		},
 	}

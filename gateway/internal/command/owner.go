@@ -27,8 +27,8 @@ func ownerCommands() []spec {
 		one("ls", "", "For admins: list the owners.", 0, plain(listOwners)),
 		one("disable", "NAME", "Lock an owner out, and end its logins and runs.", 1, plain(disableOwner)),
 		one("enable", "NAME", "Let an owner in again.", 1, plain(enableOwner)),
-		one("rename", "[flags] NAME NEW", "Give all that an owner has to another name.", 2, renameOwner),
-		one("rm", "[flags] NAME", "Delete all that an owner has.", 1, removeOwner),
+		one("rename", "NAME NEW", "Give all that an owner has to another name.", 2, renameOwner),
+		one("rm", "NAME", "Delete all that an owner has.", 1, removeOwner),
 	}
 }
 

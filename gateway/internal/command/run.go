@@ -17,7 +17,7 @@ import (
 
 func runCommand() spec {
 	return spec{
-		name: "run", usage: "[flags] TASK", text: true, anyThread: true, define: defineRun,
+		name: "run", usage: "TASK", text: true, anyThread: true, define: defineRun,
 		summary: "Give the agent a task; with - as TASK, stdin is the task.",
 	}
 }

@@ -20,7 +20,7 @@ import (
 func secretCommands() []spec {
 	return []spec{
 		{name: "secret ls", summary: "List the credentials that your boxes use but cannot read.", listing: true, define: plain(listSecrets)},
-		{name: "secret set", usage: "NAME --host HOST [--header NAME | --basic USER]", least: 1, most: 1, define: setSecret,
+		{name: "secret set", usage: "NAME --host HOST", least: 1, most: 1, define: setSecret,
 			summary: "Add the value on stdin to your boxes' HTTPS requests to HOST."},
 		{name: "secret rm", usage: "NAME", summary: "Delete a secret.", least: 1, most: 1, define: plain(removeSecret)},
 	}

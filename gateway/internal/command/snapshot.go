@@ -20,9 +20,9 @@ import (
 )
 
 func snapshotCommands() []spec {
-	one := func(verb, flags, summary string, define func(*pflag.FlagSet) action) spec {
+	one := func(verb, summary string, define func(*pflag.FlagSet) action) spec {
 		return spec{
-			name: "snapshot " + verb, usage: flags + "NAME", summary: summary, least: 1, most: 1, define: define,
+			name: "snapshot " + verb, usage: "NAME", summary: summary, least: 1, most: 1, define: define,
 			anyThread: verb == "rm" || verb == "export",
 		}
 	}
@@ -30,11 +30,11 @@ func snapshotCommands() []spec {
 		{name: "box fork", usage: "THREAD NEW", summary: "Make a box like THREAD's, with a copy of its files.", least: 2, most: 2,
 			threadWord: true, define: plain(forkBox)},
 		{name: "snapshot ls", summary: "List your saved workspaces.", listing: true, define: plain(listSnapshots)},
-		one("create", "[flags] ", "Save the box's workspace.", createSnapshot),
-		one("restore", "", "Replace the box's workspace with a snapshot, and end its processes.", plain(restoreSnapshot)),
-		one("rm", "", "Delete a snapshot.", plain(removeSnapshot)),
-		one("export", "", "Write a snapshot to stdout, as tar.zst.", plain(exportSnapshot)),
-		one("import", "[flags] ", "Make a snapshot of the tar, tar.gz, tar.zst or zip on stdin.", importSnapshot),
+		one("create", "Save the box's workspace.", createSnapshot),
+		one("restore", "Replace the box's workspace with a snapshot, and end its processes.", plain(restoreSnapshot)),
+		one("rm", "Delete a snapshot.", plain(removeSnapshot)),
+		one("export", "Write a snapshot to stdout, as tar.zst.", plain(exportSnapshot)),
+		one("import", "Make a snapshot of the tar, tar.gz, tar.zst or zip on stdin.", importSnapshot),
 	}
 }
 

@@ -38,9 +38,9 @@ func termCommands() []spec {
 	return []spec{
 		{name: "term ls", summary: "List the box's terminals, the agent's among them.", define: plain(listTerminals)},
 		named("attach", "NAME", `Show a terminal, or a new shell. Needs ssh -t; Ctrl-\ d detaches.`, plain(attachTerminal)),
-		named("start", "[flags] NAME [COMMAND]", "Start a terminal that outlives connections.", startTerminal),
-		named("read", "[flags] NAME", "Print a terminal's scrollback and screen as text.", readTerminal),
-		named("send", "[flags] NAME TEXT", "Type TEXT and Enter into a terminal.", sendToTerminal),
+		named("start", "NAME [COMMAND]", "Start a terminal that outlives connections.", startTerminal),
+		named("read", "NAME", "Print a terminal's scrollback and screen as text.", readTerminal),
+		named("send", "NAME TEXT", "Type TEXT and Enter into a terminal.", sendToTerminal),
 		named("kill", "NAME", "End a terminal and its processes.", plain(killTerminal)),
 	}
 }

@@ -17,8 +17,8 @@ import (
 
 func usageCommands() []spec {
 	return []spec{
-		{name: "usage", usage: "[flags]", summary: "Show tokens, cost and box time.", listing: true, define: defineUsage},
-		{name: "audit", usage: "[flags]", summary: "Show who did what.", listing: true, unrestricted: true, define: defineAudit},
+		{name: "usage", summary: "Show tokens, cost and box time.", listing: true, define: defineUsage},
+		{name: "audit", summary: "Show who did what.", listing: true, unrestricted: true, define: defineAudit},
 	}
 }
 
