@@ -16,7 +16,7 @@ import (
 	"devgate/internal/testrig"
 )
 
-// A ciJob runs the scripts of the job in docs/ci.md as GitHub's runner would.
+// A ciJob runs the scripts of examples/ci-fix/agent.yml as GitHub's runner would.
 type ciJob struct {
 	t        *testing.T
 	steps    []ciStep
@@ -41,12 +41,10 @@ const ciThread = "ci-4711-2"
 
 func newCIJob(t *testing.T, a *agentRig, task string) *ciJob {
 	t.Helper()
-	_, block, _ := strings.Cut(readFile(t, "../docs/ci.md"), "```yaml\n")
-	block, _, _ = strings.Cut(block, "```")
 	var workflow struct {
 		Jobs struct{ Agent struct{ Steps []ciStep } }
 	}
-	must(t, yaml.Unmarshal([]byte(block), &workflow))
+	must(t, yaml.Unmarshal([]byte(readFile(t, example(t, "ci-fix/agent.yml"))), &workflow))
 	hostKey := regexp.MustCompile(`"host_key":"(.*?)"`).FindStringSubmatch(a.agent.ssh("ssh-config --json").ok())[1]
 	j := &ciJob{
 		t: t, steps: workflow.Jobs.Agent.Steps, checkout: newClient(t, a.agent.endpoint), temp: testrig.TempDir(t),
@@ -106,7 +104,7 @@ func (j *ciJob) wantFailed(step string) {
 
 func (j *ciJob) result(name string) string { return filepath.Join(j.temp, "result", name) }
 
-func TestDocumentedCIJob(t *testing.T) {
+func TestExampleOfACIFix(t *testing.T) {
 	t.Parallel()
 	testrig.Need(t, "bash", "git", "make", "tar")
 	a := startAgentRig(t, onLocal, "chat")
