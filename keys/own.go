@@ -11,6 +11,8 @@ import (
 	"path/filepath"
 
 	"golang.org/x/crypto/ssh"
+
+	"devgate/internal/atomicfile"
 )
 
 // HostKey returns the ed25519 key at path, which it makes on first use. A damaged file is an error and is
@@ -99,19 +101,7 @@ func generate(path, comment string) error {
 	if err := os.MkdirAll(filepath.Dir(path), 0o700); err != nil {
 		return err
 	}
-	return writeSynced(path, pem.EncodeToMemory(block), placeIfAbsent)
-}
-
-// placeIfAbsent links rather than renames, so that of two first starts both end up with the same key.
-func placeIfAbsent(temporary, path string) error {
-	if err := os.Link(temporary, path); err == nil || errors.Is(err, fs.ErrExist) {
-		return nil
-	}
-	// Some shared folders have no hard links.
-	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
-		return err
-	}
-	return os.Rename(temporary, path)
+	return atomicfile.WriteIfAbsent(path, bytes.NewReader(pem.EncodeToMemory(block)), 0o600)
 }
 
 // makePrivate repairs the mode of a copied key: ssh ignores one that others can read.
@@ -127,26 +117,5 @@ func writePublic(path string, line []byte) error {
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, line) {
 		return nil
 	}
-	return writeSynced(path, line, os.Rename)
-}
-
-// writeSynced has place put a whole, synced file of mode 0600 at path.
-func writeSynced(path string, data []byte, place func(temporary, path string) error) error {
-	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
-	if err != nil {
-		return err
-	}
-	defer func() { _ = os.Remove(file.Name()) }()
-	_, err = file.Write(data)
-	if err := errors.Join(err, file.Sync(), file.Close()); err != nil {
-		return err
-	}
-	if err := place(file.Name(), path); err != nil {
-		return err
-	}
-	dir, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return err
-	}
-	return errors.Join(dir.Sync(), dir.Close())
+	return atomicfile.Write(path, bytes.NewReader(line), 0o600)
 }

@@ -2,6 +2,7 @@
 package atomicfile
 
 import (
+	"errors"
 	"io"
 	"io/fs"
 	"os"
@@ -10,6 +11,26 @@ import (
 
 // Write replaces path with content, and returns once both are on disk.
 func Write(path string, content io.Reader, mode fs.FileMode) error {
+	return write(path, content, mode, os.Rename)
+}
+
+// WriteIfAbsent is Write, but leaves a file that exists. So of two writers at once, both end up with the same file.
+func WriteIfAbsent(path string, content io.Reader, mode fs.FileMode) error {
+	return write(path, content, mode, placeIfAbsent)
+}
+
+func placeIfAbsent(temporary, path string) error {
+	if err := os.Link(temporary, path); err == nil || errors.Is(err, fs.ErrExist) {
+		return nil
+	}
+	// Some shared folders have no hard links.
+	if _, err := os.Lstat(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return os.Rename(temporary, path)
+}
+
+func write(path string, content io.Reader, mode fs.FileMode, place func(temporary, path string) error) error {
 	file, err := os.CreateTemp(filepath.Dir(path), "."+filepath.Base(path)+".*")
 	if err != nil {
 		return err
@@ -29,7 +50,7 @@ func Write(path string, content io.Reader, mode fs.FileMode) error {
 	if err := file.Close(); err != nil {
 		return err
 	}
-	if err := os.Rename(file.Name(), path); err != nil {
+	if err := place(file.Name(), path); err != nil {
 		return err
 	}
 	dir, err := os.Open(filepath.Dir(path))
