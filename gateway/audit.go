@@ -17,11 +17,11 @@ func (c *conn) origin() []any {
 
 // audit returns the writer of the login's audit events. box may be nil.
 func (c *conn) audit(box *devbox.Box) *slog.Logger {
-	id := ""
-	if box != nil {
-		id = box.Info().ID
+	if box == nil {
+		return c.auditIn(c.login.thread, "")
 	}
-	return c.auditIn(c.login.thread, id)
+	info := box.Info()
+	return c.auditIn(info.Thread, info.ID)
 }
 
 func (c *conn) auditIn(thread, box string) *slog.Logger {

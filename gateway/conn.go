@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -221,16 +222,16 @@ func (c *conn) refuseMoreSessions([]byte) ([]byte, error) {
 	return nil, nil
 }
 
-// openBox returns the login's box, if the login may do act there. The caller closes it.
+// openBox returns the box of act's thread, or else the login's, if the login may do act there. The caller closes it.
 func (c *conn) openBox(ctx context.Context, act keys.Act, options devbox.Options) (*devbox.Box, error) {
-	if err := devbox.CheckThread(c.login.thread); err != nil {
+	act.Thread = cmp.Or(act.Thread, c.login.thread)
+	if err := devbox.CheckThread(act.Thread); err != nil {
 		return nil, err
 	}
-	act.Thread = c.login.thread
 	if err := c.authorize(act); err != nil {
 		return nil, err
 	}
-	return c.server.config.Boxes.Open(ctx, c.login.ref(), options)
+	return c.server.config.Boxes.Open(ctx, devbox.Ref{Owner: c.login.identity.Owner, Thread: act.Thread}, options)
 }
 
 // environment returns the variables with which sshd describes a connection.

@@ -4,6 +4,7 @@ import (
 	"math"
 	"net"
 	"strconv"
+	"strings"
 
 	"golang.org/x/crypto/ssh"
 
@@ -30,7 +31,16 @@ func (c *conn) serveDirectTCP(request ssh.NewChannel) {
 		_ = request.Reject(ssh.ConnectionFailed, errMalformed.Error())
 		return
 	}
-	c.serveDirect(request, keys.Act{Host: to.Host, Port: int(to.Port)}, "tcp", net.JoinHostPort(to.Host, strconv.Itoa(int(to.Port))))
+	act := keys.Act{Host: to.Host, Port: int(to.Port)}
+	// No real host has a plus in its name.
+	if thread, named := strings.CutPrefix(to.Host, "box+"); named && c.login.agent && thread != "" {
+		act.Thread, act.Host = thread, "localhost"
+		if err := devbox.CheckThread(thread); err != nil {
+			_ = request.Reject(ssh.ConnectionFailed, printable.Line(err.Error()))
+			return
+		}
+	}
+	c.serveDirect(request, act, "tcp", net.JoinHostPort(act.Host, strconv.Itoa(act.Port)))
 }
 
 func (c *conn) serveDirectUnix(request ssh.NewChannel) {
@@ -57,7 +67,7 @@ func (c *conn) serveDirect(request ssh.NewChannel, act keys.Act, network, addres
 		_ = request.Reject(ssh.Prohibited, err.Error())
 		return
 	}
-	box, err := c.openBox(c.ctx, act, devbox.Options{})
+	box, err := c.openBox(c.ctx, act, devbox.Options{Existing: act.Thread != ""})
 	if err != nil {
 		reject(err)
 		return

@@ -20,6 +20,9 @@ const (
 	maxEnv     = 128
 	maxEnvSize = 8 << 10
 
+	// sftpThreadVariable lets one connection under an agent name do SFTP with many boxes.
+	sftpThreadVariable = "DEVGATE_SFTP_THREAD"
+
 	statusUsage     = 2
 	statusBoxFailed = 255
 )
@@ -35,6 +38,8 @@ type session struct {
 	env []string
 	pty *devbox.PTY
 	x11 *x11Request
+	// sftpThread is the value of sftpThreadVariable, if the client set it.
+	sftpThread *string
 	// asked is the request that started the program: its kind, and its command line or subsystem.
 	asked struct{ kind, line string }
 	// exited, unless nil, writes the audit log's line for the program. It belongs to the program's goroutine.
@@ -127,6 +132,10 @@ func (s *session) prepare(request *ssh.Request) (run program, granted bool, err 
 	switch request.Type {
 	case "env":
 		name, value, err := parseEnv(request.Payload)
+		if err == nil && name == sftpThreadVariable && s.conn.login.agent {
+			s.sftpThread = &value
+			return nil, true, nil
+		}
 		granted = err == nil && isAcceptedEnv(name) && len(s.env) < maxEnv && len(request.Payload) <= maxEnvSize
 		if granted {
 			s.env = append(s.env, name+"="+value)

@@ -12,7 +12,15 @@ import (
 
 // runInBox serves a session from a process in the login's box, as sshd would.
 func (s *session) runInBox(command devbox.Command) {
-	box, err := s.conn.openBox(s.ctx, keys.Act{Name: s.asked.kind}, devbox.Options{Progress: s.text(s.channel.Stderr())})
+	act := keys.Act{Name: s.asked.kind}
+	if s.sftpThread != nil && s.asked.kind == "subsystem" {
+		act.Thread = *s.sftpThread
+		if err := devbox.CheckThread(act.Thread); err != nil {
+			s.refusal(statusBoxFailed, fmt.Errorf("%s: %w", sftpThreadVariable, err))()
+			return
+		}
+	}
+	box, err := s.conn.openBox(s.ctx, act, devbox.Options{Existing: act.Thread != "", Progress: s.text(s.channel.Stderr())})
 	defer s.auditCommand(s.conn.audit(box))()
 	if err != nil {
 		s.fail(statusBoxFailed, err)

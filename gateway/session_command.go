@@ -25,7 +25,8 @@ func (s *session) runCommand(line string) {
 		Identity: s.conn.login.identity, Thread: s.conn.login.thread, LocalAddress: s.conn.socket.LocalAddr().String(),
 		Env: slices.Concat(s.env, s.keyEnv()), Authorize: s.conn.authorize, Origin: s.conn.origin(),
 		Connections: s.conn.server.roster.counts, Evict: s.conn.evict,
-		Stdin: s.channel, Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()),
+		ShuttingDown: func() bool { return s.conn.server.ctx.Err() != nil },
+		Stdin:        s.channel, Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()),
 	}
 	resized := make(chan devbox.Window, 1)
 	if s.pty != nil {

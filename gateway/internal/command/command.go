@@ -31,6 +31,8 @@ type Session struct {
 	// until release.
 	Connections func() map[string]int
 	Evict       func(owner string, why error) (release func())
+	// ShuttingDown tells whether the gateway has begun to end its sessions.
+	ShuttingDown func() bool
 
 	// Stdin is read only when the user asks for that, because CI often leaves it open.
 	Stdin io.Reader

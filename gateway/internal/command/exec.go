@@ -19,6 +19,7 @@ import (
 	"devgate/devbox"
 	"devgate/internal/config"
 	"devgate/internal/wire"
+	"devgate/keys"
 )
 
 // The statuses of exec that are not the command's own, as those of timeout(1).
@@ -72,7 +73,8 @@ type execution struct {
 	*surroundings
 	timeout   config.Duration
 	maxOutput config.Size
-	stdin     bool
+
+	stdin, tty, events, existing bool
 }
 
 func defineExec(flags *pflag.FlagSet) action {
@@ -81,6 +83,9 @@ func defineExec(flags *pflag.FlagSet) action {
 	flags.Var(&e.maxOutput, "max-output", fmt.Sprintf("keep the first `SIZE` of stdout and of stderr (with --json: %v)", defaultJSONOutput))
 	e.surroundings = defineSurroundings(flags)
 	flags.BoolVar(&e.stdin, "stdin", false, "pass stdin to the command")
+	flags.BoolVar(&e.tty, "tty", false, "give the command a terminal, on which all its output is stdout")
+	flags.BoolVar(&e.events, "events", false, "print JSON Lines: the output as it comes, and then how the command ended")
+	flags.BoolVar(&e.existing, "existing", false, "fail if the thread has no box, in place of making one")
 	return e.do
 }
 
@@ -96,19 +101,30 @@ type execJSON struct {
 }
 
 func (e *execution) do(ctx context.Context, c *call) error {
+	c.json = c.json || e.events
+	holds := c.json && !e.events
 	command, err := e.command(c.text, c.Env)
 	switch {
 	case err != nil:
 		return err
 	case command.Script == nil:
 		return usageError("the command is missing; usage: exec [flags] COMMAND")
-	case c.json && e.maxOutput > maxJSONOutput:
-		return usageError("with --json, --max-output is at most %v; without it, output of any size is passed on", maxJSONOutput)
-	case c.json && e.maxOutput == 0:
+	case holds && e.maxOutput > maxJSONOutput:
+		return usageError("with --json, --max-output is at most %v; without it, or with --events, output of any size is passed on", maxJSONOutput)
+	case holds && e.maxOutput == 0:
 		e.maxOutput = defaultJSONOutput
 	}
 	command.KillOnHangUp = true
-	box, err := c.open(ctx, devbox.Options{})
+	if e.tty {
+		if err := c.permit(keys.Act{Name: "exec --tty", Thread: c.ref.Thread, Needs: keys.NeedPTY}); err != nil {
+			return notStarted(err)
+		}
+		command.PTY = new(c.terminalPTY())
+		if size := &command.PTY.Window; size.Columns == 0 || size.Rows == 0 {
+			size.Columns, size.Rows = 80, 24
+		}
+	}
+	box, err := c.open(ctx, devbox.Options{Existing: e.existing})
 	if err != nil {
 		return notStarted(err)
 	}
@@ -120,17 +136,26 @@ func (e *execution) do(ctx context.Context, c *call) error {
 		return notStarted(err)
 	}
 	defer process.Close()
+	input, output := c.Stdin, c.Stdout
+	if e.tty && c.Terminal != nil {
+		if output = c.Terminal.Raw; e.stdin {
+			input = c.Terminal.TakeInput()
+		}
+		go followResizes(ctx, c.Terminal, process)
+	}
 	go func() {
 		if e.stdin {
-			_, _ = io.Copy(process, c.Stdin)
+			_, _ = io.Copy(process, input)
 		}
 		_ = process.CloseWrite()
 	}()
 
 	var kept [2]bytes.Buffer
-	stdout, stderr := &cutWriter{to: c.Stdout, limit: e.maxOutput}, &cutWriter{to: c.Stderr, limit: e.maxOutput}
-	if c.json {
+	stdout, stderr := &cutWriter{to: output, limit: e.maxOutput}, &cutWriter{to: c.Stderr, limit: e.maxOutput}
+	if holds {
 		stdout.to, stderr.to = &kept[0], &kept[1]
+	} else if e.events {
+		stdout.to, stderr.to = outputEvents(c)
 	}
 	result, err := e.wait(ctx, process, devbox.Output{Stdout: stdout, Stderr: stderr})
 	if err != nil {
@@ -139,7 +164,10 @@ func (e *execution) do(ctx context.Context, c *call) error {
 	if why := box.Interrupted(); why != nil {
 		c.notify("%v", why)
 	}
-	if result.Truncated = stdout.cut || stderr.cut; c.json {
+	if result.Truncated = stdout.cut || stderr.cut; e.events {
+		return cmp.Or(c.printJSON(exitEvent{"exit", result.ExitCode, result.Truncated, result.TimedOut}), error(statusError(result.ExitCode)))
+	}
+	if holds {
 		result.Stdout, result.StdoutBytes = jsonText(kept[0].Bytes(), stdout.cut)
 		result.Stderr, result.StderrBytes = jsonText(kept[1].Bytes(), stderr.cut)
 		if err := c.printJSON(result); err != nil {

@@ -82,6 +82,9 @@ func (c *call) report(err error) int {
 		return int(status)
 	}
 	f := classify(err)
+	if (f.code == "failed" || f.code == "box_failed") && c.ShuttingDown() {
+		f = &failure{f.status, "shutdown", err}
+	}
 	c.notify("%v", err)
 	if c.json {
 		_ = c.printJSON(map[string]any{"error": map[string]string{"code": f.code, "message": err.Error()}})

@@ -102,7 +102,9 @@ func unknownCommand(name string) error {
 func isHelpFlag(word string) bool { return word == "--help" || word == "-h" }
 
 // mentionsJSON tells whether a line that cannot be parsed wanted its error as JSON.
-func mentionsJSON(line string) bool { return slices.Contains(strings.Fields(line), "--json") }
+func mentionsJSON(line string) bool {
+	return slices.ContainsFunc(strings.Fields(line), func(word string) bool { return word == "--json" || word == "--events" })
+}
 
 // parse sets flags, and returns the positional words and the free text. The user's shell has already removed
 // the quotes from free text, so it is everything from its first word on, or after " -- ".

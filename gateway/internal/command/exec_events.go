@@ -1,0 +1,40 @@
+package command
+
+import (
+	"io"
+	"sync"
+)
+
+// outputEvent and exitEvent are the lines of `exec --events`.
+type outputEvent struct {
+	Type string `json:"type"`
+	Data []byte `json:"base64"`
+}
+
+type exitEvent struct {
+	Type      string `json:"type"`
+	ExitCode  int    `json:"exit_code"`
+	Truncated bool   `json:"truncated"`
+	TimedOut  bool   `json:"timed_out"`
+}
+
+// outputEvents returns writers that print each write as an event. The two may be used at once.
+func outputEvents(c *call) (stdout, stderr io.Writer) {
+	mu := &sync.Mutex{}
+	return eventWriter{c, mu, "stdout"}, eventWriter{c, mu, "stderr"}
+}
+
+type eventWriter struct {
+	call   *call
+	mu     *sync.Mutex
+	stream string
+}
+
+func (w eventWriter) Write(data []byte) (int, error) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if err := w.call.printJSON(outputEvent{w.stream, data}); err != nil {
+		return 0, err
+	}
+	return len(data), nil
+}
