@@ -54,6 +54,7 @@ type conn struct {
 	// offered is the last key that was offered and not proved.
 	offered atomic.Pointer[offer]
 
+	pacer pacer
 	agent agentForward
 	// forwards belongs to the handlers of global requests, which run one at a time.
 	forwards map[forwardKey]*forward
@@ -152,12 +153,15 @@ func (c *conn) watch(transport glider.Context) {
 			return
 		case silence > interval/2 && probing.CompareAndSwap(false, true):
 			go func() {
-				_, _, _ = client.SendRequest("keepalive@openssh.com", true, nil)
+				probe(client)
 				probing.Store(false)
 			}()
 		}
 	}
 }
+
+// probe waits for an answer of the client's, which is a refusal.
+func probe(client *ssh.ServerConn) { _, _, _ = client.SendRequest("keepalive@openssh.com", true, nil) }
 
 // handle runs a handler as one of the server's tasks. A fault in it ends this connection, not the gateway.
 func handle(ctx glider.Context, handler func(*conn)) {
@@ -174,6 +178,7 @@ func handle(ctx glider.Context, handler func(*conn)) {
 	}()
 	c.established.Do(func() {
 		c.ssh, _ = ctx.Value(glider.ContextKeyConn).(*ssh.ServerConn)
+		c.pacer.probe = func() { probe(c.ssh) }
 	})
 	handler(c)
 }

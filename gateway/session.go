@@ -112,7 +112,7 @@ func (s *session) handle(request *ssh.Request) error {
 	// The start is granted before the box is ready, because editors give a login only seconds.
 	_ = request.Reply(granted, nil)
 	if run != nil {
-		s.events = make(chan event, 256)
+		s.events, s.channel = make(chan event, 256), s.conn.pacer.join(s.channel, s.pty != nil)
 		run, done := s.track(run)
 		s.conn.spawn(func() {
 			defer done()
