@@ -54,7 +54,7 @@ func program(t testing.TB) string {
 }
 
 // buildProgram embeds the guest as `make build` does, but through an overlay, so that the checkout is not written to.
-// A static program has no race detector.
+// With the race detector, a static program has the C library linked in, which spares compiling everything again.
 func buildProgram(dir, guest string, static bool) error {
 	embedded, err := filepath.Abs("../internal/guestbin/bin/guest-linux-" + runtime.GOARCH)
 	if err != nil {
@@ -68,14 +68,14 @@ func buildProgram(dir, guest string, static bool) error {
 	if err := os.WriteFile(overlayPath, overlay, 0o600); err != nil {
 		return err
 	}
-	args := []string{"build", "-tags", "embedguest", "-overlay", overlayPath, "-ldflags", "-s -w", "-o", dir}
-	env := os.Environ()
-	if static {
-		args, env = append(args, "-trimpath"), append(env, "CGO_ENABLED=0")
-	} else if hasRaceDetector() {
-		args = append(args, "-race")
+	link, env := "-s -w", os.Environ()
+	if static && hasRaceDetector() {
+		link += " -linkmode external -extldflags -static"
+	} else if static {
+		env = append(env, "CGO_ENABLED=0")
 	}
-	cmd := exec.Command("go", append(args, "devgate/cmd/devgate")...)
+	cmd := exec.Command("go", "build", fmt.Sprint("-race=", hasRaceDetector()), "-tags", "embedguest", "-overlay", overlayPath,
+		"-ldflags", link, "-o", dir, "devgate/cmd/devgate")
 	cmd.Env = env
 	if out, err := cmd.CombinedOutput(); err != nil {
 		return fmt.Errorf("%w\n%s", err, out)

@@ -21,8 +21,9 @@ const (
 	SSHDImage = "devgate-test/sshd"
 )
 
-// Patience is how long a test waits for something that should happen at once. It allows for a very busy machine.
-const Patience = 90 * time.Second
+// Patience is how long a test waits for something that should happen at once. It only catches a hang, so it allows
+// for a slow and very busy machine.
+const Patience = 3 * time.Minute
 
 // Skip skips a test for lack of something on this machine. Under CI=true, where nothing may be lacking, the test fails.
 func Skip(t testing.TB, reason string) {
