@@ -42,6 +42,7 @@ test:
 # With CI=true, a test that lacks something fails.
 test-cluster:
 	@scripts/setup test
+	@scripts/cluster install
 	CI=true scripts/engine run scripts/cluster run scripts/test -run '^TestCluster' $(or $(ARGS),./devbox/kubernetes ./e2e)
 
 test-release:
