@@ -5,6 +5,7 @@ import (
 	"strings"
 	"syscall"
 	"testing"
+	"time"
 
 	"devgate/internal/modeltest"
 	"devgate/internal/testrig"
@@ -34,6 +35,9 @@ func TestSIGTERMLetsOpenWorkEndAndStartsNoMore(t *testing.T) {
 	must(t, err)
 	defer idle.Close()
 
+	// As timeout(1) does. The pause keeps the kernel from merging the two.
+	must(t, a.cmd.Process.Signal(syscall.SIGTERM))
+	time.Sleep(5 * time.Millisecond)
 	must(t, a.cmd.Process.Signal(syscall.SIGTERM))
 	testrig.Eventually(t, "the warning", func() bool { return strings.Contains(shell.stderr.String(), "shuts down within") })
 	wantPhrases(t, get(t, port, "/healthz")+get(t, port, "/readyz"), "200 ok\n503 draining\n")
@@ -79,6 +83,7 @@ func TestDrainingEndsAtItsTimeoutOrASecondSignal(t *testing.T) {
 	held = hold()
 	must(t, g.cmd.Process.Signal(syscall.SIGTERM))
 	testrig.Eventually(t, "the drain", func() bool { return strings.Contains(g.log(), "timeout=1h") })
+	time.Sleep(time.Second) // until then it would count as the same signal
 	if status := g.stop(); status != 143 {
 		t.Errorf("after a second signal the status is %d", status)
 	}

@@ -27,9 +27,14 @@ func untilSignal(ctx context.Context) context.Context {
 			cancel(nil)
 		}
 		// Not left to the default action, which Linux skips for a container's first process.
-		second, _ := (<-signals).(syscall.Signal)
+		first, second := time.Now(), <-signals
+		// timeout(1) and its like send one SIGTERM to the process, and another to its group.
+		for second == syscall.SIGTERM && time.Since(first) < time.Second {
+			second = <-signals
+		}
+		number, _ := second.(syscall.Signal)
 		fmt.Fprintln(os.Stderr, "devgate: ending at once, after a second signal")
-		os.Exit(128 + int(second))
+		os.Exit(128 + int(number))
 	}()
 	return ctx
 }
