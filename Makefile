@@ -9,7 +9,7 @@ BUILD := CGO_ENABLED=0 go build -trimpath
 GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,$(GUEST_ARCHS))
 
 # Go knows what is out of date, so every target always runs.
-.PHONY: build $(GUESTS) run install dist schema test test-cluster test-release test-model lint bench soak clean
+.PHONY: build $(GUESTS) run install dist schema test test-python test-cluster test-release test-model lint bench soak clean
 
 build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
@@ -38,6 +38,13 @@ schema:
 test:
 	@scripts/setup test
 	scripts/engine run scripts/test $(or $(ARGS),./...)
+	$(if $(ARGS),,@$(MAKE) --no-print-directory test-python)
+
+# It builds with the flags of the other tests, so that test-release finds all compiled.
+test-python:
+	@scripts/python setup
+	bash -c 'source scripts/lib.sh; compile_quickly; $(MAKE) --silent build GUEST_ARCHS="$$(go env GOARCH)"'
+	scripts/engine run scripts/python test $(ARGS)
 
 # With CI=true, a test that lacks something fails.
 test-cluster:

@@ -13,7 +13,7 @@ import (
 
 func TestARelease(t *testing.T) {
 	if os.Getenv("DEVGATE_TEST_RELEASE") == "" {
-		t.Skip("it compiles the gateway a second time; `make test-release` runs it")
+		t.Skip("it builds the packages; `make test-release` runs it")
 	}
 	testrig.DockerHost(t)
 	r := makeRelease(t)
