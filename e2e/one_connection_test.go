@@ -19,7 +19,15 @@ func TestSFTPAndForwardsCanNameTheirThread(t *testing.T) {
 	list := func(c *client, thread string) result {
 		return c.run("ls\n", "sftp", "-b", "-", "-o", "SetEnv=DEVGATE_SFTP_THREAD="+thread, host)
 	}
-	forward := func(c *client, to string) result { return c.run("", "ssh", "-W", to, host) }
+	refuses := func(c *client, to, why string) {
+		t.Helper()
+		connection, err := c.dial()
+		must(t, err)
+		defer connection.Close()
+		if _, err := connection.Dial("tcp", to); err == nil || !strings.Contains(err.Error(), why) {
+			t.Errorf("a forward to %s gave %v, not %q", to, err, why)
+		}
+	}
 
 	wantPhrases(t, list(agent, "api").ok(), "of-api")
 	list(agent, "none").fails(255, "has no box")
@@ -35,19 +43,19 @@ func TestSFTPAndForwardsCanNameTheirThread(t *testing.T) {
 	if said, _ := io.ReadAll(far); string(said) != "api\n" {
 		t.Errorf("the forward gave %q", said)
 	}
-	for to, why := range map[string]string{"box+none:81": "has no box", "box+a/b:81": "thread"} {
-		if _, err := connection.Dial("tcp", to); err == nil || !strings.Contains(err.Error(), why) {
-			t.Errorf("a forward to %s gave %v", to, err)
-		}
-	}
-	forward(narrow, "box+api:81").fails(255)
-	forward(narrow, "box+ci-1:82").fails(255)
+	refuses(agent, "box+none:81", "has no box")
+	refuses(agent, "box+a/b:81", "thread")
+	refuses(narrow, "box+api:81", "ci-*")
+	refuses(narrow, "box+ci-1:82", "permitopen")
 	narrow.ssh("exec --thread ci-1 --tty true").fails(125, "terminal")
 	agent.ssh("exec --existing --events true").fails(125, "has no box")
 	if threads := g.query("SELECT thread FROM boxes"); len(threads) != 1 {
 		t.Errorf("the boxes are %q", threads)
 	}
 	wantPhrases(t, agent.ssh("audit --json --thread api --event forward,refusal").ok(), `"address":"localhost:81"`, `"action":"local-forward"`)
+
+	writeFile(t, g.path("authorized_keys"), g.authorizedKeys()+`owner="alice",no-port-forwarding `+g.publicKey(stranger))
+	refuses(narrow, "box+api:81", "this kind of forwarding")
 }
 
 func TestExecStreamsEventsAndGivesATerminal(t *testing.T) {

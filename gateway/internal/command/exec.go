@@ -159,6 +159,9 @@ func (e *execution) do(ctx context.Context, c *call) error {
 	}
 	result, err := e.wait(ctx, process, devbox.Output{Stdout: stdout, Stderr: stderr})
 	if err != nil {
+		if errors.Is(context.Cause(box.Context()), devbox.ErrRemoved) {
+			return boxFailure(devbox.ErrRemoved)
+		}
 		return boxFailure(cmp.Or(box.Interrupted(), err))
 	}
 	if why := box.Interrupted(); why != nil {
