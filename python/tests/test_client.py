@@ -1,10 +1,14 @@
 import asyncio
 import errno
+import gc
 import os
 import random
+import re
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import urllib.request
 from concurrent.futures import ThreadPoolExecutor
 
@@ -51,11 +55,11 @@ def test_text_stays_text(client, box):
 @pytest.mark.parametrize(
     "arguments",
     [{"timeout": 0}, {"timeout": float("nan")}, {"max_output": 0}, {"env": {"A=B": ""}}, {"env": {"A": "\0"}}]
-    + [{"env": {"A": "x" * (300 << 10)}}],
-    ids=range(6),
+    + [{"env": {"A": "x" * (300 << 10)}}, {"env": {"A": None}}, {"stdin": None}],
+    ids=range(8),
 )
 def test_wrong_arguments_are_refused_before_anything_runs(box, arguments):
-    with pytest.raises(ValueError):
+    with pytest.raises(TypeError if "stdin" in arguments else ValueError):
         box.run("touch ran", **arguments)
     assert box.run("test -e ran").exit_code == 1
 
@@ -69,6 +73,8 @@ def test_files_fail_as_local_ones_do(unprivileged):
         (PermissionError, lambda: box.write("/etc/new/file", "")),
         (IsADirectoryError, lambda: box.read("/tmp")),
         (IsADirectoryError, lambda: box.write("/tmp", "")),
+        (IsADirectoryError, lambda: box.write("new/", "")),
+        (TypeError, lambda: box.write("five", None)),
         (NotADirectoryError, lambda: box.write("five/below", "")),
         (ValueError, lambda: box.read("five\0")),
     ]:
@@ -100,6 +106,30 @@ def test_a_tree_goes_up_and_comes_back(box, tmp_path):
     assert {name: (copy / name).read_bytes() for name in contents} == contents
     assert os.readlink(copy / "link") == "a/large"
     assert (copy / "run").stat().st_mode & 0o7100 == 0o100
+
+
+def test_an_upload_replaces_links_and_read_only_files(unprivileged, tmp_path):
+    unprivileged.run("mkdir -p again/folder; echo kept >aside; ln -s ../aside again/link; echo old >again/sealed")
+    unprivileged.run("chmod 444 again/sealed")
+    for name in ("link", "sealed"):
+        (tmp_path / name).write_text("new\n")
+    (tmp_path / "sealed").chmod(0o444)
+    unprivileged.upload(tmp_path, "again")
+    found = unprivileged.run("cat aside again/link again/sealed; stat -c %a again/sealed")
+    assert found.stdout == "kept\nnew\nnew\n444\n"
+    (tmp_path / "folder").symlink_to("link")
+    with pytest.raises(IsADirectoryError):
+        unprivileged.upload(tmp_path, "again")
+
+
+def test_a_download_replaces_no_special_file(box, tmp_path):
+    os.mkfifo(tmp_path / "fifo")
+    (tmp_path / "stdout").symlink_to("fifo")
+    box.write("plain/fifo", "")
+    for remote, local in [("plain/fifo", "fifo"), ("plain/fifo", "stdout"), ("plain", ".")]:
+        with pytest.raises(OSError, match="Not a regular file"):
+            box.download(remote, tmp_path / local)
+    assert (tmp_path / "stdout").is_fifo()
 
 
 def test_a_download_writes_through_no_link_and_keeps_what_it_cannot_replace(box, unprivileged, tmp_path):
@@ -135,7 +165,11 @@ def test_a_box_from_creation_to_deletion(client):
 
     with client.box(snapshot="point") as temporary:
         assert temporary.read("note") == b"saved"
-    box.delete()
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(box.run, "sleep 7010")
+        eventually(lambda: is_running(box, "sleep 7010"))
+        box.delete()
+    assert "the box was removed" in str(running.exception())
     box.delete()
     for call in (
         lambda: client.box(temporary.thread, create=False),
@@ -196,6 +230,47 @@ async def test_the_async_client_forwards_and_kills_what_is_cancelled(gateway, bo
             early.cancel()
         assert (await mine.run("echo on")).stdout == "on\n"
         await asyncio.to_thread(eventually, lambda: not is_running(box, "sleep 7001"))
+
+
+def test_ctrl_c_leaves_no_box_that_was_being_made(gateway):
+    code = "import devgate, signal\nsignal.signal(signal.SIGINT, signal.default_int_handler)\n"
+    code += f"with devgate.Client(connect_timeout={PATIENCE}) as client:\n"
+    code += "    client.box(labels={'cut': 'short'}, manifest={'setup': ['sleep 7011']})"
+    audit = gateway.state / "audit/audit.jsonl"
+    with subprocess.Popen([sys.executable, "-c", code], cwd=ROOT, stderr=subprocess.PIPE) as program:
+        try:
+            # A box is not listed until it is ready, but the audit log has a command that takes a while.
+            thread = eventually(lambda: re.search(r"cut=short.*(py-\w+)", audit.read_text()))[1]
+            program.send_signal(signal.SIGINT)
+            assert program.communicate(timeout=PATIENCE)[1].endswith(b"KeyboardInterrupt\n")
+        finally:
+            program.kill()
+    assert re.search(f"box did not start.*{thread}", gateway.log())  # else it would still be in its setup
+
+
+def test_a_client_that_is_closed_or_dropped_leaves_nothing(gateway, box):
+    client = devgate.Client(**gateway.login())
+    with client.box(box.thread) as mine, mine.forward(8000) as port:
+        client.close()
+        with pytest.raises(ConnectionRefusedError):
+            socket.create_connection(("127.0.0.1", port))
+
+    before = set(threading.enumerate())
+    mine = devgate.Client(**gateway.login()).box(box.thread)
+    gc.collect()
+    assert mine.run("echo held").stdout == "held\n"
+    del mine
+    gc.collect()
+    eventually(lambda: set(threading.enumerate()) <= before)
+
+
+async def test_closing_during_the_login_cancels_no_caller(gateway):
+    client = devgate.AsyncClient(**gateway.login())
+    call = asyncio.create_task(client.boxes())
+    await asyncio.sleep(0)
+    await client.close()
+    with pytest.raises(devgate.ConnectionLostError, match="closed"):
+        await call
 
 
 def test_an_async_client_may_move_to_a_new_event_loop(gateway, box):

@@ -43,3 +43,9 @@ def test_a_failed_login_says_why(gateway):
     ]:
         with pytest.raises(devgate.ConnectError, match=why):
             connect(**gateway.login() | change)
+
+
+@pytest.mark.parametrize("wrong", [{"port": 65536}, {"connect_timeout": None}, {"connect_timeout": 0}], ids=str)
+def test_wrong_settings_are_refused_at_once(wrong):
+    with pytest.raises(ValueError, match=next(iter(wrong))):
+        devgate.Client("127.0.0.1", **wrong)

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import io
 import json
+import math
 import os
 import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
@@ -37,6 +38,12 @@ class Result:
         return self.stderr_bytes.decode(errors="replace")
 
 
+def _bytes(name: str, data: bytes | str) -> bytes:
+    if not isinstance(data, str | bytes | bytearray | memoryview):
+        raise TypeError(f"{name} is bytes or text, not {type(data).__name__}")
+    return data.encode() if isinstance(data, str) else bytes(data)
+
+
 class AsyncClient:
     """One connection to a gateway, for any number of boxes and calls at once.
 
@@ -54,7 +61,10 @@ class AsyncClient:
         ssh_config: StrPath | None = None,
         connect_timeout: float = 30,
     ) -> None:
-        duration("connect_timeout", connect_timeout)
+        if connect_timeout is None or not 0 < connect_timeout < math.inf:
+            raise ValueError(f"connect_timeout is a number of seconds above 0, not {connect_timeout!r}")
+        if port is not None and not 0 < port < 65536:
+            raise ValueError(f"a port is 1 to 65535, not {port}")
         self._connection = Connection(Login(host, port, key, known_hosts, ssh_config, connect_timeout))
 
     async def box(
@@ -74,7 +84,7 @@ class AsyncClient:
         """
         name = f"py-{uuid.uuid4().hex}" if thread is None else thread
         if create:
-            await self._connection.call(
+            making = self._connection.call(
                 "box create",
                 name,
                 template=template,
@@ -84,6 +94,7 @@ class AsyncClient:
                 manifest=None if manifest is None else "-",
                 stdin=b"" if manifest is None else json.dumps(dict(manifest), ensure_ascii=False).encode(),
             )
+            await (self._connection.create_or_undo(name, making) if thread is None else making)
         else:
             await self._connection.call("box show", name)
         return AsyncBox(self._connection, name, temporary=thread is None)
@@ -142,7 +153,7 @@ class AsyncBox:
         output = {"stdout": bytearray(), "stderr": bytearray()}
         end = await self._execute(
             command,
-            chunks(stdin.encode() if isinstance(stdin, str) else stdin),
+            chunks(_bytes("stdin", stdin)),
             lambda stream, data: output[stream].extend(data),
             timeout=duration("timeout", timeout),
             cwd=None if cwd is None else os.fspath(cwd),
@@ -183,7 +194,7 @@ class AsyncBox:
 
     async def write(self, path: StrPath, content: bytes | str) -> None:
         """Makes or overwrites a file, and makes the folders above it."""
-        source = io.BytesIO(content.encode() if isinstance(content, str) else content)
+        source = io.BytesIO(_bytes("content", content))
         async with self._sftp() as sftp:
             await _files.write(sftp, os.fspath(path), source)
 

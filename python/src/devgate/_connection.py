@@ -5,7 +5,7 @@ import contextlib
 import json
 import math
 import time
-from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterable, AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from typing import Any, TypeVar
 
 import asyncssh
@@ -21,6 +21,7 @@ _MAX_NOTICES = 8 << 10
 _STATUS_BUSY = 75
 
 LOST = "the connection to the gateway ended during the call, which may or may not have taken effect"
+CLOSED = "the client was closed during the call"
 
 
 def command_line(name: str, *words: str, text: str | None = None, **flags: object) -> str:
@@ -34,6 +35,8 @@ def command_line(name: str, *words: str, text: str | None = None, **flags: objec
             for item in value:
                 if not item or "=" in item:
                     raise ValueError(f"{item!r} cannot be a name in {key}: it is empty or has an equals sign")
+                if value[item] is None:
+                    raise ValueError(f"{item!r} in {key} has no value; leave it out, or give it some text")
                 parts.append(f"{flag}={_quote(f'{item}={value[item]}')}")
         elif value is not None and value is not False:
             parts.append(f"{flag}={_quote(str(value))}")
@@ -82,7 +85,13 @@ class Connection:
         # Callers share one attempt, so that they fail together and not each in turn.
         if self._dialing is None or self._dialing.done():
             self._dialing = asyncio.create_task(self._dial())
-        return await asyncio.shield(self._dialing)
+        dialing = self._dialing
+        try:
+            return await asyncio.shield(dialing)
+        except asyncio.CancelledError:
+            if dialing.cancelled() and self._closed:  # the caller was not
+                raise ConnectionLostError(CLOSED) from None
+            raise
 
     async def _dial(self) -> asyncssh.SSHClientConnection:
         deadline = time.monotonic() + self._login.timeout
@@ -123,6 +132,24 @@ class Connection:
         replies: list[Any] = []
         await self.stream(command_line(name, *words, text=None, json=True, **flags), chunks(stdin), replies.append)
         return replies[-1]
+
+    async def create_or_undo(self, thread: str, create: Coroutine[Any, Any, T]) -> T:
+        """Makes a box with a random thread, and leaves none if that is cancelled: nobody would know its name."""
+        creating = asyncio.create_task(create)
+        try:
+            return await asyncio.shield(creating)
+        except asyncio.CancelledError:
+            with contextlib.suppress(DevgateError, TimeoutError, RuntimeError):
+                async with asyncio.timeout(self._login.timeout):
+                    # A removal cuts the making short, but may also overtake it.
+                    while not creating.done():
+                        await self.call("box rm", thread, force=True)
+                        await asyncio.wait([creating], timeout=0.25)
+                    await self.call("box rm", thread, force=True)
+            raise
+        finally:
+            creating.cancel()
+            await asyncio.gather(creating, return_exceptions=True)
 
     async def stream(self, line: str, stdin: AsyncIterable[bytes], receive: Callable[[Any], None]) -> None:
         """Runs a command, and passes on each line of JSON that it prints. Cancelling this ends the command."""

@@ -69,11 +69,18 @@ async def read(sftp: SFTPClient, path: str, into: BinaryIO, max_size: int | None
 
 
 async def write(sftp: SFTPClient, path: str, source: BinaryIO, mode: int | None = None) -> None:
+    if path.endswith("/"):
+        raise _os_error(errno.EISDIR, path)
     with _about(path):
         try:
-            _check_regular((await sftp.stat(_raw(path))).permissions or 0, path)
+            old = (await sftp.stat(_raw(path))).permissions or 0
         except asyncssh.SFTPNoSuchFile:
             await _make_folders(sftp, posixpath.dirname(path))
+        else:
+            _check_regular(old, path)
+            if mode is not None and not old & stat.S_IWUSR:  # an earlier copy of a read-only file, as Git's are
+                with contextlib.suppress(asyncssh.SFTPPermissionDenied):
+                    await sftp.chmod(_raw(path), stat.S_IMODE(old) | stat.S_IWUSR)
         async with sftp.open(_raw(path), "wb", asyncssh.SFTPAttrs(permissions=mode)) as file:
             if mode is not None:
                 with contextlib.suppress(asyncssh.SFTPPermissionDenied):  # another user's file keeps its mode
@@ -106,11 +113,15 @@ async def upload(sftp: SFTPClient, source: Path, target: str) -> None:
                 return [(child, posixpath.join(remote, child.name)) for child in local.iterdir()]
             if stat.S_ISLNK(mode):
                 with contextlib.suppress(asyncssh.SFTPNoSuchFile):
+                    if stat.S_ISDIR((await sftp.lstat(_raw(remote))).permissions or 0):
+                        raise _os_error(errno.EISDIR, remote)
                     await sftp.remove(_raw(remote))
                 await sftp.symlink(os.fsencode(os.readlink(local)), _raw(remote))
             elif stat.S_ISREG(mode) or local == source:
                 _check_regular(mode, local)
                 with local.open("rb") as file:
+                    if local != source and await sftp.islink(_raw(remote)):  # else another file would be overwritten
+                        await sftp.remove(_raw(remote))
                     await write(sftp, remote, file, mode & 0o777)
         return []
 
@@ -134,6 +145,8 @@ async def download(sftp: SFTPClient, source: str, target: Path) -> None:
                 with _replacing(local) as draft:
                     draft.symlink_to(os.fsdecode(await sftp.readlink(_raw(remote))))
             elif stat.S_ISREG(mode) or top:
+                if top and local.exists():  # a link, such as /dev/stdout, is judged by where it leads
+                    _check_regular(local.stat().st_mode, local)
                 local.parent.mkdir(parents=True, exist_ok=True)
                 with _replacing(local) as draft:
                     with open(draft, "xb", opener=lambda name, flags: os.open(name, flags, mode & 0o777)) as file:
@@ -151,8 +164,8 @@ def _child(folder: Path, name: str) -> Path:
 
 @contextlib.contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
-    if path.is_dir() and not path.is_symlink():
-        raise _os_error(errno.EISDIR, path)
+    if path.exists() and not path.is_symlink():
+        _check_regular(path.stat().st_mode, path)
     draft = path.with_name(f".devgate-{secrets.token_hex(8)}")
     try:
         yield draft

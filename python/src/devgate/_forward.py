@@ -25,7 +25,7 @@ async def forward(connection: Connection, thread: str, port: int, local_port: in
             far_in, far_out = await connection.open(
                 lambda ssh: ssh.open_connection(f"box+{thread}", port), lambda late: late[1].close()
             )
-        except (asyncssh.Error, DevgateError, OSError) as error:
+        except (asyncssh.Error, DevgateError, OSError, RuntimeError) as error:  # the last: a closed client
             _log.warning("cannot reach port %d of the box %s: %s", port, thread, error)
             return
         with contextlib.closing(far_out), contextlib.suppress(ExceptionGroup):  # either end may break off

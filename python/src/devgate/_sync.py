@@ -6,10 +6,12 @@ import contextlib
 import functools
 import os
 import threading
+import weakref
 from collections.abc import Callable, Coroutine, Iterator, Mapping
 from typing import Any, Concatenate, ParamSpec, Self, TypeVar
 
 from ._async import AsyncBox, AsyncClient
+from ._connection import CLOSED
 from ._errors import ConnectionLostError
 from ._login import StrPath
 
@@ -17,14 +19,32 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 
+def _serve(loop: asyncio.AbstractEventLoop, client: AsyncClient) -> None:
+    async def finish() -> None:
+        await client.close()
+        rest = asyncio.all_tasks() - {asyncio.current_task()}
+        for task in rest:
+            task.cancel()
+        await asyncio.gather(*rest, return_exceptions=True)
+        await loop.shutdown_asyncgens()  # the forwards that are still open
+
+    with contextlib.closing(loop):
+        loop.run_forever()
+        loop.run_until_complete(finish())
+
+
 class _Loop:
-    def __init__(self) -> None:
+    """It ends, and closes the client, when it is closed or when no Client or Box is left to use it."""
+
+    def __init__(self, client: AsyncClient) -> None:
         self._loop = asyncio.new_event_loop()
         self._process = os.getpid()
         self._lock = threading.Lock()  # no work is added once close has begun
-        self.closed = False
-        self._thread = threading.Thread(target=self._loop.run_forever, name="devgate", daemon=True)
+        self._thread = threading.Thread(target=_serve, args=(self._loop, client), name="devgate", daemon=True)
         self._thread.start()
+        self._stop = weakref.finalize(self, self._loop.call_soon_threadsafe, self._loop.stop)
+        self._stop.atexit = False  # the program's own exit handlers may still make calls
+        self.closed = False
 
     def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         if os.getpid() != self._process:
@@ -37,30 +57,38 @@ class _Loop:
         raise RuntimeError("the client is closed")
 
     def wait(self, work: Coroutine[Any, Any, T]) -> T:
-        future = self.submit(work)
+        ended = threading.Event()
+
+        async def watched() -> T:
+            try:
+                return await work
+            finally:
+                ended.set()
+
+        try:
+            future = self.submit(watched())
+        except RuntimeError:
+            work.close()
+            raise
         try:
             return future.result()
         except concurrent.futures.CancelledError:
-            raise ConnectionLostError("the client was closed during the call") from None
+            raise ConnectionLostError(CLOSED) from None
         finally:
-            future.cancel()  # after a KeyboardInterrupt
+            # After a KeyboardInterrupt the call clears up, before the caller can close the connection.
+            if not future.done() and future.cancel():
+                ended.wait()
 
-    def close(self, client: AsyncClient) -> None:
-        async def finish() -> None:
-            await client.close()
-            rest = asyncio.all_tasks() - {asyncio.current_task()}
-            for task in rest:
-                task.cancel()
-            await asyncio.gather(*rest, return_exceptions=True)
-
+    def close(self) -> None:
+        if os.getpid() != self._process:
+            return
         with self._lock:
-            if self.closed or os.getpid() != self._process:
-                return
-            self.closed = True
-        asyncio.run_coroutine_threadsafe(finish(), self._loop).result()
-        self._loop.call_soon_threadsafe(self._loop.stop)
+            if not self.closed:
+                self.closed = True
+                # Not by the finalizer, which does nothing once the program has begun to exit.
+                self._stop.detach()
+                self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
-        self._loop.close()
 
 
 class Client:
@@ -79,7 +107,7 @@ class Client:
         self._client = AsyncClient(
             host, port=port, key=key, known_hosts=known_hosts, ssh_config=ssh_config, connect_timeout=connect_timeout
         )
-        self._loop = _Loop()
+        self._loop = _Loop(self._client)
 
     def box(
         self,
@@ -110,7 +138,7 @@ class Client:
 
     def close(self) -> None:
         """Ends the connection and the calls on it. Boxes stay."""
-        self._loop.close(self._client)
+        self._loop.close()
 
     def __enter__(self) -> Self:
         try:
@@ -161,10 +189,12 @@ class Box:
         try:
             yield listening
         finally:
-            self._loop.wait(forwarding.__aexit__(None, None, None))
+            if not self._loop.closed:
+                self._loop.wait(forwarding.__aexit__(None, None, None))
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._loop.wait(self._box.__aexit__())
+        if self._box._temporary:
+            self.delete()

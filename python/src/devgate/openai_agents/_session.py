@@ -32,14 +32,16 @@ _ACCOUNT_EXISTS = 9  # the status of useradd and groupadd
 
 
 async def make_box(client: AsyncClient, options: DevgateSandboxClientOptions) -> str:
-    box = await client.box(
-        f"agents-{uuid.uuid4().hex}",
+    thread = f"agents-{uuid.uuid4().hex}"
+    making = client.box(
+        thread,
         template=options.template,
         manifest=None if options.image is None else {"image": options.image},
         labels=options.labels,
         ttl=options.ttl,
     )
-    return box.thread
+    await client._connection.create_or_undo(thread, making)
+    return thread
 
 
 class DevgateSandboxSession(BaseSandboxSession):
