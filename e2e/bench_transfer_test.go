@@ -27,7 +27,7 @@ func BenchmarkTransfer(b *testing.B) {
 		{"stream-up", "1 GiB up, linked by exec stream", onDockerExec, 0, execUp},
 		{"stream-down", "1 GiB down, linked by exec stream", onDockerExec, 0, execDown},
 	} {
-		contest{name: row.name, work: row.work, baseline: "sshd", rounds: 3, target: row.target, mib: gib}.
+		contest{name: row.name, work: row.work, baseline: "sshd", rounds: 5, target: row.target, mib: gib}.
 			run(b, againstSSHD(row.on, func(c *client) side { return row.move(c.shared(), gib) }))
 	}
 	contest{name: "far", work: "128 MiB by sftp across 50 ms, down", baseline: "sshd", rounds: 3, mib: 128}.

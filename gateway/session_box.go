@@ -53,7 +53,7 @@ func (s *session) runInBox(command devbox.Command) {
 	inputSent := make(chan struct{})
 	s.conn.spawn(func() {
 		defer close(inputSent)
-		if copyData(process, s.channel) == nil {
+		if upload(process, s.channel) == nil {
 			_ = process.CloseWrite()
 		}
 	})

@@ -19,8 +19,7 @@ type socket struct {
 	// unread has been received ahead of the reader. It lies in inbox, unless that is nil.
 	unread []byte
 	inbox  *batch
-	// bulk counts the bytes that came through inbox.
-	bulk int64
+	gather gatherer
 
 	// writtenAhead is how much of the version line has been sent before x/crypto/ssh writes it.
 	writtenAhead int
@@ -39,12 +38,11 @@ func (s *socket) Read(p []byte) (int, error) {
 		}
 		// This is the rest of a large packet, and more are likely to follow.
 		s.inbox = batches.Get().(*batch)
-		n, err := s.receive(s.inbox[:])
+		n, err := s.gather.read(s.receive, s.inbox[:])
 		if s.unread = s.inbox[:n]; n == 0 {
 			return 0, err
 		}
-		const upload = 16 << 20
-		if s.bulk += int64(n); s.bulk > upload {
+		if s.gather.total > 2*trial {
 			holdHeadroom()
 		}
 	}

@@ -95,6 +95,7 @@ func acceptLane(listener *net.UnixListener, key string) (*net.UnixConn, error) {
 		_ = conn.SetReadDeadline(time.Now().Add(lanePatience / 4))
 		if _, err := io.ReadFull(conn, said); err == nil && subtle.ConstantTimeCompare(said, []byte(key)) == 1 {
 			_ = conn.SetReadDeadline(time.Time{})
+			_ = conn.SetWriteBuffer(256 << 10) // so that a batch of input goes in one call
 			return conn, nil
 		}
 		_ = conn.Close()
