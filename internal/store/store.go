@@ -11,6 +11,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"sync"
 	"syscall"
 
 	_ "modernc.org/sqlite" // the driver
@@ -28,8 +29,10 @@ type Store struct {
 	// and readers never wait for it.
 	writer *sql.DB
 	reader *sql.DB
-	lock   *os.File
-	id     string
+	// statements has the reader's, by their text.
+	statements sync.Map
+	lock       *os.File
+	id         string
 	// reserve is the path of a file that holds room on the disk.
 	reserve string
 }
@@ -149,34 +152,4 @@ func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error 
 		return err
 	}
 	return tx.Commit()
-}
-
-// scanner is a *sql.Row or *sql.Rows.
-type scanner interface{ Scan(...any) error }
-
-// queryAll returns every row of a query.
-func queryAll[T any](ctx context.Context, s *Store, scan func(scanner) (T, error), query string, args ...any) ([]T, error) {
-	rows, err := s.reader.QueryContext(ctx, query, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var all []T
-	for rows.Next() {
-		row, err := scan(rows)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, row)
-	}
-	return all, rows.Err()
-}
-
-// queryOne returns the first row of a query, or ErrNotFound.
-func queryOne[T any](ctx context.Context, s *Store, scan func(scanner) (T, error), query string, args ...any) (T, error) {
-	row, err := scan(s.reader.QueryRowContext(ctx, query, args...))
-	if errors.Is(err, sql.ErrNoRows) {
-		err = ErrNotFound
-	}
-	return row, err
 }
