@@ -31,6 +31,7 @@ type endpoint struct {
 	knownHosts, alias string
 	options           string // more lines for ssh_config
 	lasting           bool   // dial sets no deadline
+	nice              int    // the server's niceness, which its commands inherit
 }
 
 // A client runs OpenSSH's programs as one key and login name. It uses nothing of the user's own configuration.

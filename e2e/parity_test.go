@@ -73,6 +73,9 @@ func compareWithSSHD(t *testing.T, user string, cases []*parityCase, targets ...
 			g.start()
 			box := g.as(alice, "parity")
 			box.ssh("true").ok()
+			if on == onLocal {
+				box.nice = decodeJSON[int](t, box.run("", "nice").ok())
+			}
 			newParityServer(box).check(t, cases, sshd)
 		})
 	}
@@ -211,7 +214,7 @@ func runScript(t testing.TB, c *client, file, function string) observation {
 	cmd.Stdout, cmd.Stderr = stdout, stderr
 	cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	sum := sha256.Sum256([]byte(file + function))
-	cmd.Env = append(cmd.Env, fmt.Sprintf("dir=/workspace/%x", sum[:5]))
+	cmd.Env = append(cmd.Env, fmt.Sprintf("dir=/workspace/%x", sum[:5]), fmt.Sprint("server_nice=", c.nice))
 	for i := range 4 {
 		cmd.Env = append(cmd.Env, fmt.Sprintf("port%d=%d", i+1, freePort()))
 	}

@@ -38,13 +38,6 @@ as_root() {
 	if ((EUID == 0)); then "$@"; else sudo "$@"; fi
 }
 
-# weigh_cgroup NAME gives a group of containers the share of the processors that eight programs get. With cgroup v1's
-# default, all of them together get that of one, and starve beside parallel tests. It fails with cgroup v2.
-weigh_cgroup() {
-	[[ -e /sys/fs/cgroup/cpu/cpu.shares ]] && as_root mkdir -p "/sys/fs/cgroup/cpu/$1" &&
-		echo 8192 | as_root tee "/sys/fs/cgroup/cpu/$1/cpu.shares" >/dev/null
-}
-
 # in_network_of PID FOLDER COMMAND... runs COMMAND in a process's network namespace, as the caller and with the caller's
 # environment. FOLDER is one of the caller's own.
 in_network_of() {

@@ -2,6 +2,7 @@
 # What every case can use. It starts in an empty folder, and has:
 #   $dir               a path on the server that is the case's own; `there` makes the folder
 #   $port1 to $port4   ports that are free on both sides
+#   $server_nice       the server's own niceness
 # "near" is the client's side and "far" the server's. Whatever a case leaves running on the near side is killed.
 
 # there [SSH_OPTION...] COMMAND runs COMMAND on the server, in $dir.

@@ -87,7 +87,7 @@ case_the_streams_are_pipes_that_open_by_name() {
 }
 
 case_a_command_leads_a_session_with_no_terminal() {
-	ssh box 'read -r sid pgid tty nice < <(ps -o sid=,pgid=,tty=,ni= -p $$); echo $((sid == $$)) $((pgid == $$)) "$tty" "$nice"
+	ssh box 'read -r sid pgid tty nice < <(ps -o sid=,pgid=,tty=,ni= -p $$); echo $((sid == $$)) $((pgid == $$)) "$tty" $((nice - '"$server_nice"'))
 		(: </dev/tty) 2>/dev/null || echo no /dev/tty'
 	#> 1 1 ? 0
 	#> no /dev/tty
