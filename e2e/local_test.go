@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"fmt"
 	"os"
-	"os/exec"
 	"strconv"
 	"strings"
 	"syscall"
@@ -31,9 +30,7 @@ func (g *gateway) runAsOrdinaryUser() {
 	testrig.Need(g.t, "setpriv")
 	const id = "60901"
 	become := []string{"setpriv", "--reuid", id, "--regid", id, "--clear-groups"}
-	if sandbox := g.stock("", strings.Join(become, " ")+" bwrap --unshare-all --ro-bind / / --proc /proc true"); sandbox.status != 0 {
-		testrig.Skip(g.t, "bubblewrap cannot run here as an ordinary user: "+sandbox.stderr)
-	}
+	testrig.NeedBubblewrap(g.t, become...)
 	finish(g.t, command(g.t, "cp", program(g.t), g.path("devgate"))).ok()
 	g.stock("", "chown -R "+id+":"+id+" .").ok()
 	become = append(become, g.path("devgate"))
@@ -92,9 +89,8 @@ func TestWithoutBubblewrapBoxesHaveNoIsolationAndStayOnLoopback(t *testing.T) {
 	g.env = append(g.env, "PATH="+g.path("empty"), "GATEWAY_SECRET=swordfish")
 
 	// In a network namespace of its own, so that a gateway which fails to refuse is open to no one.
-	sandbox, err := exec.LookPath("bwrap")
-	must(t, err)
-	g.launcher = []string{sandbox, "--dev-bind", "/", "/", "--unshare-net", "--die-with-parent", program(t)}
+	testrig.Need(t, "unshare")
+	g.launcher = []string{"unshare", "--map-current-user", "--net", program(t)}
 	g.run("serve", "--listen", "0.0.0.0:2222").fails(1, "loopback", "install the package bubblewrap")
 	g.launcher = nil
 	g.run("serve", "--config", "config.yaml").fails(1, "install the package bubblewrap")

@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -44,16 +45,17 @@ func Need(t testing.TB, programs ...string) {
 	}
 }
 
-// NeedBubblewrap calls Skip unless bubblewrap is installed and the kernel lets it make a sandbox.
-func NeedBubblewrap(t testing.TB) {
+// NeedBubblewrap calls Skip unless bubblewrap is installed and the kernel lets it make a sandbox. launcher, if any, is a
+// command to try it through, such as one that changes the user.
+func NeedBubblewrap(t testing.TB, launcher ...string) {
 	t.Helper()
 	Need(t, "bwrap")
 	// Not all of /: that fails whenever the engine unmounts a container meanwhile.
-	args := []string{"--unshare-all", "--proc", "/proc"}
+	args := slices.Concat(launcher, []string{"bwrap", "--unshare-all", "--proc", "/proc"})
 	for _, dir := range []string{"/usr", "/bin", "/lib", "/lib64", "/nix"} {
 		args = append(args, "--ro-bind-try", dir, dir)
 	}
-	out, err := exec.Command("bwrap", append(args, "/bin/sh", "-c", ":")...).CombinedOutput()
+	out, err := exec.Command(args[0], append(args[1:], "/bin/sh", "-c", ":")...).CombinedOutput()
 	if err != nil {
 		Skip(t, "bubblewrap cannot run here: "+string(out))
 	}
