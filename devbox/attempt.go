@@ -88,7 +88,7 @@ func (m *Manager) ready(ctx context.Context, e *entry, options Options) error {
 	}
 	e.mu.Unlock()
 	err := a.follow(ctx, options.Progress)
-	if joined && errors.Is(err, ErrNotFound) {
+	if joined && (errors.Is(err, ErrNotFound) || errors.Is(err, ErrStopped)) {
 		// That was about what the other caller asked for.
 		return m.ready(ctx, e, options)
 	}
@@ -103,10 +103,14 @@ func (m *Manager) runAttempt(e *entry, a *attempt, options Options) {
 			return m.create(ctx, e, options, a)
 		case err != nil:
 			return err
+		case options.relinking != nil && options.relinking.info.ID != record.ID:
+			return noBox(e.ref)
+		case options.relinking != nil && !record.Running && errors.Is(options.relinking.Interrupted(), ErrStopped):
+			return options.relinking.Interrupted()
 		}
 		return m.wake(ctx, e, record, a)
 	})
-	if a.err != nil && !errors.Is(a.err, ErrNotFound) {
+	if a.err != nil && !errors.Is(a.err, ErrNotFound) && !errors.Is(a.err, ErrStopped) {
 		m.config.Log.Warn("box did not start", "owner", e.ref.Owner, "thread", e.ref.Thread, "error", a.err)
 	}
 	e.mu.Lock()
@@ -115,16 +119,16 @@ func (m *Manager) runAttempt(e *entry, a *attempt, options Options) {
 	close(a.done)
 }
 
-// relink gives an open use of the box with this id a new link.
-func (m *Manager) relink(ctx context.Context, e *entry, id string) (*wire.Link, error) {
-	err := m.ready(ctx, e, Options{Existing: true, Progress: io.Discard})
+// relink gives an open use a new link.
+func (m *Manager) relink(ctx context.Context, b *Box) (*wire.Link, error) {
+	err := m.ready(ctx, b.entry, Options{Existing: true, Progress: io.Discard, relinking: b})
 	if errors.Is(err, ErrNotFound) {
 		return nil, ErrRemoved
 	}
 	if err != nil {
 		return nil, err
 	}
-	if link := e.liveLink(id); link != nil {
+	if link := b.entry.liveLink(b.info.ID); link != nil {
 		return link, nil
 	}
 	return nil, ErrLinkLost

@@ -14,7 +14,7 @@ import (
 // Errors of boxes, for errors.Is.
 var (
 	// ErrLinkLost means that the box gave no answer, so what was asked may or may not have happened.
-	// The next call connects again, and starts the box if it has stopped.
+	// The next call connects again, and starts the box if it has stopped by accident.
 	ErrLinkLost = wire.ErrLinkLost
 	// ErrNotFound means that a thread has no box, or that a template does not exist.
 	ErrNotFound = errors.New("not found")
@@ -26,6 +26,8 @@ var (
 	ErrSetup = errors.New("setup failed")
 	// ErrBusy means that a box is in use.
 	ErrBusy = errors.New("busy")
+	// ErrStopped means that someone stopped the box during this use, which therefore does not start it again.
+	ErrStopped = errors.New("the box was stopped")
 	// ErrRemoved is the cause with which a Box's context ends when the box is removed.
 	ErrRemoved = errors.New("the box was removed")
 )
@@ -124,7 +126,7 @@ func (b *Box) link(ctx context.Context) (*wire.Link, error) {
 	if b.ctx.Err() != nil {
 		return nil, context.Cause(b.ctx)
 	}
-	return b.manager.relink(ctx, b.entry, b.info.ID)
+	return b.manager.relink(ctx, b)
 }
 
 // call performs an operation that only replies.

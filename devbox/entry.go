@@ -81,6 +81,9 @@ func (m *Manager) inTurn(ctx context.Context, ref Ref, change func(context.Conte
 		m.config.Log.Error("the disk is full", "error", err)
 		return errDiskFull
 	}
+	if err != nil && work.Err() != nil {
+		return context.Cause(work)
+	}
 	return err
 }
 

@@ -110,6 +110,9 @@ type Options struct {
 	Existing bool
 	// Progress gets lines about steps that take long, and about harm that came to the box.
 	Progress io.Writer
+
+	// relinking is the open use that has lost its link, if that is who asks.
+	relinking *Box
 }
 
 // Open returns the box of an owner and thread, made and started if need be. The caller must close it.

@@ -13,7 +13,7 @@ import (
 // ownerPatience is how long an owner's logins and runs have to end, once they have been told to.
 const ownerPatience = 30 * time.Second
 
-var errMoved = errors.New("the box stopped, because of `owner rename`")
+var errMoved = failure(ErrStopped, "the box stopped, because of `owner rename`")
 
 // refsOf returns, in order, the threads for which an owner has a box or is getting one.
 func (m *Manager) refsOf(ctx context.Context, owner string) ([]Ref, error) {

@@ -14,7 +14,7 @@ import (
 
 // Why a box's processes end, for those who are using it.
 var (
-	errStopped  = errors.New("the box stopped, because of `box stop`; connect again to go on")
+	errStopped  = failure(ErrStopped, "the box stopped, because of `box stop`; connect again to go on")
 	errRebuilt  = errors.New("the box stopped, because of `box rebuild`; connect again to go on")
 	errRestored = errors.New("the box stopped, because of `snapshot restore`; connect again to go on")
 )
