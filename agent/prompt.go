@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"devgate/internal/charset"
 	"devgate/internal/config"
 	"devgate/internal/search"
+	"devgate/internal/text"
 	"devgate/internal/wire"
 )
 
@@ -52,50 +52,60 @@ const (
 )
 
 // environmentPart changes most often, so it goes last. While the files stay the same, only its last line changes.
-func environmentPart(ctx context.Context, w *workspace) part {
+func (a *role) environmentPart(ctx context.Context) part {
+	return environmentPart(ctx, a.workspace, a.journal.notify)
+}
+
+func environmentPart(ctx context.Context, w *workspace, notify ...func(string)) part {
 	ctx, cancel := context.WithTimeout(ctx, surveyPatience)
 	defer cancel()
-	var text strings.Builder
+	var prompt strings.Builder
 	var found wire.Surveyed
 	// The model can look for itself, and a box that is really broken fails the first call.
 	if w.askGuest(ctx, guestRequest{name: wire.ToolSurvey, body: wire.Survey{Home: w.box.Home(), Dir: w.dir}}, &found) == nil {
-		text.WriteString(guideSection(found) + treeSection(found.Tree))
+		prompt.WriteString(guideSection(found, notify...) + treeSection(found.Tree))
 	}
-	fmt.Fprintf(&text, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",
+	fmt.Fprintf(&prompt, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",
 		search.Quote(w.dir), search.Quote(clip(w.box.Home(), maxPath)), search.Quote(clip(w.box.User(), 100)))
 	if w.box.Template().Network.Mode == "none" {
-		text.WriteString("- There is no network, so nothing can be downloaded or installed from outside.\n")
+		prompt.WriteString("- There is no network, so nothing can be downloaded or installed from outside.\n")
 	} else if network := w.box.Template().Network; network.Proxied() {
-		fmt.Fprintf(&text, "- Network: %s, by the *_proxy variables. There is no DNS, ping or UDP. Report a refused host; do not work around it.\n", network.Summary())
+		fmt.Fprintf(&prompt, "- Network: %s, by the *_proxy variables. There is no DNS, ping or UDP. Report a refused host; do not work around it.\n", network.Summary())
 	}
 	if w.box.Info().Isolation.None {
-		text.WriteString("- This is no sandbox: commands run on a real machine. Touch nothing outside the home directory.\n")
+		prompt.WriteString("- This is no sandbox: commands run on a real machine. Touch nothing outside the home directory.\n")
 	}
-	fmt.Fprintf(&text, "- Date: %s", time.Now().UTC().Format(time.DateOnly))
-	return part{prompt: text.String()}
+	fmt.Fprintf(&prompt, "- Date: %s", time.Now().UTC().Format(time.DateOnly))
+	return part{prompt: prompt.String()}
 }
 
-func guideSection(found wire.Surveyed) string {
+func guideSection(found wire.Surveyed, notify ...func(string)) string {
 	if len(found.Guides) == 0 && found.Deeper == "" {
 		return ""
 	}
-	var text strings.Builder
-	text.WriteString("# AGENTS.md\n\nThese files are the user's rules for their folders. Follow them. " +
+	var prompt strings.Builder
+	prompt.WriteString("# AGENTS.md\n\nThese files are the user's rules for their folders. Follow them. " +
 		"A deeper file wins over one above it, and the task wins over both.\n\n")
 	for _, guide := range found.Guides {
-		fmt.Fprintf(&text, "<file path=%q>\n%s\n</file>\n", guide.Path, strings.TrimSpace(guide.Text))
-		if guide.Cut {
-			text.WriteString("[this file is cut here; read it for the rest]\n")
+		if err := text.Check(guide.Text); err != nil {
+			for _, tell := range notify {
+				tell(fmt.Sprintf("the agent cannot read all of %.300q: %v", guide.Path, err))
+			}
+			fmt.Fprintf(&prompt, "[the next file has \ufffd for what cannot be read: %v]\n", err)
 		}
-		text.WriteString("\n")
+		fmt.Fprintf(&prompt, "<file path=%q>\n%s\n</file>\n", guide.Path, strings.TrimSpace(guide.Text))
+		if guide.Cut {
+			prompt.WriteString("[this file is cut here; read it for the rest]\n")
+		}
+		prompt.WriteString("\n")
 	}
 	if found.Deeper != "" {
-		fmt.Fprintf(&text, "Read each of these before you work in its folder:\n%s\n", found.Deeper)
+		fmt.Fprintf(&prompt, "Read each of these before you work in its folder:\n%s\n", found.Deeper)
 	}
-	return strings.TrimSpace(asText(clip(text.String(), maxGuideSection))) + "\n\n"
+	return strings.TrimSpace(asText(clip(prompt.String(), maxGuideSection))) + "\n\n"
 }
 
 func treeSection(tree string) string {
 	return "# Files in the working directory\n\nAs they were when this task began, without caches and ignored files:\n\n" +
-		cmp.Or(asText(charset.Cut(tree, wire.MaxTree)), "[none]\n") + "\n"
+		cmp.Or(asText(text.Cut(tree, wire.MaxTree)), "[none]\n") + "\n"
 }

@@ -89,7 +89,7 @@ func (c *catalog) complain(format string, values ...any) {
 
 // list adds a skill to the prompt, in place of any other of its name.
 func (c *catalog) list(s skill, dir string) error {
-	line := asText(fmt.Sprintf("- %s (%s): %s", s.Name, search.Quote(dir+"/"+skills.FileName), s.Description))
+	line := asText(fmt.Sprintf("- %s (%s): %s", s.Name, search.Quote(dir+"/"+s.file), s.Description))
 	size := c.size + len(line) - len(c.lines[s.Name])
 	if size > maxSkillList {
 		return fmt.Errorf("the list of skills has at most %d KiB; keep fewer, or shorten their descriptions", maxSkillList>>10)
@@ -172,11 +172,13 @@ func (c *catalog) addFolder(root *os.Root, files skills.Files, copies string) sk
 type skill struct {
 	Name        string `yaml:"name"`
 	Description string `yaml:"description"`
+	file        string
 }
 
 var (
 	// skillName allows more than the format does, as other clients do.
 	skillName = regexp.MustCompile(`^[\pL\pN][\pL\pN ._:-]{0,63}$`)
+	topKey    = regexp.MustCompile(`(?mi)^(name|description):`)
 	// plainValue finds a key at the top whose value, with its further lines, has no quotes.
 	plainValue = regexp.MustCompile(`(?m)^([\w-]+): +([^\s"'|>].*(?:\n[ \t]+\S.*)*)`)
 )
@@ -185,6 +187,9 @@ func parseSkill(found wire.Skill) (s skill, err error) {
 	if found.Problem != "" {
 		return s, errors.New(found.Problem)
 	}
+	// An old guest does not say how the file's name is spelt.
+	s.file = cmp.Or(found.File, skills.FileName)
+	found.Header = topKey.ReplaceAllStringFunc(found.Header, strings.ToLower)
 	// The empty line stands for "---", so that errors give the file's line numbers.
 	if err = yaml.Unmarshal([]byte("\n"+found.Header), &s); err != nil {
 		// Many skills have ": " in a value without quotes, which is not YAML.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/textfile"
+	"devgate/internal/text"
 )
 
 const (
@@ -46,12 +46,12 @@ func parseLine(line string) entry {
 	switch {
 	case e.err == nil:
 	case strings.Contains(line, "\x00"):
-		e.err = errors.New("this line is UTF-16 in a file that is not, as PowerShell's >> writes it; paste it again and save as UTF-8")
+		e.err = errors.New("this line is UTF-16 without a byte-order mark, as PowerShell's >> adds it to a file; paste it again and save as UTF-8")
 	case strings.Contains(line, "\x1b"):
 		e.err = errors.New("the line has a terminal's colour codes; paste it again from the .pub file")
-	case strings.ContainsAny(line, textfile.CurlyQuotes):
+	case strings.ContainsAny(line, text.CurlyQuotes):
 		e.err = errors.New(`the line has curly quotes; write straight ones (")`)
-	case strings.ContainsAny(line, textfile.OddSpaces):
+	case strings.ContainsAny(line, text.OddSpaces):
 		e.err = errors.New("the line has a no-break or invisible space, as pasted text often does; retype it with plain spaces")
 	}
 	return e

@@ -10,8 +10,6 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/ssh"
-
-	"devgate/internal/textfile"
 )
 
 // revocations is a list of revoked keys and certificates. A nil one is empty.
@@ -41,7 +39,7 @@ func parseRevoked(data []byte) (*revocations, error) {
 	if body, isKRL := bytes.CutPrefix(data, []byte(krlMagic)); isKRL {
 		return r, r.readKRL(body)
 	}
-	text := textfile.Decode(data)
+	text := decode(data)
 	lines := strings.Split(text, "\n")
 	for e := range entries(text) {
 		switch first, _ := cutWord(strings.TrimSpace(lines[e.line-1])); {

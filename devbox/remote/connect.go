@@ -11,7 +11,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/internal/printable"
-	"devgate/internal/textfile"
+	"devgate/internal/text"
 	"devgate/internal/wire"
 )
 
@@ -135,11 +135,11 @@ func (b *Backend) logIn(ctx context.Context) (*ssh.Client, error) {
 }
 
 func readIdentity(path string) (ssh.Signer, error) {
-	text, err := textfile.Read(path, 1)
+	pem, err := text.ReadFile(path, 1)
 	if err != nil {
 		return nil, fmt.Errorf("%w; name a private key that the gateway can read", err)
 	}
-	signer, err := ssh.ParsePrivateKey([]byte(text))
+	signer, err := ssh.ParsePrivateKey([]byte(text.WithLF(pem)))
 	if _, locked := errors.AsType[*ssh.PassphraseMissingError](err); locked {
 		return nil, errors.New("it has a passphrase; make a key for the gateway alone, with ssh-keygen -t ed25519 -N ''")
 	}

@@ -10,7 +10,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"devgate/internal/textfile"
+	"devgate/internal/text"
 )
 
 const (
@@ -59,11 +59,11 @@ func (l *loader) readFile(c *Config, file *place) error {
 	if err != nil {
 		return err
 	}
-	text, err := textfile.Read(path, maxFileMiB)
+	content, err := text.ReadFile(path, maxFileMiB)
 	if err != nil {
 		return err
 	}
-	if root := parse(text, file); root != nil {
+	if root := parse(content, file); root != nil {
 		file.line = root.Line
 		d := decoder{paths: paths{base: filepath.Dir(path), getenv: l.getenv}, merging: map[*yaml.Node]bool{}}
 		d.decode(root, reflect.ValueOf(c).Elem(), "", file)

@@ -14,7 +14,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"devgate/internal/textfile"
+	"devgate/internal/text"
 )
 
 const (
@@ -43,8 +43,12 @@ func ReadManifest(input io.Reader, grants Grants) (*Manifest, error) {
 	if Size(len(data)) > maxManifest {
 		return nil, fmt.Errorf("the manifest is larger than the limit of %v; bring large files with git or sftp", maxManifest)
 	}
+	content, err := text.Decode(data)
+	if err != nil {
+		return nil, fmt.Errorf("cannot read the manifest: %w", err)
+	}
 	file := &place{report: &report{}, source: "manifest"}
-	root := parse(jsonAsYAML(textfile.Decode(data)), file)
+	root := parse(content, file)
 	switch {
 	case root == nil:
 		return nil, cmp.Or(file.report.err(), errors.New("the manifest is empty; send YAML or JSON on stdin"))

@@ -12,7 +12,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"devgate/internal/textfile"
+	"devgate/internal/text"
 )
 
 const (
@@ -22,13 +22,14 @@ const (
 )
 
 // parse returns the file's one document: nil if it is empty, or broken and reported.
-func parse(text string, file *place) *yaml.Node {
-	lines := strings.Split(text, "\n")
+func parse(content string, file *place) *yaml.Node {
+	content = jsonAsYAML(text.WithLF(content))
+	lines := strings.Split(content, "\n")
 	if !checkCharacters(lines, file) {
 		return nil
 	}
 	var root *yaml.Node
-	for stream := yaml.NewDecoder(strings.NewReader(text)); ; {
+	for stream := yaml.NewDecoder(strings.NewReader(content)); ; {
 		var document yaml.Node
 		switch err := stream.Decode(&document); {
 		case errors.Is(err, io.EOF):
@@ -55,15 +56,10 @@ func (p *place) onLine(line int) *place {
 func checkCharacters(lines []string, file *place) bool {
 	isControl := func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\r' }
 	for i, line := range lines {
-		switch {
-		case !utf8.ValidString(line), strings.Contains(line, "\x00"):
-			file.onLine(i + 1).failf("this line is not UTF-8 text; save the file as UTF-8")
-		case strings.ContainsFunc(line, isControl):
+		if strings.ContainsFunc(line, isControl) {
 			file.onLine(i + 1).failf("this line holds a control character; remove it")
-		default:
-			continue
+			return false
 		}
-		return false
 	}
 	return true
 }
@@ -72,9 +68,9 @@ var (
 	parserLine    = regexp.MustCompile(`^line (\d+): `)
 	unknownAnchor = regexp.MustCompile(`unknown anchor '(.*)' referenced`)
 	tabIndent     = regexp.MustCompile(`^ *\t`)
-	oddSpace      = regexp.MustCompile(`(^|:)[ \t]*[` + textfile.OddSpaces + `]`)
-	oddKey        = regexp.MustCompile(`^ *[\w.-]+:[` + textfile.OddSpaces + `]`)
-	curlyQuote    = regexp.MustCompile(`(^|[:\[{,-])\s*[` + textfile.CurlyQuotes + `]|[` + textfile.CurlyQuotes + `]\s*$`)
+	oddSpace      = regexp.MustCompile(`(^|:)[ \t]*[` + text.OddSpaces + `]`)
+	oddKey        = regexp.MustCompile(`^ *[\w.-]+:[` + text.OddSpaces + `]`)
+	curlyQuote    = regexp.MustCompile(`(^|[:\[{,-])\s*[` + text.CurlyQuotes + `]|[` + text.CurlyQuotes + `]\s*$`)
 	tightColon    = regexp.MustCompile(`^\s*[a-z_]+(:[^\s/]|\s*=)`)
 )
 
@@ -138,12 +134,20 @@ func pasteDamage(node *yaml.Node) string {
 	}
 	first, _ := utf8.DecodeRuneInString(node.Value)
 	switch {
-	case strings.ContainsRune(textfile.CurlyQuotes, first):
+	case strings.ContainsRune(text.CurlyQuotes, first):
 		return fixCurlyQuotes
-	case strings.Trim(node.Value, textfile.OddSpaces) != node.Value, oddSpace.MatchString(node.Value):
+	case strings.Trim(node.Value, text.OddSpaces) != node.Value, oddSpace.MatchString(node.Value):
 		return fixOddSpace
 	}
 	return ""
 }
 
 func isNull(node *yaml.Node) bool { return node.Kind == yaml.ScalarNode && node.ShortTag() == "!!null" }
+
+// checkSlashes refuses a path as Windows writes it, which in a box would be one long name.
+func checkSlashes(name string) error {
+	if strings.Contains(name, `\`) {
+		return errors.New(`it has a backslash, which separates no folders in a box; write / in its place`)
+	}
+	return nil
+}

@@ -12,7 +12,7 @@ import (
 	"strings"
 	"syscall"
 
-	"devgate/internal/charset"
+	"devgate/internal/text"
 	"devgate/internal/wire"
 )
 
@@ -87,9 +87,15 @@ func findBelow(open Opener, dir string) (found []wire.Skill) {
 
 // skillAt returns the skill that dir is, or none.
 func skillAt(open Opener, dir string) []wire.Skill {
-	switch header, err := readHeader(open, path.Join(dir, FileName)); {
+	names, _ := open.names(dir, maxSearched) // without a list, only the usual spelling is found
+	name := FileName
+	// As on the file systems of Windows and macOS, case does not count. In sorted names capitals come first.
+	if i := slices.IndexFunc(names, func(other string) bool { return strings.EqualFold(other, name) }); i >= 0 {
+		name = names[i]
+	}
+	switch header, err := readHeader(open, path.Join(dir, name)); {
 	case err == nil:
-		return []wire.Skill{{Dir: dir, Header: header}}
+		return []wire.Skill{{Dir: dir, File: name, Header: header}}
 	case !isAbsent(err):
 		return []wire.Skill{{Dir: dir, Problem: err.Error()}}
 	}
@@ -106,11 +112,15 @@ func readHeader(open Opener, name string) (string, error) {
 	if !info.Mode().IsRegular() {
 		return "", errors.New(FileName + " is not a regular file")
 	}
-	start, err := io.ReadAll(io.LimitReader(charset.NewReader(file), maxHeader))
+	start, err := io.ReadAll(io.LimitReader(text.NewReader(file), maxHeader+1))
 	if err != nil {
 		return "", err
 	}
-	lines := strings.Split(strings.ReplaceAll(strings.TrimLeft(charset.Show(string(start)), "\ufeff\r\n"), "\r\n", "\n"), "\n")
+	content := text.Cut(string(start), maxHeader)
+	if err := text.Check(content); err != nil {
+		return "", fmt.Errorf("cannot read its %s: %w", FileName, err)
+	}
+	lines := strings.Split(strings.TrimLeft(text.WithLF(content), "\n"), "\n")
 	isFence := func(line string) bool { return strings.TrimRight(line, " \t") == "---" }
 	end := slices.IndexFunc(lines[1:], isFence)
 	if !isFence(lines[0]) || end < 0 {

@@ -83,4 +83,8 @@ type SkillsSurveyed struct {
 }
 
 // Skill is a folder with a SKILL.md, and the YAML at the start of that or else why it cannot be read.
-type Skill struct{ Dir, Header, Problem string }
+type Skill struct {
+	Dir, Header, Problem string
+	// File is how the name of its SKILL.md is spelt.
+	File string
+}

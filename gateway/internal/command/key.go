@@ -12,7 +12,7 @@ import (
 	"strings"
 
 	"devgate/internal/config"
-	"devgate/internal/textfile"
+	"devgate/internal/text"
 	"devgate/keys"
 )
 
@@ -119,7 +119,8 @@ func addKeys(ctx context.Context, c *call) error {
 	if err := c.permit(keys.Act{Name: c.name}); err != nil {
 		return err
 	}
-	added, err := c.Keys.Add(ctx, c.Identity, c.ref.Owner, textfile.Decode(data))
+	lines, _ := text.Decode(data) // each is judged alone, as in a file
+	added, err := c.Keys.Add(ctx, c.Identity, c.ref.Owner, text.WithLF(lines))
 	if err != nil {
 		return keysFailure(err)
 	}

@@ -15,6 +15,7 @@ import (
 	"devgate/internal/netrule"
 	"devgate/internal/secrets"
 	"devgate/internal/store"
+	"devgate/internal/text"
 )
 
 func secretCommands() []spec {
@@ -98,11 +99,15 @@ func setSecret(flags *pflag.FlagSet) action {
 		if err = cmp.Or(netrule.CheckSecretName(c.words[0]), err); err != nil {
 			return usageError("%v", err)
 		}
-		text, err := c.readSecret()
+		given, err := c.readSecret()
 		if err != nil {
 			return err
 		}
-		value, err := secrets.CleanValue(text)
+		value, err := text.Decode(given)
+		if err != nil {
+			return usageError("cannot read the value: %v", err)
+		}
+		value, err = secrets.CleanValue(value)
 		if err != nil {
 			return usageError("%v; send it on stdin, as one line", err)
 		}
@@ -118,11 +123,10 @@ func setSecret(flags *pflag.FlagSet) action {
 }
 
 // readSecret reads stdin, or on a terminal one line that is not shown.
-func (c *call) readSecret() (string, error) {
+func (c *call) readSecret() ([]byte, error) {
 	const slack = 8 // for a line end, and to show that a value is too long
 	if c.Terminal == nil {
-		text, err := io.ReadAll(io.LimitReader(c.Stdin, secrets.MaxValue+slack))
-		return string(text), err
+		return io.ReadAll(io.LimitReader(c.Stdin, 2*(secrets.MaxValue+slack))) // UTF-16 takes twice the room
 	}
 	const interrupt, endOfFile, backspace, erase = 3, 4, 8, 0x7f
 	keys := c.Terminal.TakeInput()
@@ -133,9 +137,9 @@ func (c *call) readSecret() (string, error) {
 		_, err := io.ReadFull(keys, key)
 		switch {
 		case err != nil, key[0] == '\r', key[0] == '\n', key[0] == endOfFile:
-			return string(line), nil
+			return line, nil
 		case key[0] == interrupt:
-			return "", errors.New("cancelled; nothing was set")
+			return nil, errors.New("cancelled; nothing was set")
 		case key[0] == backspace, key[0] == erase:
 			_, size := utf8.DecodeLastRune(line)
 			line = line[:len(line)-size]
@@ -143,7 +147,7 @@ func (c *call) readSecret() (string, error) {
 			line = append(line, key[0])
 		}
 	}
-	return string(line), nil
+	return line, nil
 }
 
 func removeSecret(ctx context.Context, c *call) error {
