@@ -104,7 +104,7 @@ func (r *reaper) fork(path string, argv []string, attributes *syscall.ProcAttr, 
 		}
 	}
 	var err error
-	if c.pid, err = syscall.ForkExec(path, argv, attributes); err != nil {
+	if c.pid, err = forkWithDefaultSignals(path, argv, attributes); err != nil {
 		return nil, err
 	}
 	r.children[c.pid] = c
