@@ -7,19 +7,22 @@ import (
 	"slices"
 	"strings"
 	"unicode"
-
-	"devgate/internal/charset"
 )
 
-// maxWork bounds the bytes that are compared for one file, since lines that repeat make a search quadratic.
-const maxWork = 1 << 30
+const (
+	// maxWork bounds the bytes that are compared for one file, since lines that repeat make a search quadratic.
+	maxWork = 1 << 30
+	// maxIndented bounds the white space that added lines take from one file.
+	maxIndented = 16 << 20
+)
 
-// tolerances are the ways to compare lines, from the strictest on.
-var tolerances = []func(string) string{
+// tolerances are the ways to compare lines, from the strictest on. The last also takes U+FFFD for a byte that is not
+// UTF-8, which is how a model sees it.
+var tolerances = [...]func(string) string{
 	func(line string) string { return line },
 	func(line string) string { return strings.TrimRightFunc(line, unicode.IsSpace) },
 	strings.TrimSpace,
-	func(line string) string { return strings.Map(plain, strings.TrimSpace(charset.Show(line))) },
+	func(line string) string { return strings.Map(plain, strings.TrimSpace(line)) },
 }
 
 // plain turns typographic dashes, quotes and spaces into those of ASCII.
@@ -40,14 +43,21 @@ func plain(r rune) rune {
 
 // source is a file whose every line has an end. Places in it are the offsets at which lines start.
 type source struct {
-	text string
-	work int
+	text           string
+	chunks         []chunk
+	work, indented int
+	// last has, for each tolerance that has failed once, the last place of each line that the chunks name.
+	last [len(tolerances)]map[string]int
+	// loose is set once a line has matched that the patch does not give exactly.
+	loose bool
+	// unproven has, by its first byte, an added line that starts with other white space than the old lines around it.
+	unproven map[byte]string
 }
 
 // Apply returns text with the file's updates. Lines that are kept keep their bytes, however loosely they matched, and
-// added lines end like their neighbours. A text that lacks its last line end still does.
+// added lines are indented and end like their neighbours. A text that lacks its last line end still does.
 func (f File) Apply(text string) (string, error) {
-	s := &source{text: text}
+	s := &source{text: text, chunks: f.chunks, unproven: map[byte]string{}}
 	unended := text != "" && !strings.HasSuffix(text, "\n")
 	if strings.HasSuffix(text, "\r") {
 		s.text += "\n"
@@ -69,11 +79,17 @@ func (f File) Apply(text string) (string, error) {
 		if s.work > maxWork {
 			err = errors.New("the file has too many lines that are alike; start with a line that is rare")
 		}
+		if err == nil {
+			err = s.reindent(&c, at)
+		}
 		if err != nil {
 			return "", fmt.Errorf("change %d: %w", i+1, err)
 		}
 		out.WriteString(s.text[done:at])
 		done = s.rewrite(&out, c, at)
+	}
+	if err := s.checkUnproven(); err != nil {
+		return "", err
 	}
 	out.WriteString(s.text[done:])
 	result := out.String()
@@ -164,6 +180,7 @@ func (s *source) findAnchor(anchor string, from int) int {
 	for at := from; at < len(s.text); {
 		line, next := s.line(at)
 		if rest, ok := strings.CutPrefix(strings.TrimSpace(line), anchor); ok && strings.IndexFunc(rest, inWord) != 0 {
+			s.loose = true
 			return at
 		}
 		at = next
@@ -181,18 +198,46 @@ func (s *source) find(lines []string, from int, atEnd bool) int {
 		from = max(from, at)
 	}
 	want := make([]string, len(lines))
-	for _, reduce := range tolerances {
+	for tolerance, reduce := range tolerances {
+		last, until := s.last[tolerance], len(s.text)-1
 		for i, line := range lines {
 			want[i] = reduce(line)
 			s.work += len(line) + 16
+			if last != nil {
+				until = min(until, last[want[i]])
+			}
 		}
-		for at := from; at < len(s.text) && s.work <= maxWork; _, at = s.line(at) {
+		for at := from; at <= until && s.work <= maxWork; _, at = s.line(at) {
 			if s.matching(want, at, reduce) == len(want) {
+				s.loose = s.loose || tolerance > 0
 				return at
 			}
 		}
+		if last == nil && len(s.chunks) > 1 {
+			s.last[tolerance] = s.lastPlaces(reduce)
+		}
 	}
 	return -1
+}
+
+// lastPlaces returns where each line that the chunks name last occurs, or -1. With that, a patch that is wrong in the
+// same way throughout does not search the whole file for each of its changes.
+func (s *source) lastPlaces(reduce func(string) string) map[string]int {
+	last := map[string]int{}
+	for _, c := range s.chunks {
+		for _, line := range append(c.old(), c.anchors...) {
+			last[reduce(line)] = -1
+		}
+	}
+	at := 0
+	for line := range strings.Lines(s.text) {
+		key := reduce(strings.TrimSuffix(line[:len(line)-1], "\r"))
+		if _, named := last[key]; named {
+			last[key] = at
+		}
+		at += len(line)
+	}
+	return last
 }
 
 // matching counts the lines of want that the file has from a place on.
@@ -234,5 +279,5 @@ func (s *source) explain(old []string, from int, atEnd bool) error {
 	}
 	line, _ := s.line(best)
 	return fmt.Errorf("the patch has %.200q where line %d of the file is %.200q; read the file, and copy whole lines from it",
-		old[most], strings.Count(s.text[:best], "\n")+1, charset.Show(line))
+		old[most], strings.Count(s.text[:best], "\n")+1, line)
 }

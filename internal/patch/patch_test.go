@@ -22,8 +22,8 @@ func TestUpdatesLandWhereTheyAreMeant(t *testing.T) {
 	for _, c := range []struct{ name, text, body, want string }{
 		{"an exact match before a loose one", " a\na \na\n", "-a\n+b", " a\na \nb\n"},
 		{"trailing space before leading", " a\na \n", "-a\n+b", " a\nb\n"},
-		{"kept lines keep their bytes", "\t“a” – b\u00a0c \nx\n", " \"a\" - b c\n-x\n+y", "\t“a” – b\u00a0c \ny\n"},
-		{"stray bytes", "é\xe9\nx\n", " éé\n-x\n+y", "é\xe9\ny\n"},
+		{"kept lines keep their bytes", "\t“a” – b\u00a0c \nx\n", "   \"a\" - b c\n-x\n+y", "\t“a” – b\u00a0c \ny\n"},
+		{"stray bytes", "é\xe9\nx\n", " é\ufffd\n-x\n+y", "é\xe9\ny\n"},
 		{"an anchor", functions, "@@ def ab():\n-  x", strings.Replace(functions, "ab():\n  x", "ab():", 1)},
 		{"two anchors", "A\nf\nx\nB\nf\nx\n", "@@ B\n@@ f\n-x", "A\nf\nx\nB\nf\n"},
 		{"the start of an anchor", "def ab():\nx\ndef a():\nx\n", "@@ def a\n-x", "def ab():\nx\ndef a():\n"},
@@ -104,17 +104,18 @@ func TestPatchMakesExactlyTheChangeThatItDescribes(t *testing.T) {
 		before.WriteString("old" + lineEnd)
 		after.WriteString("new" + lineEnd)
 		body.WriteString("-old\n+new\n")
-		skipped := false
+		skipped, indent, step := false, 0, pick("\t", "  ", "    ")
 		for i := range rapid.IntRange(0, 30).Draw(t, "lines") {
 			text := fmt.Sprint(pick("", "*** ", "@@ ", "+", "-", "é\xff"), i)
 			kind := pick("skip", " ", "-", "+")
 			if kind == "+" && !skipped {
-				body.WriteString("+" + text + "\n")
-				after.WriteString(text + lineEnd)
+				body.WriteString("+" + strings.Repeat(step, indent) + text + "\n")
+				after.WriteString(strings.Repeat("\t", indent) + text + lineEnd)
 				continue
 			}
 			lineEnd = pick("\n", "\r\n")
-			line := pick("", "\t") + text + pick("", "  ") + lineEnd
+			indent = rapid.IntRange(0, 1).Draw(t, "level")
+			line := strings.Repeat("\t", indent) + text + pick("", "  ") + lineEnd
 			before.WriteString(line)
 			if kind != "-" {
 				after.WriteString(line)
@@ -126,7 +127,7 @@ func TestPatchMakesExactlyTheChangeThatItDescribes(t *testing.T) {
 			if skipped {
 				body.WriteString("@@\n")
 			}
-			body.WriteString(kind + pick("", "  ") + text + pick("", " ") + "\n")
+			body.WriteString(kind + strings.Repeat(step, indent) + text + pick("", " ") + "\n")
 			skipped = false
 		}
 		if got, err := update(before.String(), body.String()); got != after.String() || err != nil {
