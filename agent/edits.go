@@ -1,6 +1,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -9,9 +10,10 @@ import (
 	"io/fs"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
-	"devgate/internal/charset"
 	"devgate/internal/config"
+	"devgate/internal/text"
 	"devgate/internal/wire"
 )
 
@@ -41,9 +43,9 @@ type fileDraft struct {
 }
 
 type fileState struct {
-	exists  bool
-	text    string
-	charset charset.Charset
+	exists   bool
+	text     string
+	encoding text.Encoding
 	// unknown says why text is not known. Such a file can still be replaced or removed.
 	unknown error
 }
@@ -70,7 +72,7 @@ func (e *edits) open(ctx context.Context, path string) (*fileDraft, error) {
 		hash := sha256.New()
 		_, _ = io.WriteString(hash, content) // never fails
 		d.digest = hash.Sum(nil)
-		d.before.text, d.before.charset, d.before.unknown = charset.Decode(content)
+		d.before.text, d.before.encoding, d.before.unknown = text.DecodeFile(content)
 	}
 	d.is = d.before
 	e.drafts = append(e.drafts, d)
@@ -90,23 +92,35 @@ func (d *fileDraft) update(change func(text string) (string, error)) error {
 	return err
 }
 
-// overwrite gives the file new text, in the old one's encoding and line ends. It returns a note if it cannot.
-func (d *fileDraft) overwrite(text string) (note string) {
+// overwrite gives the file new text, with the old one's byte-order mark and line ends.
+func (d *fileDraft) overwrite(content string) {
 	old := d.is
-	d.is, d.changed = fileState{exists: true, text: text}, true
-	if old.unknown != nil || charset.IsBinary(old.text) {
-		return ""
+	d.is, d.changed = fileState{exists: true, text: content}, true
+	if old.unknown != nil || text.IsBinary(old.text) {
+		return
 	}
-	if !strings.Contains(text, "\r") {
-		d.is.text = withLineEndsOf(old.text, text)
+	// Content that brings a mark of its own must not get a second one.
+	if plain, encoding, err := text.DecodeFile(content); err == nil {
+		d.is.text, d.is.encoding = plain, cmp.Or(old.encoding, encoding)
 	}
-	if _, err := old.charset.Encode(text); err != nil {
-		return " (now UTF-8: Latin-1 cannot hold this text)"
+	if !strings.Contains(content, "\r") {
+		d.is.text = withLineEndsOf(old.text, d.is.text)
 	}
-	if d.is.charset = old.charset; old.charset != charset.UTF8 {
-		d.is.text = strings.TrimPrefix(d.is.text, "\ufeff")
+}
+
+// strayBytes returns a note on a file that was not UTF-8. It refuses to save what the model saw in place of its bytes.
+func (d *fileDraft) strayBytes() (note string, err error) {
+	old := cmp.Or(d.from, d).before.text
+	switch {
+	case !d.is.exists || utf8.ValidString(old):
+		return "", nil
+	case strings.Count(d.is.text, "\ufffd") > strings.Count(old, "\ufffd"):
+		return "", fmt.Errorf("%s is not UTF-8, and each \ufffd that you saw stands for a byte that this change would destroy; "+
+			"leave those as they are, or convert the file first with a command such as iconv. No file was changed", d.path)
+	case utf8.ValidString(d.is.text):
+		return fmt.Sprintf("\n[%s was not UTF-8, and now is]", d.path), nil
 	}
-	return ""
+	return fmt.Sprintf("\n[%s is not UTF-8: your text was written as UTF-8, and all other bytes are as they were]", d.path), nil
 }
 
 func (d *fileDraft) remove() {
@@ -121,10 +135,12 @@ func (e *edits) commit(ctx context.Context, output string) (result, error) {
 		if !d.changed || !d.before.exists && !d.is.exists {
 			continue
 		}
-		content, err := d.is.charset.Encode(d.is.text)
+		note, err := d.strayBytes()
 		if err != nil {
-			return result{}, fmt.Errorf("%s: %w", d.path, err)
+			return result{}, err
 		}
+		output += note
+		content := d.is.encoding.Encode(d.is.text)
 		change := wire.FileChange{Path: d.path, Remove: !d.is.exists, Size: int64(len(content)), Was: d.digest}
 		if d.from != nil {
 			change.Like = d.from.path

@@ -105,9 +105,9 @@ func (f files) write(_ string, a writeFileArguments) (action, error) {
 		if err != nil {
 			return result{}, err
 		}
-		note := d.overwrite(a.Content)
+		d.overwrite(a.Content)
 		d.digest = nil // the new content does not depend on the old
-		return e.commit(ctx, fmt.Sprintf("Wrote %d bytes to %s%s", len(a.Content), path, note))
+		return e.commit(ctx, fmt.Sprintf("Wrote %d bytes to %s", len(a.Content), path))
 	})
 }
 
@@ -132,7 +132,7 @@ func (f files) edit(_ string, a editFileArguments) (action, error) {
 		err = d.update(func(text string) (edited string, err error) {
 			edited, count, err = replaceText(text, a.OldString, a.NewString, bool(a.ReplaceAll))
 			if errors.Is(err, errNotInFile) && !utf8.ValidString(text) {
-				err = fmt.Errorf("%w; the file also has bytes that are not UTF-8, which old_string cannot include", err)
+				err = fmt.Errorf("%w; also, the file is not UTF-8, and old_string cannot include the bytes that are shown as \ufffd", err)
 			}
 			return edited, err
 		})

@@ -9,9 +9,9 @@ import (
 	"strings"
 	"time"
 
-	"devgate/internal/charset"
 	"devgate/internal/model"
 	"devgate/internal/store"
+	"devgate/internal/text"
 )
 
 const (
@@ -164,12 +164,12 @@ func (r *Runner) drawNotes(ctx context.Context, m *memory, lesson store.Lesson, 
 }
 
 // section returns the lines that pattern finds, cut to most bytes.
-func section(pattern *regexp.Regexp, text string, most int) string {
-	match := pattern.FindStringSubmatch(text)
+func section(pattern *regexp.Regexp, reply string, most int) string {
+	match := pattern.FindStringSubmatch(reply)
 	if match == nil || strings.TrimSpace(match[1]) == "" {
 		return ""
 	}
-	return charset.Cut(strings.TrimSpace(match[1]), most-1) + "\n"
+	return text.Cut(strings.TrimSpace(match[1]), most-1) + "\n"
 }
 
 // lastLines returns the whole lines at the end of text that fit in most bytes.

@@ -5,8 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"unicode/utf8"
 
-	"devgate/internal/charset"
+	"devgate/internal/text"
 )
 
 const (
@@ -22,22 +23,23 @@ const (
 type page struct {
 	text []byte
 	// lines is the number of the last line that was returned or skipped.
-	lines  int
-	more   bool
-	binary bool
-	tooFar bool
+	lines   int
+	more    bool
+	binary  bool
+	tooFar  bool
+	notUTF8 bool
 }
 
 // readPage numbers at most limit lines, from line first on. It holds little in memory, whatever the file.
 func readPage(file io.Reader, first, limit int) (page, error) {
 	bounded := &io.LimitedReader{R: file, N: maxSkipped}
-	r := bufio.NewReaderSize(charset.NewReader(bounded), 32<<10)
+	r := bufio.NewReaderSize(text.NewReader(bounded), 32<<10)
 	var p page
-	start, err := r.Peek(charset.Sniffed)
+	start, err := r.Peek(text.Sniffed)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return p, err
 	}
-	if p.binary = charset.IsBinary(string(start)); p.binary {
+	if p.binary = text.IsBinary(string(start)); p.binary {
 		return p, nil
 	}
 	for {
@@ -53,7 +55,9 @@ func readPage(file io.Reader, first, limit int) (page, error) {
 			return p, nil
 		}
 		if p.lines++; p.lines >= first {
-			p.text = fmt.Appendf(p.text, "%6d\t%s", p.lines, charset.Show(charset.Cut(string(line), maxLine)))
+			shown := text.Cut(string(line), maxLine)
+			p.notUTF8 = p.notUTF8 || !utf8.ValidString(shown)
+			p.text = fmt.Appendf(p.text, "%6d\t%s", p.lines, text.Show(shown))
 			if len(line) > maxLine {
 				p.text = append(p.text, " [the rest of this line is left out]"...)
 			}
@@ -69,6 +73,9 @@ func readPage(file io.Reader, first, limit int) (page, error) {
 
 // describe returns the page as the model gets it.
 func (p page) describe() (string, error) {
+	if p.notUTF8 {
+		p.text = append(p.text, "[the file is not UTF-8, and each byte that is not is shown as \ufffd; to read those, use a command such as iconv -f ENCODING]\n"...)
+	}
 	switch {
 	case p.binary:
 		return "", errors.New("this is not a text file; look at it with a command such as file, od or iconv")

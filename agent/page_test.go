@@ -18,6 +18,8 @@ func TestPageIsBoundedAndSaysWhatItLeftOut(t *testing.T) {
 	}{
 		{"", 1, 5, "[the file is empty]"},
 		{"a\r\n\nb", 1, 5, "     1\ta\n     2\t\n     3\tb\n"},
+		{"\xcf\xf0\n", 1, 5, "     1\t\ufffd\ufffd\n[the file is not UTF-8, and each byte that is not is shown as \ufffd; to read those, use a command such as iconv -f ENCODING]\n"},
+		{"x" + strings.Repeat("é", maxLine), 1, 5, "     1\tx" + strings.Repeat("é", maxLine/2-1) + " [the rest of this line is left out]\n"},
 		{"a\nb\n", 1, 2, "     1\ta\n     2\tb\n"},
 		{long + "\nb\nc\n", 2, 1, "     2\tb\n[the file goes on; read from offset 3 for more]"},
 		{long + "\nb\n", 1, 5, "     1\t" + long[:maxLine] + " [the rest of this line is left out]\n     2\tb\n"},

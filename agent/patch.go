@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"strings"
+	"unicode/utf8"
 
 	"devgate/internal/patch"
 )
@@ -78,14 +79,20 @@ func (e *edits) plan(ctx context.Context, part patch.File) (string, error) {
 	case err != nil:
 		return "", err
 	case part.Action == patch.Add:
-		return "A " + part.Path + d.replacing() + d.overwrite(part.Content), nil
+		line := "A " + part.Path + d.replacing()
+		d.overwrite(part.Content)
+		return line, nil
 	case !d.is.exists:
 		return "", d.is.unknown
 	case part.Action == patch.Delete:
 		d.remove()
 		return "D " + part.Path, nil
 	}
+	wasUTF8 := utf8.ValidString(d.is.text)
 	if err := d.update(part.Apply); err != nil {
+		if !wasUTF8 {
+			err = fmt.Errorf("%w; also, the file is not UTF-8", err)
+		}
 		return "", err
 	}
 	target, err := open(cmp.Or(part.MoveTo, part.Path))

@@ -7,8 +7,8 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"devgate/internal/charset"
 	"devgate/internal/search"
+	"devgate/internal/text"
 )
 
 const (
@@ -49,7 +49,7 @@ func (e *edits) diff() string {
 	if len(diff) > maxShownDiff {
 		diff = diff[:strings.LastIndexByte(diff[:maxShownDiff], '\n')+1] + "[the rest of the diff is left out]\n"
 	}
-	return asText(charset.Show(diff))
+	return asText(text.Show(diff))
 }
 
 // unifiedHunks returns a unified diff without its header, or at least maxShownDiff bytes of it.
@@ -57,7 +57,7 @@ func unifiedHunks(before, after string) string {
 	switch {
 	case before == after:
 		return ""
-	case charset.IsBinary(before) || charset.IsBinary(after):
+	case text.IsBinary(before) || text.IsBinary(after):
 		return "[binary content is not shown]\n"
 	}
 	start, rest := sharedLines(before, after)
@@ -74,7 +74,7 @@ func unifiedHunks(before, after string) string {
 		hunk.FromLine += skipped
 		hunk.ToLine += skipped
 	}
-	return charset.Cut(strings.TrimPrefix(diff.String(), "--- a\n+++ b\n"), maxShownDiff+8)
+	return text.Cut(strings.TrimPrefix(diff.String(), "--- a\n+++ b\n"), maxShownDiff+8)
 }
 
 func fewLines(a, b string) bool {

@@ -48,6 +48,9 @@ func TestFileToolsNeedNothingInTheBox(t *testing.T) {
 		a := startAgentRig(t, onLocal, "chat")
 		checkPatches(t, a)
 		checkSearches(t, a)
+		checkEncodings(t, a)
+		checkStrayBytes(t, a)
+		checkIndentation(t, a)
 		checkImages(t, a)
 	})
 }
@@ -135,7 +138,6 @@ func checkEncodings(t *testing.T, a *agentRig) {
 	for _, c := range []struct{ before, after string }{
 		{"\xef\xbb\xbfé\r\nb", "\xef\xbb\xbfü\r\nb"},
 		{"\xff\xfe\xe9\x00\n\x00b\x00", "\xff\xfe\xfc\x00\n\x00b\x00"},
-		{"\xe9\nb", "\xfc\nb"},
 	} {
 		a.box.run(c.before, "ssh", host, "tee e1 e2 > e3").ok()
 		a.model.Script(
@@ -151,8 +153,25 @@ func checkEncodings(t *testing.T, a *agentRig) {
 		}
 		a.box.ssh("cat e1 e2 e3").prints(strings.Repeat(c.after, 3))
 	}
-	wantPhrases(t, a.use("edit_file", toolArgs{"path": "e1", "old_string": "b", "new_string": "→"}), "Error: ", "Latin-1")
-	a.box.ssh("cat e1").prints("\xfc\nb")
+}
+
+func checkStrayBytes(t *testing.T, a *agentRig) {
+	a.box.ssh(`printf 'caf\351\nb\n' | tee e1 e2 e3 > e4`).ok()
+	wantPhrases(t, a.use("read_file", toolArgs{"path": "e1"}), "caf\ufffd\n", "not UTF-8")
+	wantPhrases(t, a.use("grep", toolArgs{"pattern": "caf", "path": "e1"}), "e1:1:caf\ufffd\n", "not UTF-8")
+	wantPhrases(t, a.use("edit_file", toolArgs{"path": "e1", "old_string": "b", "new_string": "ï"}), "Edited", "not UTF-8")
+	wantPhrases(t, a.use("apply_patch", patchOf("*** Update File: e2", " caf\ufffd", "-b", "+ï")), "applied", "not UTF-8")
+	wantPhrases(t, a.use("write_file", toolArgs{"path": "e3", "content": "naïve\n"}), "Wrote", "not UTF-8")
+	wantPhrases(t, a.use("write_file", toolArgs{"path": "e4", "content": "caf\ufffd\nc\n"}), "Error: ", "would destroy")
+	wantPhrases(t, a.use("apply_patch", patchOf("*** Update File: e4", "-caf\ufffd", "+caf\ufffd!")), "Error: ", "would destroy")
+	a.box.ssh("cat e1 e2 e3 e4").prints("caf\xe9\nï\n" + "caf\xe9\nï\n" + "naïve\n" + "caf\xe9\nb\n")
+}
+
+func checkIndentation(t *testing.T, a *agentRig) {
+	a.box.ssh(`printf 'def f():\n\tx = 1\n\treturn x\n' > f.py`).ok()
+	wantPhrases(t, a.use("apply_patch", patchOf("*** Update File: f.py", "-    x = 1", "+    x = 2")), "applied")
+	wantPhrases(t, a.use("apply_patch", patchOf("*** Update File: f.py", "-    x = 2", "+      x = 3")), "Error: ", "indentation")
+	a.box.ssh("cat f.py").prints("def f():\n\tx = 2\n\treturn x\n")
 }
 
 func checkImages(t *testing.T, a *agentRig) {

@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"syscall"
+
+	"devgate/internal/text"
 )
 
 // maxFile is how much of one file of patterns is read.
@@ -131,6 +133,6 @@ func read(path string, flags int) string {
 	if info, err := f.Stat(); err != nil || !info.Mode().IsRegular() {
 		return ""
 	}
-	data, _ := io.ReadAll(io.LimitReader(f, maxFile))
+	data, _ := io.ReadAll(text.NewReader(io.LimitReader(f, maxFile)))
 	return string(data)
 }

@@ -12,7 +12,7 @@ type pattern struct {
 
 func parse(text string) []pattern {
 	var patterns []pattern
-	for line := range strings.SplitSeq(strings.TrimPrefix(text, "\ufeff"), "\n") {
+	for line := range strings.SplitSeq(text, "\n") {
 		line = trimSpaces(strings.TrimSuffix(line, "\r"))
 		if line == "" || line[0] == '#' {
 			continue

@@ -14,6 +14,8 @@ import (
 	"github.com/openai/openai-go/v3"
 	"github.com/openai/openai-go/v3/option"
 	"github.com/openai/openai-go/v3/packages/ssestream"
+
+	"devgate/internal/text"
 )
 
 const (
@@ -75,7 +77,7 @@ func catchRefusal(req *http.Request, next option.MiddlewareNext) (*http.Response
 
 // read goes by the body's first character, since endpoints are careless with Content-Type.
 func read(source *meter, contentType string, dec decoder, d *draft) error {
-	body := bufio.NewReader(source)
+	body := bufio.NewReader(text.NewReader(source))
 	first, err := firstRune(body)
 	switch {
 	case err != nil:
@@ -101,7 +103,7 @@ func firstRune(r *bufio.Reader) (rune, error) {
 		if err != nil {
 			return 0, err
 		}
-		if !strings.ContainsRune(" \t\r\n\ufeff", first) {
+		if !strings.ContainsRune(" \t\r\n", first) {
 			return first, r.UnreadRune()
 		}
 	}

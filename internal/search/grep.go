@@ -16,7 +16,7 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
-	"devgate/internal/charset"
+	"devgate/internal/text"
 	"devgate/internal/wire"
 )
 
@@ -29,7 +29,8 @@ const (
 type grep struct {
 	*report
 	pattern *regexp.Regexp
-	reader  *bufio.Reader
+	// raw saves system calls, since the decoder under reader takes little at a time.
+	raw, reader *bufio.Reader
 }
 
 // Grep finds the lines that match a regular expression.
@@ -43,7 +44,7 @@ func Grep(request wire.Search) (string, error) {
 		return "", err
 	}
 	return collect(patience, "no line matches", func(r *report) error {
-		g := grep{r, pattern, bufio.NewReaderSize(nil, maxHeld)}
+		g := grep{r, pattern, bufio.NewReaderSize(nil, 64<<10), bufio.NewReaderSize(nil, maxHeld)}
 		if info, err := os.Stat(request.Path); err != nil || !info.IsDir() {
 			return g.file(request.Path, relative(request.Dir, request.Path))
 		}
@@ -77,15 +78,17 @@ func (g grep) file(path, name string) error {
 		return err
 	}
 	defer file.Close()
-	g.reader.Reset(charset.NewReader(file))
-	start, err := g.reader.Peek(charset.Sniffed)
+	g.raw.Reset(file)
+	g.reader.Reset(text.NewReader(g.raw))
+	start, err := g.reader.Peek(text.Sniffed)
 	if err != nil && !errors.Is(err, io.EOF) {
 		return err
 	}
-	if charset.IsBinary(string(start)) {
+	if text.IsBinary(string(start)) {
 		g.count(&g.binary)
 		return nil
 	}
+	named := false
 	for number := 1; !g.full(); number++ {
 		line, more, err := g.reader.ReadLine()
 		if errors.Is(err, io.EOF) {
@@ -101,7 +104,10 @@ func (g grep) file(path, name string) error {
 			continue
 		}
 		if !utf8.Valid(line) {
-			line = []byte(charset.Show(string(line)))
+			if line = []byte(text.Show(string(line))); !named {
+				named = true
+				g.nameNotUTF8(name)
+			}
 		}
 		if at := g.pattern.FindIndex(line); at != nil {
 			g.add("%s:%d:%s", Quote(name), number, excerpt(string(line), at[0]))
@@ -138,11 +144,11 @@ func excerpt(line string, at int) string {
 	if len(line) <= maxExcerpt {
 		return line
 	}
-	if before := charset.Cut(line, max(at-maxExcerpt/4, 0)); before != "" {
+	if before := text.Cut(line, max(at-maxExcerpt/4, 0)); before != "" {
 		line = "…" + line[len(before):]
 	}
 	if len(line) > maxExcerpt {
-		line = charset.Cut(line, maxExcerpt) + "…"
+		line = text.Cut(line, maxExcerpt) + "…"
 	}
 	return line
 }

@@ -14,6 +14,8 @@ const (
 	// maxShown is the most that the model gets, and maxFound the size at which a search ends.
 	maxShown = 16 << 10
 	maxFound = 8 << 20
+	// maxNamed bounds the files that a note names.
+	maxNamed = 5
 	patience = 30 * time.Second
 )
 
@@ -22,8 +24,10 @@ type report struct {
 	mu   sync.Mutex
 	text []byte
 	// ended says why the search did not finish.
-	ended                       string
-	ignored, binary, unreadable int
+	ended                                string
+	ignored, binary, unreadable, notUTF8 int
+	// named has the first of the files that are not UTF-8.
+	named []string
 }
 
 // collect runs a search for a bounded time. One that is stuck in a system call is left to end with the process.
@@ -58,6 +62,14 @@ func (r *report) count(counter *int) {
 	*counter++
 }
 
+func (r *report) nameNotUTF8(name string) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if r.notUTF8++; r.notUTF8 <= maxNamed {
+		r.named = append(r.named, Quote(name))
+	}
+}
+
 func (r *report) full() bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
@@ -77,6 +89,13 @@ func (r *report) describe(nothing string) string {
 		if r.binary > 0 {
 			fmt.Fprintf(&out, "[binary files, not searched: %d]\n", r.binary)
 		}
+	}
+	if r.notUTF8 > 0 {
+		names := strings.Join(r.named, ", ")
+		if r.notUTF8 > maxNamed {
+			names += fmt.Sprintf(" and %d more", r.notUTF8-maxNamed)
+		}
+		fmt.Fprintf(&out, "[not UTF-8, so letters beyond ASCII may not match, and are shown as \ufffd: %s]\n", names)
 	}
 	if r.unreadable > 0 {
 		fmt.Fprintf(&out, "[files and folders that could not be read: %d]\n", r.unreadable)

@@ -51,6 +51,18 @@ func TestGrepOfLongLinesAndOfTooManyIsBounded(t *testing.T) {
 	}
 }
 
+func TestGrepNamesFilesThatAreNotUTF8(t *testing.T) {
+	dir := t.TempDir()
+	write(t, dir+"/a", "\xff\xfe\xe9\x00")
+	for i := range maxNamed + 2 {
+		write(t, fmt.Sprint(dir, "/b", i), "\xe9\n\xe9\n")
+	}
+	got, err := Grep(wire.Search{Path: dir, Dir: dir, Pattern: "é"})
+	if !strings.HasPrefix(got, "a:1:é\n[not UTF-8") || !strings.HasSuffix(got, ": b0, b1, b2, b3, b4 and 2 more]\n") || err != nil {
+		t.Errorf("got %q, %v", got, err)
+	}
+}
+
 func TestTreeIsBoundedAndShowsTheTopFirst(t *testing.T) {
 	for _, name := range []string{"f", strings.Repeat("n", 200)} {
 		dir := t.TempDir()

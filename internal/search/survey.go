@@ -8,8 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"devgate/internal/charset"
 	"devgate/internal/ignore"
+	"devgate/internal/text"
 	"devgate/internal/wire"
 )
 
@@ -41,24 +41,39 @@ func guides(home, dir string) []wire.Guide {
 	var found []wire.Guide
 	room := wire.MaxGuides
 	for _, folder := range foldersUp(filepath.Clean(home), filepath.Clean(dir)) {
-		path := join(folder, guideName)
-		file, err := open(path)
+		file, err := openGuide(folder)
 		if err != nil {
 			continue
 		}
-		data, err := io.ReadAll(io.LimitReader(charset.NewReader(file), wire.MaxGuides+1))
+		data, err := io.ReadAll(io.LimitReader(text.NewReader(file), wire.MaxGuides+1))
 		_ = file.Close()
-		text := charset.Show(string(data))
-		if err != nil || charset.IsBinary(text) || strings.TrimSpace(text) == "" {
+		// What is not text goes to the gateway too, which tells the user.
+		content := string(data)
+		if err != nil || strings.TrimSpace(content) == "" {
 			continue
 		}
-		guide := wire.Guide{Path: path, Text: charset.Cut(text, room), Cut: len(text) > room}
+		guide := wire.Guide{Path: file.Name(), Text: text.Cut(content, room), Cut: len(content) > room}
 		room -= len(guide.Text)
 		guide.Text = strings.ReplaceAll(guide.Text, "\r\n", "\n")
 		found = append(found, guide)
 	}
 	slices.Reverse(found)
 	return found
+}
+
+// openGuide opens a folder's AGENTS.md, or else one whose name differs only in case.
+func openGuide(folder string) (*os.File, error) {
+	file, err := open(join(folder, guideName))
+	if err == nil {
+		return file, nil
+	}
+	entries, _ := os.ReadDir(folder) // a folder that cannot be listed has no other
+	for _, entry := range entries {
+		if strings.EqualFold(entry.Name(), guideName) {
+			return open(join(folder, entry.Name()))
+		}
+	}
+	return nil, err
 }
 
 // foldersUp lists dir and the folders above it, up to home. Outside home they end at the top of dir's repository.
@@ -114,7 +129,7 @@ func scan(top *node) (deeper []string) {
 				if name[0] != '.' || name == ".github" {
 					queue = append(queue, child)
 				}
-			} else if name == guideName && n != top {
+			} else if strings.EqualFold(name, guideName) && n != top {
 				deeper = append(deeper, Quote(relative(top.path, child.path)))
 			}
 			size := 2*n.depth + len(child.label) + 1 + countLine

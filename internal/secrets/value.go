@@ -15,7 +15,7 @@ import (
 
 	"devgate/internal/config"
 	"devgate/internal/netrule"
-	"devgate/internal/textfile"
+	"devgate/internal/text"
 )
 
 // Credential is a header to add to a request.
@@ -73,8 +73,8 @@ func credential(secret Info, value string) Credential {
 }
 
 // CleanValue returns a value without the line end that a file or echo leaves, if it fits a header.
-func CleanValue(text string) (string, error) {
-	value := strings.TrimRight(strings.TrimPrefix(text, "\ufeff"), "\r\n")
+func CleanValue(content string) (string, error) {
+	value := strings.TrimRight(content, "\r\n")
 	switch {
 	case strings.TrimSpace(value) == "":
 		return "", errors.New("the value is empty")
@@ -88,15 +88,15 @@ func CleanValue(text string) (string, error) {
 
 // configValue reads a file anew each time, so that a token can be rotated in place.
 func configValue(secret config.Secret) (string, error) {
-	text, source := os.Getenv(secret.ValueEnv), "the variable that value_env names" // someone may have put the value there
+	content, source := os.Getenv(secret.ValueEnv), "the variable that value_env names" // someone may have put the value there
 	if secret.ValueFile != "" {
 		var err error
-		if text, err = textfile.Read(secret.ValueFile, 1); err != nil {
+		if content, err = text.ReadFile(secret.ValueFile, 1); err != nil {
 			return "", fmt.Errorf("cannot read %s: %w; correct value_file", secret.ValueFile, err)
 		}
 		source = secret.ValueFile
 	}
-	value, err := CleanValue(text)
+	value, err := CleanValue(content)
 	if err != nil {
 		return "", fmt.Errorf("%w; set it in %s", err, source)
 	}
