@@ -6,8 +6,6 @@ import (
 	"log/slog"
 
 	"golang.org/x/crypto/ssh"
-
-	"devgate/internal/textfile"
 )
 
 // maxLogged bounds the log when the file is not a key file at all.
@@ -27,7 +25,7 @@ func followKeys(path string, operator bool, log *slog.Logger) *followed[keySet] 
 	log = log.With("file", path)
 	return &followed[keySet]{
 		path:  path,
-		parse: func(data []byte) (keySet, error) { return loadKeys(textfile.Decode(data), operator, log), nil },
+		parse: func(data []byte) (keySet, error) { return loadKeys(decode(data), operator, log), nil },
 		complain: func(err error) {
 			log.Error("cannot read a key file; its keys cannot log in until it is back", "error", err)
 		},

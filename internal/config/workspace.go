@@ -92,6 +92,7 @@ func (e *Entry) check(at *place) {
 	}
 	if e.Subpath != "" {
 		at.key("subpath").fail(checkRelative(e.Subpath, "repository"))
+		at.key("subpath").fail(checkSlashes(e.Subpath))
 		if e.Subpath = path.Clean(e.Subpath); e.Subpath == "." {
 			e.Subpath = ""
 		}
@@ -161,6 +162,7 @@ func settleWorkspace(entries map[string]Entry, at *place) {
 	for _, name := range slices.Sorted(maps.Keys(entries)) {
 		here, entry, clean := at.key(name), entries[name], path.Clean(name)
 		here.fail(checkRelative(name, "workspace"))
+		here.fail(checkSlashes(name))
 		delete(entries, name)
 		if _, taken := entries[clean]; taken {
 			here.failf("this is %s again; keep one of the two", quote(clean))
