@@ -38,11 +38,14 @@ func (r *Run) saveAlone(failure *Error) (saved bool, end *Error) {
 	for line := range strings.Lines(said.String()) {
 		r.journal.notify(strings.TrimPrefix(strings.TrimSpace(line), "devgate: "))
 	}
+	unsaved := errorf(CodeFailed, "the run's files are still in the box of thread %s, because they could not be saved: %v", ref.Thread, err)
 	if err == nil {
 		r.journal.notify("the run's files are in the snapshot " + r.id)
-		return true, failure
+		if box, err := c.Boxes.Get(ctx, ref); err != nil || !box.Unsettled {
+			return true, failure
+		}
+		unsaved = errorf(CodeFailed, "the box of thread %s is kept, because its before_stop failed; `box rm` tries that again", ref.Thread)
 	}
-	unsaved := errorf(CodeFailed, "the run's files are still in the box of thread %s, because they could not be saved: %v", ref.Thread, err)
 	if failure != nil {
 		r.journal.notify(unsaved.Message)
 	}

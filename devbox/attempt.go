@@ -107,6 +107,8 @@ func (m *Manager) runAttempt(e *entry, a *attempt, options Options) {
 			return noBox(e.ref)
 		case options.relinking != nil && !record.Running && errors.Is(options.relinking.Interrupted(), ErrStopped):
 			return options.relinking.Interrupted()
+		case options.KeepStopped && !record.Running && record.Notice == "":
+			return errStopped
 		}
 		return m.wake(ctx, e, record, a)
 	})

@@ -40,6 +40,12 @@ type Backend interface {
 	RemoveWorkspace(ctx context.Context, workspace string) error
 	// List returns all that the backend holds for this gateway.
 	List(ctx context.Context) (Inventory, error)
+	// Engine describes where workspaces are kept now. Two that are described alike have the same workspaces.
+	Engine(ctx context.Context) (string, error)
+	// Tag leaves a text with a workspace, in place of its last one. It goes with the workspace, and no box can change it.
+	Tag(ctx context.Context, workspace, text string) error
+	// Tags returns those texts, by workspace.
+	Tags(ctx context.Context) (map[string]string, error)
 	// Close frees the backend's connections. Boxes keep running.
 	Close() error
 }

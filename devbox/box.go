@@ -3,6 +3,7 @@ package devbox
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"sync"
 
@@ -24,6 +25,8 @@ var (
 	ErrRefused = errors.New("refused")
 	// ErrSetup means that the box worked, and a step that its template or manifest asks for did not.
 	ErrSetup = errors.New("setup failed")
+	// ErrElsewhere means that a box's backend no longer leads to the engine that has it. It also matches ErrRefused.
+	ErrElsewhere = fmt.Errorf("on another engine: %w", ErrRefused)
 	// ErrBusy means that a box is in use.
 	ErrBusy = errors.New("busy")
 	// ErrStopped means that someone stopped the box during this use, which therefore does not start it again.
@@ -55,6 +58,8 @@ type use struct {
 	closed   sync.Once
 	// interrupted is guarded by entry.mu.
 	interrupted error
+	stopped     chan struct{}
+	stopping    sync.Once
 }
 
 // Info describes the box as it was when it was opened.
@@ -97,6 +102,9 @@ func (b *Box) Interrupted() error {
 	defer b.entry.mu.Unlock()
 	return b.interrupted
 }
+
+// Stopped is closed once Interrupted has matched ErrStopped.
+func (b *Box) Stopped() <-chan struct{} { return b.stopped }
 
 // Close ends the use. Processes, jobs and connections that came from it are the caller's to end.
 func (b *Box) Close() {

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -147,6 +148,9 @@ func (m *Manager) complete(ctx context.Context, e *entry, record store.Box, g gu
 	if err == nil {
 		err = m.runHooks(ctx, record, g, setupHooks(record), progress)
 	}
+	if err == nil {
+		record.Engine, err = m.engineOf(ctx, record.Backend)
+	}
 	if err = cmp.Or(err, ctx.Err()); err == nil {
 		// Once begun, the write must not be cut short, or its outcome would be unknown.
 		record.Used = time.Now()
@@ -163,6 +167,7 @@ func (m *Manager) complete(ctx context.Context, e *entry, record store.Box, g gu
 	}
 	e.detach().close()
 	m.attach(e, record, g)
+	m.retag(e.ref)
 	return nil
 }
 
@@ -212,10 +217,29 @@ func (m *Manager) Rebuild(ctx context.Context, ref Ref, progress io.Writer) erro
 	})
 }
 
-// Restore gives a box a new workspace, which seed fills, and a new container. The box keeps its old ones unless
-// all of that succeeds.
-func (m *Manager) Restore(ctx context.Context, ref Ref, seed func(context.Context, *Box) error, progress io.Writer) error {
+// Restore gives a box a new workspace, which seed fills, and a new container. Once seed has succeeded, the box is
+// stopped and lent to keep, unless that is nil or the box has lost its workspace. The box keeps its old workspace
+// and container unless all of that succeeds.
+func (m *Manager) Restore(ctx context.Context, ref Ref, seed, keep func(context.Context, *Box) error, progress io.Writer) error {
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-		return m.replace(ctx, e, record, seed, progress)
+		if keep == nil {
+			return m.replace(ctx, e, record, seed, progress)
+		}
+		if err := m.locate(ctx, e, record); err != nil {
+			return err
+		}
+		return m.replace(ctx, e, record, func(ctx context.Context, box *Box) error {
+			if err := seed(ctx, box); err != nil {
+				return err
+			}
+			// Stopped first, or what is written meanwhile would be in neither.
+			if err := m.halt(ctx, e, record, e.detach(), errRestored); err != nil {
+				return err
+			}
+			if err := m.readStopped(ctx, record, keep); !errors.Is(err, errNoWorkspace) {
+				return err
+			}
+			return nil
+		}, progress)
 	})
 }

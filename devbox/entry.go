@@ -23,6 +23,8 @@ type entry struct {
 	turn chan struct{}
 	// hurried counts those who wait to stop or remove the box.
 	hurried atomic.Int32
+	// watched is when the box was last asked about its work. Only the sweep uses it.
+	watched time.Time
 
 	mu      sync.Mutex
 	attempt *attempt
@@ -125,6 +127,13 @@ func (e *entry) detach() guest {
 	return g
 }
 
+// reattach takes back a detach, in the same turn.
+func (e *entry) reattach(g guest) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.link = g.link
+}
+
 // detachUnused is detach, unless the box is in use or was used after since.
 func (m *Manager) detachUnused(e *entry, record store.Box, since time.Time) (guest, bool) {
 	e.mu.Lock()
@@ -142,7 +151,9 @@ func (e *entry) interrupt(why error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	for u := range e.uses {
-		u.interrupted = why
+		if u.interrupted = why; errors.Is(why, ErrStopped) {
+			u.stopping.Do(func() { close(u.stopped) })
+		}
 	}
 }
 

@@ -40,7 +40,7 @@ func (m *Manager) Fork(ctx context.Context, from Ref, thread string, transfer fu
 }
 
 // Read lends out a box without starting it. One that is stopped is read by a temporary guest, with no network,
-// binds or hooks.
+// binds or hooks. Its lock is held meanwhile, so read must not wait for a client.
 func (m *Manager) Read(ctx context.Context, ref Ref, read func(context.Context, *Box) error) error {
 	e := m.acquire(ref)
 	if box := m.beginUse(e); box != nil {
@@ -61,6 +61,11 @@ func (m *Manager) Read(ctx context.Context, ref Ref, read func(context.Context, 
 		work, cancel := context.WithCancelCause(work)
 		defer cancel(nil)
 		defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()
+		done, err := m.admit(work, ref, startReader)
+		if err != nil {
+			return err
+		}
+		defer done()
 		return m.readStopped(work, record, read)
 	})
 	if running == nil {
@@ -70,23 +75,20 @@ func (m *Manager) Read(ctx context.Context, ref Ref, read func(context.Context, 
 	return read(ctx, running)
 }
 
+var errNoWorkspace = errors.New("no workspace")
+
 func (m *Manager) readStopped(ctx context.Context, record store.Box, read func(context.Context, *Box) error) error {
 	backend, err := m.backend(record.Backend)
 	if err != nil {
 		return err
 	}
-	status, err := backend.Inspect(ctx, m.spec(record))
+	status, err := m.inspect(ctx, backend, record)
 	if err != nil {
 		return err
 	}
 	if !status.WorkspaceExists {
-		return fmt.Errorf("the workspace of thread %s was deleted outside devgate; restore a snapshot, or `box rm` it", record.Thread)
+		return failure(errNoWorkspace, "the workspace of thread %s was deleted outside devgate; restore a snapshot, or `box rm` it", record.Thread)
 	}
-	done, err := m.admit(ctx, Ref{record.Owner, record.Thread}, startReader)
-	if err != nil {
-		return err
-	}
-	defer done()
 	reader := record
 	reader.Container, reader.Token = store.NewID(), rand.Text()
 	reader.Template.Workspace = nil

@@ -29,7 +29,11 @@ type Info struct {
 	// IdleStop and DeleteAfter count from Used; 0 is never.
 	IdleStop, DeleteAfter time.Duration
 	// Disk is the workspace's size when the box last stopped; 0 if that is not known.
-	Disk    int64
+	Disk int64
+	// Unsettled means that the box has a before_stop that has not succeeded since it last ran.
+	Unsettled bool
+	// Notice is what its next user will be told.
+	Notice  string
 	Created time.Time
 	Used    time.Time
 }
@@ -39,7 +43,7 @@ func (m *Manager) describe(record store.Box) Info {
 		ID: record.ID, Ref: Ref{record.Owner, record.Thread}, Running: record.Running, Template: record.TemplateName,
 		Backend: record.Backend, Image: record.Template.Image, Labels: record.Labels, Disk: record.Disk,
 		IdleStop: time.Duration(record.Template.IdleStop), DeleteAfter: record.DeleteAfter(),
-		Created: record.Created, Used: m.lastUse(record),
+		Created: record.Created, Used: m.lastUse(record), Unsettled: record.Unsettled(), Notice: record.Notice,
 	}
 	if backend, err := m.backend(record.Backend); err == nil {
 		info.Isolation = backend.Isolation(record.Template)

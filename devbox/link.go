@@ -237,8 +237,10 @@ func (m *Manager) resync(ctx context.Context, e *entry, record store.Box) error 
 			return err
 		}
 	}
-	status, err := backend.Inspect(ctx, spec)
-	if err != nil {
+	status, err := m.inspect(ctx, backend, record)
+	if errors.Is(err, ErrElsewhere) {
+		return err
+	} else if err != nil {
 		return m.doubt(record, err)
 	}
 	var linkErr error

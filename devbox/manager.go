@@ -4,6 +4,7 @@ package devbox
 
 import (
 	"context"
+	"crypto/cipher"
 	"errors"
 	"fmt"
 	"io"
@@ -32,6 +33,8 @@ type Config struct {
 	Private []string
 	// Egress serves the boxes whose network mode is proxy.
 	Egress *egress.Proxy
+	// Tags, unless nil, seals the copy of its record that each box has on its backend.
+	Tags cipher.AEAD
 	// Started, unless nil, is told how long a "new", "warm" or "existing" box took to start, or why it did not.
 	Started func(backend, kind string, took time.Duration, err error)
 	// Audit gets the events of the audit log.
@@ -51,6 +54,8 @@ type Manager struct {
 	starts   starts
 	// doubted holds the names of backends that are to be reconciled again.
 	doubted sync.Map
+	// engines has, by backend, what Engine last returned.
+	engines sync.Map
 
 	// mu guards the fields below, and is never held while waiting.
 	mu      sync.Mutex
@@ -70,7 +75,9 @@ var errClosed = errors.New("the gateway is shutting down; try again shortly")
 func NewManager(c Config) *Manager {
 	m := &Manager{config: c, entries: map[Ref]*entry{}, used: map[string]time.Time{}, claimed: map[string]bool{}}
 	m.ctx, m.cancel = context.WithCancelCause(context.Background())
-	m.background(m.maintain)
+	// Before any login, which would give a new box to a thread whose own is yet to be found.
+	surveyed := m.surveyAfterRestore()
+	m.background(func() { m.maintain(surveyed) })
 	m.background(m.sweep)
 	m.background(m.followTemplates)
 	return m
@@ -108,6 +115,8 @@ type Options struct {
 	Seed func(context.Context, *Box) error
 	// Existing makes Open fail with ErrNotFound in place of making a box.
 	Existing bool
+	// KeepStopped makes Open fail with ErrStopped in place of starting a box that was stopped on purpose.
+	KeepStopped bool
 	// Progress gets lines about steps that take long, and about harm that came to the box.
 	Progress io.Writer
 
@@ -148,7 +157,7 @@ func (m *Manager) beginUse(e *entry) *Box {
 	if e.link == nil || !e.link.Alive() || e.record.Notice != "" {
 		return nil
 	}
-	u := &use{manager: m, entry: e, info: m.describe(e.record), account: e.account, config: e.record.Template}
+	u := &use{manager: m, entry: e, info: m.describe(e.record), account: e.account, config: e.record.Template, stopped: make(chan struct{})}
 	u.ctx, u.cancel = context.WithCancelCause(context.Background())
 	e.uses[u] = struct{}{}
 	m.touch(e.record.ID)

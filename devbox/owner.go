@@ -49,6 +49,11 @@ func (m *Manager) awaitIdle(ctx context.Context, owner string) error {
 // MoveOwner stops an owner's boxes, and calls move, which gives their records to another, while nobody can start
 // them. A running box would keep the binds and secrets of the old name. The caller has told their users to end.
 func (m *Manager) MoveOwner(ctx context.Context, owner string, progress io.Writer, move func() error) error {
+	// The caller keeps the owner's users out until this returns, so it waits for the outcome.
+	return m.reporting(context.WithoutCancel(ctx), progress, func(progress io.Writer) error { return m.moveOwner(ctx, owner, progress, move) })
+}
+
+func (m *Manager) moveOwner(ctx context.Context, owner string, progress io.Writer, move func() error) error {
 	if err := m.awaitIdle(ctx, owner); err != nil {
 		return err
 	}
@@ -59,6 +64,9 @@ func (m *Manager) MoveOwner(ctx context.Context, owner string, progress io.Write
 	var stopFrom func(i int) error
 	stopFrom = func(i int) error {
 		if i == len(refs) {
+			for name := range m.config.Backends { // the boxes' tags have the old name
+				defer m.doubted.Store(name, true)
+			}
 			return move()
 		}
 		// A fork holds one turn and waits for another too, so this wait must end.

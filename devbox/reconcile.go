@@ -2,7 +2,6 @@ package devbox
 
 import (
 	"context"
-	"maps"
 	"os"
 	"slices"
 	"time"
@@ -18,7 +17,7 @@ const maintainEvery = 15 * time.Second
 // meterEvery is how closely a running box's time is put in the hour to which it belongs.
 const meterEvery = 5 * time.Minute
 
-func (m *Manager) maintain() {
+func (m *Manager) maintain(surveyed bool) {
 	reconciled := map[string]bool{}
 	for metered := time.Now(); ; {
 		if time.Since(metered) > meterEvery {
@@ -43,6 +42,7 @@ func (m *Manager) maintain() {
 		select {
 		case <-time.After(maintainEvery):
 			m.report("cannot record when boxes were used", m.flushUse(m.ctx))
+			surveyed = surveyed || m.surveyAfterRestore()
 		case <-m.ctx.Done():
 			return
 		}
@@ -61,33 +61,11 @@ func (m *Manager) report(what string, err error) {
 	}
 }
 
-// reconcile links a backend's running boxes, corrects their records, and reports what the store does not know.
+// reconcile surveys a backend, links its running boxes and corrects their records.
 func (m *Manager) reconcile(ctx context.Context, name string) error {
-	backend, err := m.backend(name)
+	held, err := m.survey(ctx, name)
 	if err != nil {
 		return err
-	}
-	// Listed first: a resource is recorded before it is made, so one that is listed is recorded by now.
-	held, err := backend.List(ctx)
-	if err != nil {
-		return err
-	}
-	resources, err := m.config.Store.Resources(ctx, name)
-	if err != nil {
-		return err
-	}
-	known := map[string]bool{}
-	for _, r := range resources {
-		known[r.ID] = true
-	}
-	for kind, ids := range map[string][]string{
-		store.Container: slices.Collect(maps.Keys(held.Containers)), store.Workspace: held.Workspaces,
-	} {
-		for _, id := range ids {
-			if !known[id] {
-				m.config.Log.Warn("keeping a "+kind+" that the store does not know", "backend", name, "id", id)
-			}
-		}
 	}
 	boxes, err := m.config.Store.BoxesOn(ctx, name)
 	if err != nil {

@@ -5,11 +5,9 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"time"
 
 	"devgate/internal/printable"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // Why a box's processes end, for those who are using it.
@@ -36,16 +34,34 @@ func (m *Manager) detachForHooks(ctx context.Context, e *entry, record store.Box
 	return e.detach()
 }
 
-// stop stops a box during its turn. g is its link, already detached.
+// stop runs a box's before_stop and halts it, during its turn. g is its link, already detached. A nil why stands for
+// its idle_stop.
 func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest, why error, progress io.Writer) error {
+	if record.Unsettled() && g.alive() {
+		// A hook that fails must not make a box impossible to stop, which loses no file.
+		err := m.beforeStop(ctx, record, g, progress)
+		if record.Settled = err == nil; err != nil {
+			_, _ = fmt.Fprintf(progress, "devgate: %s; the box stops all the same\n", printable.Log(err.Error()))
+			if why == nil {
+				record.Notice = "when this box stopped for lack of use, " + printable.Line(err.Error())
+			}
+		}
+	}
+	return m.halt(ctx, e, record, g, why)
+}
+
+// halt is stop without the hooks.
+func (m *Manager) halt(ctx context.Context, e *entry, record store.Box, g guest, why error) error {
 	defer g.close()
 	backend, err := m.backend(record.Backend)
+	if err == nil && !g.alive() {
+		err = m.locate(ctx, e, record)
+	}
 	if err != nil {
 		return err
 	}
 	stopped := record
 	stopped.Running = false
-	m.beforeStop(ctx, record, g, progress)
 	if usage := measure(ctx, g.link); usage != nil && usage.Disk >= 0 {
 		stopped.Disk = usage.Disk
 	}
@@ -62,107 +78,13 @@ func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest,
 	return nil
 }
 
-// beforeStop runs a box's hooks. One that fails must not make a box impossible to stop.
-func (m *Manager) beforeStop(ctx context.Context, record store.Box, g guest, progress io.Writer) {
-	if !g.alive() {
-		return
-	}
-	if err := m.runHooks(ctx, record, g, beforeStopHooks(record), progress); err != nil {
-		m.config.Log.Warn("before_stop failed", "owner", record.Owner, "thread", record.Thread, "error", err)
-		_, _ = fmt.Fprintf(progress, "devgate: %s; the box stops all the same\n", printable.Log(err.Error()))
-	}
-}
-
-// Remove deletes a box and its workspace. A box in use gives ErrBusy. With force, its uses and any work on it,
-// such as a setup, are ended, and no hook runs.
-func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.Writer) error {
-	defer m.hurry(ref)()
-	if force {
-		e := m.acquire(ref)
-		defer m.release(e)
-		e.mu.Lock()
-		if e.abort != nil {
-			e.abort(ErrRemoved)
-		}
-		e.mu.Unlock()
-	}
-	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-		if _, lost := m.backend(record.Backend); lost != nil {
-			return m.removeStranded(record, force, lost, progress)
-		}
-		if force {
-			return m.remove(e, record, e.detach())
-		}
-		if err := e.awaitUnused(); err != nil {
-			return err
-		}
-		if err := m.checkTerminalsIdle(ctx, e, record); err != nil {
-			return err
-		}
-		g := e.detach()
-		m.beforeStop(ctx, record, g, progress)
-		return m.remove(e, record, g)
-	})
-}
-
-// removeStranded is Remove for a box whose backend is lost. collect deletes its files should that come back.
-func (m *Manager) removeStranded(record store.Box, force bool, lost error, progress io.Writer) error {
-	if !force {
-		return failure(ErrRefused, "%v, or --force forgets the box and leaves its files until then", lost)
-	}
-	if err := m.config.Store.DeleteBox(m.ctx, record.ID); err != nil {
-		return err
-	}
-	m.config.Log.Info("box removed", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
-	_, _ = fmt.Fprintf(progress, "devgate: the box is removed, and its files will be once the backend %q is back in the gateway's config\n", record.Backend)
-	return nil
-}
-
-// remove deletes a box during its turn. g is its link, already detached.
-func (m *Manager) remove(e *entry, record store.Box, g guest) error {
-	defer g.close()
-	resources := resourcesOf(record)
-	defer m.claim(resources)()
-	if err := m.config.Store.DeleteBox(m.ctx, record.ID); err != nil {
-		return err
-	}
-	e.mu.Lock()
-	for u := range e.uses {
-		u.cancel(ErrRemoved)
-	}
-	e.mu.Unlock()
-	m.config.Log.Info("box removed", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
-	if err := m.discard(resources); err != nil {
-		return fmt.Errorf("the box is gone, but its files remain until the gateway can delete them: %w", err)
-	}
-	return nil
-}
-
-// awaitUnused gives a use that is just ending, such as a script's previous command, a moment to end.
-func (e *entry) awaitUnused() error {
-	for deadline := time.Now().Add(time.Second); e.useCount() > 0; time.Sleep(10 * time.Millisecond) {
-		if time.Now().After(deadline) {
-			return failure(ErrBusy, "the box of thread %s is in use by a login or a run; end that, or add --force", e.ref.Thread)
-		}
-	}
-	return nil
-}
-
-// checkTerminalsIdle fails if a terminal of the box has a foreground job, or if that cannot be told.
-func (m *Manager) checkTerminalsIdle(ctx context.Context, e *entry, record store.Box) error {
-	_, err := m.refresh(ctx, e, record)
-	var terminals []Terminal
-	if link := e.liveLink(record.ID); link != nil {
-		terminals, err = wire.OpListTerminals.Call(ctx, link, "", wire.None{})
+func (m *Manager) beforeStop(ctx context.Context, record store.Box, g guest, progress io.Writer) error {
+	err := ErrLinkLost
+	if g.alive() {
+		err = m.runHooks(ctx, record, g, beforeStopHooks(record), progress)
 	}
 	if err != nil {
-		return fmt.Errorf("cannot tell whether the box is in use, and --force does not ask: %w", err)
+		m.config.Log.Warn("before_stop failed", "owner", record.Owner, "thread", record.Thread, "error", err)
 	}
-	for _, terminal := range terminals {
-		if terminal.Foreground != "" {
-			return failure(ErrBusy, "the box of thread %s is in use by the terminal %.80q; end that with `term kill`, or add --force",
-				e.ref.Thread, terminal.Name)
-		}
-	}
-	return nil
+	return err
 }

@@ -7,6 +7,7 @@ import (
 	"sync"
 	"time"
 
+	"devgate/internal/printable"
 	"devgate/internal/store"
 	"devgate/internal/wire"
 )
@@ -23,6 +24,7 @@ func (m *Manager) sweep() {
 	var underWay sync.Map // box ids
 	slots := make(chan struct{}, maxSweeps)
 	for m.pause(sweepEvery) {
+		m.watchWork()
 		due, err := m.config.Store.DueBoxes(m.ctx, time.Now())
 		m.report("cannot read the store", err)
 		for _, record := range due {
@@ -65,21 +67,42 @@ func (m *Manager) expire(ctx context.Context, e *entry, record store.Box) error 
 	if err := m.noteTerminals(ctx, e, record); err != nil {
 		return err
 	}
+	if err := m.noteWork(ctx, e); err != nil {
+		return err
+	}
 	used := m.lastUse(record)
 	passed := func(lifetime time.Duration) bool { return lifetime > 0 && time.Since(used) >= lifetime }
-	deleting, stopping := passed(record.DeleteAfter()), record.Running && passed(time.Duration(record.Template.IdleStop))
-	if deleting || stopping {
+	switch {
+	case passed(record.DeleteAfter()):
+		if err = m.removeUnused(ctx, e, used, io.Discard); errors.Is(err, errUnsettled) {
+			return m.spare(ctx, e, err)
+		} else if !errors.Is(err, ErrBusy) {
+			return err
+		}
+		used = time.Now()
+	case record.Running && passed(time.Duration(record.Template.IdleStop)):
 		if g, unused := m.detachUnused(e, record, used); unused {
-			if record.Used = used; !deleting {
-				return m.stop(ctx, e, record, g, nil, io.Discard)
-			}
-			m.beforeStop(ctx, record, g, io.Discard)
-			return m.remove(e, record, g)
+			record.Used = used
+			return m.stop(ctx, e, record, g, nil, io.Discard)
 		}
 		used = time.Now()
 	}
 	// So that it is not due again before its time.
 	return m.config.Store.RecordUse(ctx, map[string]time.Time{record.ID: used})
+}
+
+// spare gives another lifetime to an expired box whose before_stop has failed, and stops it.
+func (m *Manager) spare(ctx context.Context, e *entry, why error) error {
+	record, err := m.load(ctx, e.ref)
+	if err != nil {
+		return err
+	}
+	m.config.Log.Warn("keeping an expired box", "owner", record.Owner, "thread", record.Thread, "box", record.ID, "error", why)
+	record.Used, record.Notice = time.Now(), "this box was kept past its lifetime, because "+printable.Line(why.Error())
+	if g, unused := m.detachUnused(e, record, record.Used); unused {
+		return m.halt(ctx, e, record, g, nil)
+	}
+	return m.config.Store.PutBox(ctx, record)
 }
 
 // noteTerminals counts a terminal's foreground job, and its last output, as a use of its box.

@@ -39,7 +39,7 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 		if err != nil {
 			return err
 		}
-		status, err := backend.Inspect(ctx, m.spec(record))
+		status, err := m.inspect(ctx, backend, record)
 		if err != nil {
 			m.noteStart(ctx, record.Backend, "existing", began, err)
 			return err

@@ -64,13 +64,7 @@ func TestABackupOfAServingGatewayReplacesALostStateDirectory(t *testing.T) {
 	a.model.Script(modeltest.Text("done"))
 	a.agent.ssh("run next").ok()
 	wantPhrases(t, fmt.Sprint(a.lastRequest().Messages), "the first task", "the first answer")
-	testrig.Eventually(t, "the newer box to be seen", func() bool { return strings.Contains(a.log(), "keeping a workspace") })
-	docker(t, "exec", "devgate-"+warm[0], "cat", "/workspace/file").prints("newer\n")
-
-	// With its own store back, the gateway can remove both boxes.
-	a.stop()
-	must(t, os.Rename(a.path("state"), a.path("restored")))
-	must(t, os.Rename(a.path("lost"), a.path("state")))
+	a.as(alice, "newer").ssh("cat file").prints("newer\n")
 }
 
 func TestARestoreDeletesAndRepeatsNothingThatCameAfterTheBackup(t *testing.T) {
@@ -78,6 +72,7 @@ func TestARestoreDeletesAndRepeatsNothingThatCameAfterTheBackup(t *testing.T) {
 	a := startAgentRig(t, onLocal, "chat", `templates: {slow: {backend: local, setup: ["until [ -e go ]; do sleep 0.05; done"]}}`)
 	a.agent.ssh("box create --ttl 1h aging").ok()
 	a.as(alice, "replaced").ssh("true").ok()
+	a.as(alice, "remade").ssh("true").ok()
 	a.as(alice, "rebuilt").ssh("echo kept >file").ok()
 	a.agent.ssh("snapshot create --thread rebuilt old").ok()
 	a.model.Script(execCall(gated("a")), execCall("echo once >>later"), modeltest.Text("done"))
@@ -104,23 +99,16 @@ func TestARestoreDeletesAndRepeatsNothingThatCameAfterTheBackup(t *testing.T) {
 	a.agent.ssh("runs attach " + id).prints("done\n")
 	a.agent.ssh("box rebuild rebuilt").ok()
 	a.agent.ssh("snapshot restore --thread replaced old").ok()
+	a.agent.ssh("box rm remade").ok()
+	a.as(alice, "remade").ssh("echo remade >file").ok()
+	a.agent.ssh("box stop remade").ok()
 	a.stop()
 	held := func() []string {
 		return slices.Concat(a.glob("state/local/local/workspaces/*"), a.glob("state/local/local/containers/*"), a.glob("state/snapshots/*"))
 	}
 	before, restored := held(), time.Now()
-	a.operate("backup", "latest").ok()
-	t.Cleanup(func() { // so that the gateway knows all that it must remove
-		if a.isRunning() {
-			for _, thread := range []string{"rebuilt", "replaced"} {
-				a.agent.ssh("box rm --force " + thread)
-			}
-			a.stop()
-		}
-		a.operate("restore", "latest").ok()
-	})
 
-	wantPhrases(t, a.operate("restore", "file").ok(), "4 boxes", "The files that it replaced are in")
+	wantPhrases(t, a.operate("restore", "file").ok(), "5 boxes", "The files that it replaced are in")
 	if len(a.glob("state/replaced-*/devgate.db")) != 1 {
 		t.Error("the store that was replaced is gone")
 	}
@@ -134,9 +122,12 @@ func TestARestoreDeletesAndRepeatsNothingThatCameAfterTheBackup(t *testing.T) {
 	})
 	asked := len(a.model.Requests())
 	a.start()
-	testrig.Eventually(t, "the backend to be checked", func() bool { return strings.Contains(a.log(), "id="+half[0]) })
-	a.as(alice, "rebuilt").ssh("cat file").prints("kept\n")
-	wantPhrases(t, a.as(alice, "replaced").ssh("true").stderr, "workspace was deleted")
+	for thread, content := range map[string]string{"rebuilt": "kept\n", "replaced": "kept\n", "remade": "remade\n"} {
+		if found := a.as(alice, thread).ssh("cat file"); found.stdout != content || found.stderr != "" {
+			t.Errorf("want %q and no notice: %v", content, found)
+		}
+	}
+	a.as(alice, "half").ssh("test -e go").ok()
 	a.agent.ssh("runs attach "+id).fails(1, "runs resume "+id)
 	a.box.ssh("cat later").prints("once\n")
 	if len(a.model.Requests()) != asked {
@@ -144,8 +135,33 @@ func TestARestoreDeletesAndRepeatsNothingThatCameAfterTheBackup(t *testing.T) {
 	}
 	wantPhrases(t, strings.Join(held(), "\n"), before...)
 	wantPhrases(t, readFile(t, a.path("state/audit/audit.jsonl")), "box rebuild rebuilt", `"event":"restore"`)
-	a.model.Script(modeltest.Text("OK"))
-	wantPhrases(t, a.operate("doctor").ok(), "does not know these workspaces", half[0])
+	a.awaitNoLeaks(onLocal, "")
+}
+
+func TestABoxThatIsFoundLateGetsAThreadOfItsOwn(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, onLocal)
+	g.operate("backup", "file").ok()
+	g.as(alice, "default").ssh("echo first >file").ok()
+	g.as(alice, "agent").ssh("box stop").ok()
+	g.stop()
+	g.operate("restore", "file").ok()
+	// As if its disk were not yet mounted.
+	must(t, os.Rename(g.path("state/local/local/tags"), g.path("tags")))
+	g.start()
+	g.as(alice, "default").ssh("echo second >file").ok()
+	g.stop()
+	g.stock("", "mkdir -p state/local/local/tags; mv tags/* state/local/local/tags").ok()
+	g.start()
+	var threads []string
+	testrig.Eventually(t, "the box to be found", func() bool {
+		threads = g.query("SELECT thread FROM boxes")
+		return len(threads) == 2
+	})
+	g.as(alice, "default").ssh("cat file").prints("second\n")
+	found := g.as(alice, threads[1]).ssh("cat file")
+	found.prints("first\n")
+	found.fails(0, "its thread, default, had another")
 }
 
 // backupOf takes names and contents in turn.

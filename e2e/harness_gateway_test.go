@@ -263,6 +263,8 @@ func (g *gateway) cleanUp() {
 		log := g.log()
 		if crashReport.MatchString(log) {
 			g.t.Errorf("the gateway panicked or has a data race:\n%s", log)
+		} else if strings.Contains(log, "constraint failed") {
+			g.t.Errorf("the gateway broke a rule of its store:\n%s", log)
 		} else if g.t.Failed() {
 			g.t.Logf("the end of the gateway's log:\n%s", log[max(0, len(log)-6000):])
 		}

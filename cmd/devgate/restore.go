@@ -16,6 +16,7 @@ import (
 	"devgate/internal/audit"
 	"devgate/internal/backup"
 	"devgate/internal/config"
+	"devgate/internal/store"
 )
 
 func restoreCommand() *cobra.Command {
@@ -51,8 +52,13 @@ func restore(ctx context.Context, settings *config.Config, name string) (err err
 		fmt.Printf("Neither the backup nor %s has the files of %s; copy them there, or `snapshot rm` them.\n",
 			filepath.Join(dir, "snapshots"), plural(done.Missing, "snapshot", "snapshots"))
 	}
-	fmt.Println("Any boxes that are newer than the backup are kept, but nobody can log in to them; `devgate doctor` lists them.\n" +
-		"Any `key rm`, `secret rm` or `owner disable` since then is undone; do those again.")
+	fmt.Println("Boxes that are newer than the backup are taken back in when the gateway starts.")
+	if w := done.Withdrawn; w == nil {
+		fmt.Println("There was no sound store here to tell of any `key rm`, `secret rm` or `owner disable` since the backup; do those again.")
+	} else if *w != (store.Withdrawn{}) {
+		fmt.Printf("What was removed, changed or disabled since the backup stays so: %s, %s and %s.\n",
+			plural(int(w.Keys), "key", "keys"), plural(int(w.Secrets), "secret", "secrets"), plural(int(w.Owners), "owner", "owners"))
+	}
 	log, err := audit.Open(filepath.Join(dir, "audit"), config.NewLive(settings), slog.New(newLogHandler()))
 	if err != nil {
 		return err

@@ -24,6 +24,9 @@ func (b *Backend) Start(ctx context.Context, spec devbox.Spec) error {
 	case found.State.Running:
 		return nil
 	}
+	if found.Image, err = b.usableImage(ctx, spec, found.Image); err != nil {
+		return err
+	}
 	if err := b.prepareBinds(ctx, spec, found); err != nil {
 		return err
 	}
@@ -106,8 +109,10 @@ func (b *Backend) RemoveContainer(ctx context.Context, id string) error {
 
 // RemoveWorkspace implements devbox.Backend.
 func (b *Backend) RemoveWorkspace(ctx context.Context, id string) error {
-	if err := ignoreMissing(b.client.VolumeRemove(ctx, name(id), false)); err != nil {
-		return b.explain("remove the workspace", err)
+	for _, volume := range []string{name(id), tagName(id)} {
+		if err := ignoreMissing(b.client.VolumeRemove(ctx, volume, false)); err != nil {
+			return b.explain("remove the workspace", err)
+		}
 	}
 	return b.clearShared(ctx)
 }

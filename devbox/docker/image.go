@@ -52,6 +52,16 @@ func (b *Backend) ensureImage(ctx context.Context, spec devbox.Spec, progress io
 	return found.Architecture, b.explain("look for the image "+name, err)
 }
 
+// usableImage returns an image for the helpers of a container, which never run. The container's own may be gone: the
+// containerd store drops an image when its tag is pulled again.
+func (b *Backend) usableImage(ctx context.Context, spec devbox.Spec, own string) (string, error) {
+	if _, err := b.client.ImageInspect(ctx, own); !errdefs.IsNotFound(err) {
+		return own, b.explain("look for the image", err)
+	}
+	_, err := b.ensureImage(ctx, spec, io.Discard)
+	return cmp.Or(spec.Template.Image, DefaultImage), err
+}
+
 // Outdated implements devbox.ImageChecker.
 func (b *Backend) Outdated(ctx context.Context, spec devbox.Spec) (bool, error) {
 	made, err := b.client.ContainerInspect(ctx, name(spec.Container))

@@ -54,7 +54,11 @@ func (b *Backend) ensureClaim(ctx context.Context, c *cluster, spec devbox.Spec)
 
 // labelClaim sets a label, or with a nil value removes it.
 func (c *cluster) labelClaim(ctx context.Context, claim, label string, value *string) error {
-	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{"labels": map[string]*string{label: value}}})
+	return c.patchClaim(ctx, claim, "labels", label, value)
+}
+
+func (c *cluster) patchClaim(ctx context.Context, claim, field, key string, value *string) error {
+	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{field: map[string]*string{key: value}}})
 	if err == nil {
 		err = c.on(c.core.Patch(types.MergePatchType), claims).Name(claim).Body(patch).Do(ctx).Error()
 	}

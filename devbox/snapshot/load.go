@@ -10,6 +10,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"devgate/devbox"
+	"devgate/internal/archive"
+	"devgate/internal/store"
 )
 
 func (s *Service) open(ctx context.Context, snapshot Info) (io.ReadCloser, error) {
@@ -85,19 +87,36 @@ func (s *Service) NewBox(ctx context.Context, ref devbox.Ref, snapshot Info, opt
 	return seeded.Load(), nil
 }
 
-// Restore gives a box a snapshot's workspace in place of its own, or changes nothing. A thread without a box gets one.
-func (s *Service) Restore(ctx context.Context, ref devbox.Ref, snapshot Info, progress io.Writer) error {
+// Restore gives a box a snapshot's workspace in place of its own, or leaves its files as they are. A thread without a
+// box gets one. Unless discard is set, the workspace that it replaces becomes a snapshot that expires, which it returns.
+func (s *Service) Restore(ctx context.Context, ref devbox.Ref, snapshot Info, discard bool, progress io.Writer) (*Info, error) {
 	if _, err := s.config.Boxes.Get(ctx, ref); errors.Is(err, devbox.ErrNotFound) {
 		if made, err := s.NewBox(ctx, ref, snapshot, devbox.Options{Progress: progress}); made || err != nil {
-			return err
+			return nil, err
 		}
 	}
-	var said notices
-	err := s.config.Boxes.Restore(ctx, ref, func(ctx context.Context, box *devbox.Box) error { return s.fill(ctx, box, snapshot, &said) }, progress)
-	if err == nil {
-		said.writeTo(progress)
+	var (
+		said     notices
+		replaced atomic.Pointer[Info]
+	)
+	keep := func(ctx context.Context, box *devbox.Box) error {
+		name := "before-restore-" + store.NewID()[:8]
+		info, err := s.save(ctx, ref, name, Options{Expire: true}, func(w io.Writer) (archive.Totals, error) { return s.pack(ctx, box, w, &said) })
+		if err != nil {
+			return failure(nil, "nothing was restored, because the box's present files could not be saved first (%v); add --force to lose them", err)
+		}
+		replaced.Store(&info)
+		return nil
 	}
-	return err
+	if discard {
+		keep = nil
+	}
+	err := s.config.Boxes.Restore(ctx, ref, func(ctx context.Context, box *devbox.Box) error { return s.fill(ctx, box, snapshot, &said) }, keep, progress)
+	if err != nil {
+		return nil, err
+	}
+	said.writeTo(progress)
+	return replaced.Load(), nil
 }
 
 // Fork makes a box for thread like that of from, with what a snapshot of it would hold. Nothing is stored on the way.

@@ -82,8 +82,8 @@ func (s *Service) save(ctx context.Context, ref devbox.Ref, name string, options
 	if replacing && !options.Replace {
 		return Info{}, taken(name)
 	}
-	if !replacing && !options.Expire {
-		done, err := s.reserve(ctx, ref.Owner)
+	if !options.Expire {
+		done, err := s.reserve(ctx, ref.Owner, name)
 		if err != nil {
 			return Info{}, err
 		}

@@ -130,3 +130,27 @@ func testWorkspaceOutlivesContainer(t *testing.T, r *rig) {
 	must(t, r.manager.Remove(ctx, mainBox, true, nil))
 	r.wantState(t, "Remove", devbox.Spec{Container: record.Container, Workspace: record.Workspace}, false, false, false)
 }
+
+func testTags(t *testing.T, r *rig) {
+	ctx, spec := patient(t), r.newSpec(t)
+	must(t, r.backend.Create(ctx, spec, io.Discard))
+	engine, err := r.backend.Engine(ctx)
+	must(t, err)
+	wantTags := func(want map[string]string) {
+		t.Helper()
+		if tags, err := r.backend.Tags(ctx); err != nil || !maps.Equal(tags, want) {
+			t.Errorf("the tags are %.100q, %v; want %.100q", tags, err, want)
+		}
+	}
+	for _, text := range []string{"first", strings.Repeat("second", 10_000)} {
+		must(t, r.backend.Tag(ctx, spec.Workspace, text))
+		wantTags(map[string]string{spec.Workspace: text})
+	}
+	r.wantState(t, "Tag", spec, true, false, true)
+	must(t, errors.Join(r.backend.RemoveContainer(ctx, spec.Container), r.backend.RemoveWorkspace(ctx, spec.Workspace)))
+	wantTags(nil)
+	r.restart(t)
+	again, err := r.backend.Engine(ctx)
+	must(t, err)
+	equal(t, "the engine after a restart", again, engine)
+}

@@ -46,6 +46,7 @@ func Run(t *testing.T, subject Subject) {
 	for name, test := range map[string]func(*testing.T, *rig){
 		"CallsCanBeRepeated":           testRepeatedCalls,
 		"WorkspaceOutlivesContainer":   testWorkspaceOutlivesContainer,
+		"TagsGoWithTheirWorkspace":     testTags,
 		"MissingThingsAreNoError":      testMissingThings,
 		"GatewaysSeeOnlyTheirOwn":      testGatewaysSeeOnlyTheirOwn,
 		"BoxOutlivesItsManager":        testBoxOutlivesManager,

@@ -56,7 +56,7 @@ type Options struct {
 
 // Write writes a backup of the state directory, which a gateway may be using.
 func Write(ctx context.Context, dir string, to io.Writer, options Options) (Contents, error) {
-	c := Contents{Header: Header{Format: format, Version: options.Version, Created: time.Now().UTC().Truncate(time.Second)}}
+	c := Contents{Header: Header{Format: format, Version: options.Version, Created: time.Now().UTC().Truncate(time.Millisecond)}}
 	database, archives, err := c.copyStore(ctx, dir)
 	if err != nil {
 		return c, err

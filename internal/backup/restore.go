@@ -22,6 +22,8 @@ type Restored struct {
 	Contents
 	// Aside is the folder with the files that it has replaced, or empty if there were none.
 	Aside string
+	// Withdrawn is nil if the state directory had no sound store of the same gateway to learn from.
+	Withdrawn *store.Withdrawn
 }
 
 // Restore puts a backup into a state directory that no gateway is using. It changes nothing before it has read and
@@ -44,7 +46,7 @@ func Restore(ctx context.Context, dir string, from io.Reader) (Restored, error) 
 	if r.Header, err = unpack(ctx, from, staged); err != nil {
 		return r, err
 	}
-	archives, err := r.prepareStore(ctx, staged)
+	archives, err := r.prepareStore(ctx, staged, dir)
 	if err != nil {
 		return r, err
 	}
@@ -63,7 +65,7 @@ func Restore(ctx context.Context, dir string, from io.Reader) (Restored, error) 
 	return r, errors.Join(os.Remove(mark), syncDir(dir))
 }
 
-func (r *Restored) prepareStore(ctx context.Context, staged string) ([]string, error) {
+func (r *Restored) prepareStore(ctx context.Context, staged, dir string) ([]string, error) {
 	if info, err := os.Stat(filepath.Join(staged, store.FileName)); err != nil || info.Size() == 0 {
 		return nil, fmt.Errorf("it has no %s; use another backup", store.FileName)
 	}
@@ -73,9 +75,13 @@ func (r *Restored) prepareStore(ctx context.Context, staged string) ([]string, e
 	}
 	var archives []string
 	if err = state.Verify(ctx); err == nil {
-		err = state.Restored(ctx)
+		err = state.Restored(ctx, r.Created)
 	}
 	if err == nil {
+		// A store that is lost or damaged is the usual reason for a restore.
+		if withdrawn, err := state.Withdraw(ctx, dir); err == nil {
+			r.Withdrawn = &withdrawn
+		}
 		archives, err = r.count(ctx, state)
 	}
 	return archives, errors.Join(err, state.Close())

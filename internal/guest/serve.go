@@ -109,6 +109,7 @@ func (g *guest) handlers() wire.Handlers {
 	handlers := wire.Handlers{}
 	wire.OpConfigure.Handle(handlers, g.configure)
 	wire.OpUsage.Handle(handlers, g.usage)
+	wire.OpWork.Handle(handlers, (&workMeter{guest: g}).measure)
 	wire.OpStart.HandleStream(handlers, g.runTied)
 	wire.OpStartOnLane.HandleStream(handlers, g.runOnLane)
 	wire.OpStartJob.Handle(handlers, g.startJob)

@@ -31,16 +31,23 @@ func (g *guest) usage(context.Context, string, wire.None) (wire.Usage, error) {
 	return usage, nil
 }
 
-// load adds up the box's processes. That needs no cgroup of its own, which not every box has.
-func load() (cpu time.Duration, memory int64) {
+// processes lists those of the box. That needs no cgroup of its own, which not every box has.
+func processes() (all []proctree.Process) {
 	self := os.Getpid()
 	for _, pid := range proctree.Family(func(p proctree.Process) bool { return p.PID == self || self == 1 }) {
 		if p, alive := proctree.Find(pid); alive {
-			cpu += p.CPU
-			if fields := bytes.Fields(p.Read("statm")); len(fields) > 1 {
-				pages, _ := strconv.ParseInt(string(fields[1]), 10, 64)
-				memory += pages * int64(os.Getpagesize())
-			}
+			all = append(all, p)
+		}
+	}
+	return all
+}
+
+func load() (cpu time.Duration, memory int64) {
+	for _, p := range processes() {
+		cpu += p.CPU
+		if fields := bytes.Fields(p.Read("statm")); len(fields) > 1 {
+			pages, _ := strconv.ParseInt(string(fields[1]), 10, 64)
+			memory += pages * int64(os.Getpagesize())
 		}
 	}
 	return cpu, memory

@@ -163,7 +163,12 @@ func (h Host) RemoveContainer(id string) error {
 }
 
 // RemoveWorkspace deletes a workspace.
-func (h Host) RemoveWorkspace(id string) error { return removeTree(h.workspaceDir(id)) }
+func (h Host) RemoveWorkspace(id string) error {
+	if err := removeTree(h.workspaceDir(id)); err != nil {
+		return err
+	}
+	return os.RemoveAll(h.tagFile(id))
+}
 
 // removeTree removes a folder that a box has written, without following its links.
 func removeTree(dir string) error {

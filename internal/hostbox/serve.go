@@ -27,6 +27,9 @@ const (
 	OpRemoveContainer wire.Op[string, wire.None]    = "host.remove-container"
 	OpRemoveWorkspace wire.Op[string, wire.None]    = "host.remove-workspace"
 	OpList            wire.Op[wire.None, Listing]   = "host.list"
+	OpIdentify        wire.Op[wire.None, string]    = "host.identify"
+	OpTag             wire.Op[Tagging, wire.None]   = "host.tag"
+	OpTags            wire.Op[wire.None, wire.None] = "host.tags"
 	// OpLink replies once a container's guest has dialled. Its stream then is that guest's link.
 	OpLink wire.Op[string, wire.None] = "host.link"
 )
@@ -102,6 +105,7 @@ func (h Host) handlers(guest string) wire.Handlers {
 		containers, workspaces, err := h.List()
 		return Listing{containers, workspaces}, err
 	})
+	h.handleTags(handlers)
 	OpLink.HandleStream(handlers, h.link)
 	return handlers
 }

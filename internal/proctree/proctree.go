@@ -14,6 +14,8 @@ type Process struct {
 	PID, Parent, Group, Session int
 	// CPU is the time that it and the children that it has waited for have run.
 	CPU time.Duration
+	// Runnable means that its first thread has a processor, or waits for one.
+	Runnable bool
 }
 
 // Read returns one of the process's files in /proc, or nothing if it cannot be read.
@@ -55,6 +57,7 @@ func Find(pid int) (Process, bool) {
 	if state := fields[0][0]; (state == 'Z' || state == 'X') && len(fields[threads]) == 1 && fields[threads][0] <= '1' {
 		return p, false
 	}
+	p.Runnable = fields[0][0] == 'R'
 	p.Parent, _ = strconv.Atoi(string(fields[1]))
 	p.Group, _ = strconv.Atoi(string(fields[2]))
 	p.Session, _ = strconv.Atoi(string(fields[3]))

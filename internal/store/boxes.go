@@ -25,8 +25,12 @@ type Box struct {
 	// TTL, unless 0, replaces the template's delete_after.
 	TTL time.Duration
 	// Disk is the workspace's size when the box last stopped.
-	Disk          int64
-	Running       bool
+	Disk    int64
+	Running bool
+	// Settled means that it is stopped, and that its before_stop succeeded then.
+	Settled bool
+	// Engine is where its workspace was last seen, or empty.
+	Engine        string
 	Notice        string
 	Created, Used time.Time
 }
@@ -34,8 +38,11 @@ type Box struct {
 // DeleteAfter returns how long the box is kept after its last use; 0 for ever.
 func (b Box) DeleteAfter() time.Duration { return cmp.Or(b.TTL, time.Duration(b.Template.DeleteAfter)) }
 
+// Unsettled tells whether the box has a before_stop that has not succeeded since it last ran.
+func (b Box) Unsettled() bool { return len(b.Template.BeforeStop) > 0 && !b.Settled }
+
 const boxColumns = `id, owner, thread, backend, container, workspace, token, template_name, template,
-	manifest, labels, ttl, disk, running, notice, created_at, used_at`
+	manifest, labels, ttl, disk, running, notice, created_at, used_at, engine, settled`
 
 func scanBox(row scanner) (Box, error) {
 	var (
@@ -44,7 +51,7 @@ func scanBox(row scanner) (Box, error) {
 		ttl, created, used         int64
 	)
 	err := row.Scan(&b.ID, &b.Owner, &b.Thread, &b.Backend, &b.Container, &b.Workspace, &b.Token,
-		&b.TemplateName, &template, &manifest, &labels, &ttl, &b.Disk, &b.Running, &b.Notice, &created, &used)
+		&b.TemplateName, &template, &manifest, &labels, &ttl, &b.Disk, &b.Running, &b.Notice, &created, &used, &b.Engine, &b.Settled)
 	if err != nil {
 		return b, err
 	}
@@ -56,6 +63,11 @@ func scanBox(row scanner) (Box, error) {
 // Box returns an owner's box for a thread, or ErrNotFound.
 func (s *Store) Box(ctx context.Context, owner, thread string) (Box, error) {
 	return queryOne(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE owner = ? AND thread = ?`, owner, thread)
+}
+
+// BoxByID returns a box, or ErrNotFound.
+func (s *Store) BoxByID(ctx context.Context, id string) (Box, error) {
+	return queryOne(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE id = ?`, id)
 }
 
 // BoxFilter chooses among an owner's boxes.
@@ -107,6 +119,34 @@ func (s *Store) TallyBoxes(ctx context.Context) ([]BoxCount, error) {
 
 // PutBox records a new box, or changes the one with its id.
 func (s *Store) PutBox(ctx context.Context, b Box) error {
+	return s.transact(ctx, func(tx *sql.Tx) error { return putBox(ctx, tx, b) })
+}
+
+// AdoptBox records a box and its resources, which exist already, in place of any other box of its thread.
+func (s *Store) AdoptBox(ctx context.Context, b Box) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `INSERT OR IGNORE INTO resources VALUES (?1, 'container', ?3), (?2, 'workspace', ?3)`, b.Container, b.Workspace, b.Backend)
+		if err != nil {
+			return err
+		}
+		if _, err = tx.ExecContext(ctx, `DELETE FROM boxes WHERE owner = ? AND thread = ? AND id != ?`, b.Owner, b.Thread, b.ID); err != nil {
+			return err
+		}
+		return putBox(ctx, tx, b)
+	})
+}
+
+// RecordEngine notes that an engine has these workspaces of a backend.
+func (s *Store) RecordEngine(ctx context.Context, backend, engine string, workspaces []string) error {
+	list, err := json.Marshal(workspaces)
+	if err == nil {
+		_, err = s.writer.ExecContext(ctx, `UPDATE boxes SET engine = ?2
+			WHERE backend = ?1 AND engine != ?2 AND workspace IN (SELECT value FROM json_each(?3))`, backend, engine, string(list))
+	}
+	return err
+}
+
+func putBox(ctx context.Context, tx *sql.Tx, b Box) error {
 	var documents [3][]byte
 	for i, value := range []any{b.Template, b.Manifest, b.Labels} {
 		var err error
@@ -114,15 +154,17 @@ func (s *Store) PutBox(ctx context.Context, b Box) error {
 			return err
 		}
 	}
-	_, err := s.writer.ExecContext(ctx, `INSERT INTO boxes (`+boxColumns+`, idle_stop, delete_after)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+	_, err := tx.ExecContext(ctx, `INSERT INTO boxes (`+boxColumns+`, idle_stop, delete_after)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET backend = excluded.backend, container = excluded.container,
 			workspace = excluded.workspace, token = excluded.token, template_name = excluded.template_name,
 			template = excluded.template, disk = excluded.disk, running = excluded.running, notice = excluded.notice,
+			engine = coalesce(nullif(excluded.engine, ''), engine), settled = excluded.settled,
 			idle_stop = excluded.idle_stop, delete_after = excluded.delete_after, used_at = max(used_at, excluded.used_at)`,
 		b.ID, b.Owner, b.Thread, b.Backend, b.Container, b.Workspace, b.Token, b.TemplateName,
 		string(documents[0]), string(documents[1]), string(documents[2]), b.TTL.Milliseconds(), b.Disk, b.Running, b.Notice,
-		b.Created.UnixMilli(), b.Used.UnixMilli(), time.Duration(b.Template.IdleStop).Milliseconds(), b.DeleteAfter().Milliseconds())
+		b.Created.UnixMilli(), b.Used.UnixMilli(), b.Engine, b.Settled && !b.Running,
+		time.Duration(b.Template.IdleStop).Milliseconds(), b.DeleteAfter().Milliseconds())
 	return err
 }
 

@@ -126,11 +126,11 @@ func rebuildBox(ctx context.Context, c *call) error {
 }
 
 func removeBox(flags *pflag.FlagSet) action {
-	force := flags.Bool("force", false, "also end its logins and runs, and succeed when there is no box")
+	force := flags.Bool("force", false, "also end its logins and runs, skip before_stop, and succeed when there is no box")
 	return func(ctx context.Context, c *call) error {
 		err := c.Boxes.Remove(ctx, c.ref, *force, c.Stderr)
 		if err != nil && (!*force || !errors.Is(err, devbox.ErrNotFound)) {
-			return boxFailure(err)
+			return makingFailure(err)
 		}
 		if c.json {
 			return c.printJSON(map[string]any{"thread": c.ref.Thread, "removed": err == nil})

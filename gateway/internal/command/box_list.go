@@ -38,12 +38,13 @@ type boxJSON struct {
 	CPU       *float64          `json:"cpu_percent,omitempty"`
 	Memory    *int64            `json:"memory_bytes,omitempty"`
 	Disk      *int64            `json:"disk_bytes,omitempty"`
+	Notice    string            `json:"notice,omitempty"`
 }
 
 func (b boxView) toJSON() boxJSON {
 	out := boxJSON{
 		ID: b.ID, Owner: b.Owner, Thread: b.Thread, State: boxState(b.Info), Template: b.Template, Backend: b.Backend, Image: b.Image,
-		Labels: map[string]string{}, CreatedAt: timestamp(b.Created), UsedAt: timestamp(b.Used),
+		Labels: map[string]string{}, CreatedAt: timestamp(b.Created), UsedAt: timestamp(b.Used), Notice: b.Notice,
 	}
 	maps.Copy(out.Labels, b.Labels)
 	if b.DeleteAfter > 0 {
@@ -203,6 +204,6 @@ func showBox(ctx context.Context, c *call) error {
 		{"CPU", cpu}, {"Memory", memory}, {"Disk", disk},
 		{"Template", b.Template}, {"Backend", b.Backend}, {"Image", b.Image}, {"Isolation", b.Isolation.Summary},
 		{"Stops", after(b.IdleStop)}, {"Is deleted", after(b.DeleteAfter)},
-		{"Labels", b.labelText()}, {"Created", timestamp(b.Created)}, {"ID", b.ID},
+		{"Labels", b.labelText()}, {"Created", timestamp(b.Created)}, {"ID", b.ID}, {"Notice", b.Notice},
 	}, func(row []string) bool { return row[1] == "" }))
 }

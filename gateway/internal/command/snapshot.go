@@ -31,7 +31,7 @@ func snapshotCommands() []spec {
 			threadWord: true, define: plain(forkBox)},
 		{name: "snapshot ls", summary: "List your saved workspaces.", listing: true, define: plain(listSnapshots)},
 		one("create", "Save the box's workspace.", createSnapshot),
-		one("restore", "Replace the box's workspace with a snapshot, and end its processes.", plain(restoreSnapshot)),
+		one("restore", "Replace the box's workspace with a snapshot, and end its processes.", restoreSnapshot),
 		one("rm", "Delete a snapshot.", plain(removeSnapshot)),
 		one("export", "Write a snapshot to stdout, as tar.zst.", plain(exportSnapshot)),
 		one("import", "Make a snapshot of the tar, tar.gz, tar.zst or zip on stdin.", importSnapshot),
@@ -163,15 +163,34 @@ func removeSnapshot(ctx context.Context, c *call) error {
 	return c.printJSON(map[string]any{"name": info.Name, "removed": true})
 }
 
-func restoreSnapshot(ctx context.Context, c *call) error {
-	info, err := c.findSnapshot(ctx, "snapshot restore", c.words[0])
-	if err != nil {
-		return err
+func restoreSnapshot(flags *pflag.FlagSet) action {
+	force := flags.Bool("force", false, "do not keep the files that it replaces as a snapshot")
+	return func(ctx context.Context, c *call) error {
+		info, err := c.findSnapshot(ctx, "snapshot restore", c.words[0])
+		if err != nil {
+			return err
+		}
+		replaced, err := c.Snapshots.Restore(ctx, c.ref, info, *force, c.Stderr)
+		if err != nil {
+			return snapshotFailure(err)
+		}
+		if replaced == nil {
+			return changedBox(ctx, c)
+		}
+		until := ""
+		if !replaced.Expires.IsZero() {
+			until = ", until " + timestamp(replaced.Expires)
+		}
+		c.notify("the files that were replaced are in the snapshot %s%s; `snapshot restore %[1]s` brings them back", replaced.Name, until)
+		box, err := c.Boxes.Get(ctx, c.ref)
+		if err != nil || !c.json {
+			return err
+		}
+		return c.printJSON(struct {
+			boxJSON
+			Replaced string `json:"replaced_snapshot"`
+		}{boxView{Info: box}.toJSON(), replaced.Name})
 	}
-	if err := c.Snapshots.Restore(ctx, c.ref, info, c.Stderr); err != nil {
-		return snapshotFailure(err)
-	}
-	return changedBox(ctx, c)
 }
 
 // createFromSnapshot is `box create --snapshot` for a thread that had no box a moment ago.

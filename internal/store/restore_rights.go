@@ -1,0 +1,63 @@
+package store
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"net/url"
+	"path/filepath"
+)
+
+// Withdrawn counts what a backup had, and the state that it replaces had taken back or changed since.
+type Withdrawn struct{ Keys, Secrets, Owners int64 }
+
+// A state that was itself restored knows nothing of the time between its backup and that restore.
+const unknownToReplaced = ` EXISTS (SELECT 1 FROM replaced.meta WHERE key LIKE 'gap %' AND added BETWEEN CAST(value AS INTEGER) AND CAST(substr(key, 5) AS INTEGER))`
+
+// Withdraw takes from a backup's database the rights that the database in dir, which it is about to replace, no longer
+// gives. It fails with ErrNotFound if that is another gateway's.
+func (s *Store) Withdraw(ctx context.Context, dir string) (w Withdrawn, err error) {
+	replaced, err := OpenBeside(ctx, dir)
+	if err != nil {
+		return w, err
+	}
+	if err = errors.Join(replaced.Verify(ctx), replaced.Close()); err != nil {
+		return w, err
+	}
+	if replaced.id != s.id {
+		return w, ErrNotFound
+	}
+	// The writer has one connection, so this holds for the transaction.
+	source := "file:" + (&url.URL{Path: filepath.Join(dir, FileName)}).EscapedPath() + "?mode=ro"
+	if _, err := s.writer.ExecContext(ctx, `ATTACH ? AS replaced`, source); err != nil {
+		return w, err
+	}
+	defer func() { _, _ = s.writer.ExecContext(ctx, `DETACH replaced`) }()
+	err = s.transact(ctx, func(tx *sql.Tx) error {
+		for _, step := range []struct {
+			count     *int64
+			statement string
+		}{
+			{&w.Keys, `DELETE FROM main.added_keys WHERE fingerprint IN (SELECT fingerprint FROM (SELECT *, added_at AS added FROM main.added_keys)
+				WHERE fingerprint NOT IN (SELECT fingerprint FROM replaced.added_keys) AND NOT` + unknownToReplaced + `)`},
+			// One that was removed and added again may have fewer rights now.
+			{&w.Keys, `INSERT OR REPLACE INTO main.added_keys SELECT new.* FROM replaced.added_keys new
+				JOIN main.added_keys old USING (fingerprint) WHERE new.added_at > old.added_at`},
+			{&w.Secrets, `DELETE FROM main.secrets WHERE sealed IN (SELECT sealed FROM (SELECT *, updated * 1000 + 999 AS added FROM main.secrets)
+				WHERE (owner, name) NOT IN (SELECT owner, name FROM replaced.secrets) AND sealed NOT IN (SELECT sealed FROM replaced.secrets)
+				AND NOT` + unknownToReplaced + `)`},
+			{&w.Secrets, `INSERT OR REPLACE INTO main.secrets SELECT new.* FROM replaced.secrets new
+				JOIN main.secrets old USING (owner, name) WHERE new.updated >= old.updated AND new.sealed != old.sealed`},
+			{&w.Owners, `INSERT INTO main.disabled_owners SELECT owner FROM replaced.disabled_owners EXCEPT SELECT owner FROM main.disabled_owners`},
+		} {
+			result, err := tx.ExecContext(ctx, step.statement)
+			if err != nil {
+				return err
+			}
+			changed, _ := result.RowsAffected() // SQLite always knows
+			*step.count += changed
+		}
+		return nil
+	})
+	return w, err
+}
