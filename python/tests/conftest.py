@@ -45,7 +45,7 @@ def gateway():
             for owner in ("main", "small"):
                 with devgate.Client(**gateway.login(owner)) as client:
                     for box in client.boxes():
-                        box.delete()
+                        box.delete(force=True)
         finally:
             gateway.stop()
         assert "DATA RACE" not in gateway.log() and "panic:" not in gateway.log(), gateway.log()

@@ -71,6 +71,7 @@ class Gateway:
                     "env": {"PATH": "/workspace/bin:/usr/bin:/bin"},
                     "setup": ["mkdir -p bin && ln -sf /usr/bin/python3 bin/python"],
                 },
+                "pushing": plain | {"before_stop": ["test -e pushed"]},
                 "team": plain
                 | {
                     "users": [{"name": "declared"}],

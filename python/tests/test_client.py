@@ -168,7 +168,7 @@ def test_a_box_from_creation_to_deletion(client):
     with ThreadPoolExecutor() as pool:
         running = pool.submit(box.run, "sleep 7010")
         eventually(lambda: is_running(box, "sleep 7010"))
-        box.delete()
+        box.delete(force=True)
     assert "the box was removed" in str(running.exception())
     box.delete()
     for call in (
@@ -281,6 +281,25 @@ def test_an_async_client_may_move_to_a_new_event_loop(gateway, box):
     client = devgate.AsyncClient(**gateway.login())
     mine = asyncio.run(client.box(box.thread))
     assert asyncio.run(last()).stdout == "again\n"
+
+
+@pytest.mark.parametrize("in_use", [False, True])
+def test_a_failed_before_stop_keeps_the_box(client, in_use):
+    def delete():
+        with ThreadPoolExecutor() as pool:
+            if in_use:
+                pool.submit(box.run, "sleep 7011")
+                eventually(lambda: is_running(box, "sleep 7011"))
+            box.delete()
+
+    box = client.box(template="pushing")
+    box.write("work", "kept")
+    with pytest.raises(devgate.DevgateError, match="before_stop"):
+        delete()
+    assert box.read("work") == b"kept"
+    box.write("pushed", "")
+    delete()
+    assert box.thread not in [found.thread for found in client.boxes()]
 
 
 def test_a_key_for_some_threads_reaches_only_those(gateway, box):

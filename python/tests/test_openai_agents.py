@@ -221,3 +221,31 @@ async def test_work_outlasts_a_restart_and_a_failed_snapshot(gateway, client, sa
     async with await sandboxes.resume(state) as resumed:
         assert (await resumed.exec("cat file")).stdout == b"work\n"
     assert box.thread not in threads(client)
+
+
+@pytest.mark.parametrize("failure", [RuntimeError, asyncio.CancelledError])
+async def test_work_outlasts_a_failed_pre_stop_hook(client, sandboxes, tmp_path, caplog, failure):
+    async def hook():
+        raise failure
+
+    session = await sandboxes.create(snapshot=LocalSnapshotSpec(base_path=tmp_path))
+    session.register_pre_stop_hook(hook)
+    with pytest.raises(failure):
+        async with session:
+            await session.stop()  # a snapshot from before the work
+            await session.exec("echo work >file")
+    await sandboxes.delete(session)
+    state = saved(sandboxes, session)
+    assert state.thread in threads(client) and state.thread in caplog.text
+
+    await (await sandboxes.resume(state)).aclose()  # it never started, and so saved nothing
+    async with await sandboxes.resume(state) as resumed:
+        assert (await resumed.exec("cat file")).stdout == b"work\n"
+    assert state.thread not in threads(client)
+
+
+async def test_delete_alone_removes_the_box(client, sandboxes):
+    session = await sandboxes.create()
+    await session.start()
+    await sandboxes.delete(session)
+    assert session.state.thread not in threads(client)

@@ -16,7 +16,7 @@ import asyncssh
 
 from . import _files, _forward
 from ._connection import LOST, Connection, chunks, command_line, duration
-from ._errors import CommandTimeoutError, ConnectionLostError
+from ._errors import BusyError, CommandTimeoutError, ConnectionLostError, NotFoundError
 from ._login import Login, StrPath
 
 
@@ -245,9 +245,17 @@ class AsyncBox:
         """Ends the box's processes, and keeps its files."""
         await self._connection.call("box stop", self.thread)
 
-    async def delete(self) -> None:
-        """Deletes the box and its workspace, even if it is in use. It is no error if the box is gone."""
-        await self._connection.call("box rm", self.thread, force=True)
+    async def delete(self, *, force: bool = False) -> None:
+        """Deletes the box and its workspace, even if it is in use. It is no error if the box is gone.
+
+        If its template's `before_stop` fails, this raises and the box is kept. With `force` that does not run.
+        """
+        with contextlib.suppress(NotFoundError):
+            try:
+                await self._connection.call("box rm", self.thread, force=force)
+            except BusyError:
+                await self.stop()  # ends its uses, as --force would, but runs before_stop
+                await self._connection.call("box rm", self.thread, force=force)
 
     async def __aenter__(self) -> Self:
         return self

@@ -57,17 +57,24 @@ class DevgateSandboxClient(BaseSandboxClient[DevgateSandboxClientOptions | None]
             options=options,
             thread=await make_box(self._client, options),
         )
-        return self._wrap_session(DevgateSandboxSession(self._client, state), instrumentation=self._instrumentation)
+        return self._session(state)
 
     async def resume(self, state: SandboxSessionState) -> SandboxSession:
         """The session's start finds the box again, or else fills a new one from the snapshot or the manifest."""
         if not isinstance(state, DevgateSandboxSessionState):
             raise TypeError(f"the state must be a DevgateSandboxSessionState, not {type(state).__name__}")
         state.assert_path_grants_rebound()
-        return self._wrap_session(DevgateSandboxSession(self._client, state), instrumentation=self._instrumentation)
+        return self._session(state)
+
+    def _session(self, state: DevgateSandboxSessionState) -> SandboxSession:
+        inner = DevgateSandboxSession(self._client, state)
+        session = self._wrap_session(inner, instrumentation=self._instrumentation)
+        # A hook that fails makes the SDK skip the snapshot, and only the wrapper learns of that.
+        session.register_pre_stop_hook(inner._expect_snapshot)
+        return session
 
     async def delete(self, session: SandboxSession) -> SandboxSession:
-        """The runner calls this after every run, so it leaves a box that `pause_on_exit` asks to keep."""
+        """The runner calls this after every run, so it leaves a box with `pause_on_exit` or unsaved work."""
         if not isinstance(session._inner, DevgateSandboxSession):
             raise TypeError("the session is not one of DevgateSandboxClient's")
         await session._inner.shutdown()

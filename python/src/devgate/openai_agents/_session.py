@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import io
+import logging
 import shlex
 import shutil
 import tarfile
@@ -24,6 +25,8 @@ from .._errors import BusyError, CommandTimeoutError, ConnectError, DevgateError
 from . import _archive
 from ._state import DevgateSandboxClientOptions, DevgateSandboxSessionState
 from ._terminal import Terminal
+
+_log = logging.getLogger("devgate")
 
 _MAX_OUTPUT = 64 << 20
 _MAX_STDERR = 8 << 10
@@ -53,7 +56,8 @@ class DevgateSandboxSession(BaseSandboxSession):
         self.state = state
         self._client = client
         self._started = False
-        self._unsaved = False  # the box may have the only copy of some work, and so is not deleted
+        # With either of these the box may have the only copy of some work, and so is not deleted.
+        self._resuming = self._unsaved = False
         self._terminals: dict[int, Terminal] = {}
         self._ports: dict[int, int] = {}
         self._ports_lock = asyncio.Lock()
@@ -66,13 +70,13 @@ class DevgateSandboxSession(BaseSandboxSession):
     # Starting and ending
 
     async def _ensure_backend_started(self) -> None:
-        self._started, self._unsaved = False, self.state.workspace_root_ready
+        self._started, self._resuming = False, self.state.workspace_root_ready
         try:
             await self._client._connection.call("box start", self.state.thread)
         except NotFoundError:
             # Under a new name, so that an older copy of the state cannot find it half filled and take it for whole.
             self.state.thread = await make_box(self._client, self.state.options)
-            self.state.workspace_root_ready = self._unsaved = False
+            self.state.workspace_root_ready = self._resuming = False
         self._set_start_state_preserved(self.state.workspace_root_ready)
 
     async def _prepare_backend_workspace(self) -> None:
@@ -95,7 +99,7 @@ class DevgateSandboxSession(BaseSandboxSession):
         raise errors.ExecNonZeroError(result, command=command)
 
     async def _after_start(self) -> None:
-        self._started, self._unsaved = True, False
+        self._started, self._resuming = True, False
 
     async def running(self) -> bool:
         try:
@@ -103,9 +107,16 @@ class DevgateSandboxSession(BaseSandboxSession):
         except DevgateError:
             return False
 
+    async def _expect_snapshot(self) -> None:
+        """The SDK goes on to shut a session down whatever fails, or is skipped, on the way to its snapshot."""
+        self._unsaved = self.state.workspace_root_ready
+
+    async def _before_stop(self) -> None:
+        await self._expect_snapshot()
+        await super()._before_stop()
+
     async def _persist_snapshot(self) -> None:
         if self._started:  # else a good snapshot would give way to what a failed start left
-            self._unsaved = True
             await super()._persist_snapshot()
             self._unsaved = False
 
@@ -114,7 +125,13 @@ class DevgateSandboxSession(BaseSandboxSession):
         self._ports.clear()
         self._started = False
         with contextlib.suppress(NotFoundError):
-            await (self._box.stop() if self.state.options.pause_on_exit or self._unsaved else self._box.delete())
+            if self.state.options.pause_on_exit:
+                await self._box.stop()
+            elif self._resuming or self._unsaved:
+                await self._box.stop()
+                _log.warning("the box %s is stopped and kept, since its snapshot was not saved", self.state.thread)
+            else:
+                await self._box.delete()
 
     # Commands
 
