@@ -3,13 +3,13 @@ package command
 import (
 	"context"
 	"encoding/json"
-	"errors"
 	"maps"
 	"slices"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/pflag"
+
+	"devgate/internal/userjson"
 )
 
 // readRequest takes the task and flags from the JSON object on stdin. A flag of the command line beats its key.
@@ -24,14 +24,11 @@ func (o *runOptions) readRequest(ctx context.Context, c *call) error {
 	if err != nil {
 		return err
 	}
-	if !utf8.ValidString(text) {
-		return usageError("the request is not UTF-8 text; convert it, as with iconv")
+	if _, err := userjson.Check(text); err != nil {
+		return usageError("the request is not JSON: %v", err)
 	}
 	var fields map[string]json.RawMessage
-	if err := json.Unmarshal([]byte(strings.TrimPrefix(text, "\ufeff")), &fields); err != nil {
-		if wrong, ok := errors.AsType[*json.SyntaxError](err); ok {
-			return usageError("the request is not JSON: %v, at byte %d", wrong, wrong.Offset)
-		}
+	if json.Unmarshal([]byte(text), &fields) != nil {
 		return usageError(`the request must be one JSON object, such as {"task": "fix the tests", "check": "make test"}`)
 	}
 	for _, key := range slices.Sorted(maps.Keys(fields)) {

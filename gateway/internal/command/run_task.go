@@ -11,6 +11,7 @@ import (
 
 	"devgate/agent"
 	"devgate/internal/config"
+	"devgate/internal/text"
 )
 
 // readTask returns the task that the free text and stdin make up.
@@ -43,12 +44,12 @@ func (c *call) readTask(ctx context.Context, attachStdin bool) (string, error) {
 	return agent.Attach(task, "stdin", material), err
 }
 
-// unquote drops a pair of quotes around the whole of text, if that quote character is nowhere inside.
-func unquote(text string) string {
-	if len(text) < 2 || text[0] != '"' && text[0] != '\'' || strings.IndexByte(text[1:], text[0]) != len(text)-2 {
-		return text
+// unquote drops a pair of quotes around the whole of s, if that quote character is nowhere inside.
+func unquote(s string) string {
+	if len(s) < 2 || s[0] != '"' && s[0] != '\'' || strings.IndexByte(s[1:], s[0]) != len(s)-2 {
+		return s
 	}
-	return text[1 : len(text)-1]
+	return s[1 : len(s)-1]
 }
 
 // trailingFlag returns the flag that words end in, with or without its value, or "".
@@ -87,5 +88,9 @@ func (c *call) readStdin(ctx context.Context) (string, error) {
 		return "", usageError("stdin is over the limit of %v; put it in the box with sftp, and name the file in the task",
 			config.Size(agent.MaxTask))
 	}
-	return string(data), nil
+	decoded, err := text.Decode(data)
+	if err != nil {
+		return "", usageError("cannot read stdin: %v, or put it in the box with sftp and name the file in the task", err)
+	}
+	return decoded, nil
 }
