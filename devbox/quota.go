@@ -92,7 +92,7 @@ func (m *Manager) checkQuota(ctx context.Context, ref Ref, kind startKind) error
 // usualTemplate is that of a new box for which none is named.
 func (m *Manager) usualTemplate(owner string) string {
 	if settings := m.config.Settings.Get(); !settings.MayUse(owner, "default") {
-		return settings.Owners[owner].Templates[0]
+		return settings.TemplatesOf(owner)[0]
 	}
 	return "default"
 }
@@ -100,7 +100,7 @@ func (m *Manager) usualTemplate(owner string) string {
 func (m *Manager) checkMayUse(owner, template string) error {
 	if settings := m.config.Settings.Get(); !settings.MayUse(owner, template) {
 		return failure(ErrRefused, "template %.140q is not one of yours, which are: %s", template,
-			strings.Join(settings.Owners[owner].Templates, ", "))
+			strings.Join(settings.TemplatesOf(owner), ", "))
 	}
 	return nil
 }

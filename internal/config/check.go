@@ -39,6 +39,10 @@ func (c *Config) check(at *place) {
 			}
 		}
 	}
+	checkBuiltIn(at.key("backends"), builtinBackends...)
+	for _, section := range []string{"templates", "models", "agents"} {
+		checkBuiltIn(at.key(section), defaultName)
+	}
 	for name, backend := range c.Backends {
 		backend.checkNamed(name, at.key("backends").key(name))
 	}

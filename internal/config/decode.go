@@ -101,6 +101,7 @@ func (d *decoder) decodeStruct(node *yaml.Node, into reflect.Value, at *place) {
 		key, here := e.key.Value, at.add(e.key.Value, e.key.Line)
 		switch i := slices.Index(keys, key); {
 		case i >= 0:
+			checkGuard(section, key, e.value, here)
 			d.decode(e.value, into.Field(i), section.Field(i).Tag, here)
 		case homes[key] != "" && section != reflect.TypeFor[Manifest]():
 			here.failf("this key belongs elsewhere; write it as %s", homes[key])

@@ -2,8 +2,10 @@ package config
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"strconv"
+	"strings"
 )
 
 // Limits bounds what an owner has. Nil means that the config does not say, and 0 that there is no limit.
@@ -30,22 +32,50 @@ type Quota struct {
 	SnapshotTTL                                        Duration
 }
 
+// entryOf returns an owner's settings, or else those of a name that differs only in case. Such a name may be a slip or
+// another owner, so it counts only where it forbids.
+func (c *Config) entryOf(owner string) (entry Owner, exact bool) {
+	if entry, ok := c.Owners[owner]; ok {
+		return entry, true
+	}
+	for _, name := range slices.Sorted(maps.Keys(c.Owners)) {
+		if strings.EqualFold(name, owner) {
+			return c.Owners[name], false
+		}
+	}
+	return Owner{}, false
+}
+
 // QuotaOf returns an owner's own limits, else everyone's.
 func (c *Config) QuotaOf(owner string) Quota {
-	own, all := c.Owners[owner].Limits, c.Limits
-	return Quota{
-		Boxes:        *cmp.Or(own.Boxes, all.Boxes, new(int64)),
-		RunningBoxes: *cmp.Or(own.RunningBoxes, all.RunningBoxes, new(int64)),
-		Runs:         *cmp.Or(own.Runs, all.Runs, new(int64)),
-		TokensPerDay: *cmp.Or(own.TokensPerDay, all.TokensPerDay, new(int64)),
-		Snapshots:    *cmp.Or(own.Snapshots, all.Snapshots, new(int64)),
-		SnapshotTTL:  *cmp.Or(own.SnapshotTTL, all.SnapshotTTL, new(Duration)),
+	entry, exact := c.entryOf(owner)
+	own, all := entry.Limits, c.Limits
+	limit := func(own, all *int64) int64 {
+		general := *cmp.Or(all, new(int64))
+		if own != nil && (exact || general == 0 || 0 < *own && *own < general) {
+			return *own
+		}
+		return general
 	}
+	return Quota{
+		Boxes:        limit(own.Boxes, all.Boxes),
+		RunningBoxes: limit(own.RunningBoxes, all.RunningBoxes),
+		Runs:         limit(own.Runs, all.Runs),
+		TokensPerDay: limit(own.TokensPerDay, all.TokensPerDay),
+		Snapshots:    limit(own.Snapshots, all.Snapshots),
+		SnapshotTTL:  *cmp.Or(c.Owners[owner].Limits.SnapshotTTL, all.SnapshotTTL, new(Duration)),
+	}
+}
+
+// TemplatesOf returns the only templates that an owner may use, or none for all.
+func (c *Config) TemplatesOf(owner string) []string {
+	entry, _ := c.entryOf(owner)
+	return entry.Templates
 }
 
 // MayUse tells whether an owner may make boxes from a template.
 func (c *Config) MayUse(owner, template string) bool {
-	allowed := c.Owners[owner].Templates
+	allowed := c.TemplatesOf(owner)
 	return len(allowed) == 0 || slices.Contains(allowed, template)
 }
 

@@ -63,7 +63,7 @@ func (l *loader) readFile(c *Config, file *place) error {
 	if err != nil {
 		return err
 	}
-	if root := parse(content, file); root != nil {
+	if root := parse(content, maxSteps, file); root != nil {
 		file.line = root.Line
 		d := decoder{paths: paths{base: filepath.Dir(path), getenv: l.getenv}, merging: map[*yaml.Node]bool{}}
 		d.decode(root, reflect.ValueOf(c).Elem(), "", file)

@@ -2,13 +2,11 @@ package config
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"maps"
 	"reflect"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -22,6 +20,8 @@ const (
 	// maxExpanded bounds a manifest with its aliases written out, where each value counts valueCost more.
 	maxExpanded Size = 4 << 20
 	valueCost        = 32
+	// maxManifestTokens leaves room for the most entries, each with all its keys.
+	maxManifestTokens = 50_000
 )
 
 // Manifest is what a user lays over a template for one box. The box stores it as JSON, so the JSON names never change.
@@ -48,7 +48,7 @@ func ReadManifest(input io.Reader, grants Grants) (*Manifest, error) {
 		return nil, fmt.Errorf("cannot read the manifest: %w", err)
 	}
 	file := &place{report: &report{}, source: "manifest"}
-	root := parse(content, file)
+	root := parse(content, maxManifestTokens, file)
 	switch {
 	case root == nil:
 		return nil, cmp.Or(file.report.err(), errors.New("the manifest is empty; send YAML or JSON on stdin"))
@@ -73,25 +73,6 @@ func ReadManifest(input io.Reader, grants Grants) (*Manifest, error) {
 		manifest.Workspace[name] = entry
 	}
 	return manifest, nil
-}
-
-var jsonEscape = regexp.MustCompile(`\\u[dD][89abAB]..\\u[dD][c-fC-F]..|\\.|\t|[\x{7f}-\x{9f}\x{2028}\x{2029}]`)
-
-// jsonAsYAML rewrites what JSON allows and the YAML parser does not, or reads otherwise. Lines keep their numbers.
-func jsonAsYAML(text string) string {
-	if !json.Valid([]byte(text)) {
-		return text
-	}
-	return jsonEscape.ReplaceAllStringFunc(text, func(found string) string {
-		var meant string
-		switch {
-		case found == "\t": // only ever between values
-			return " "
-		case found == `\u`, json.Unmarshal([]byte(`"`+found+`"`), &meant) != nil:
-			return found
-		}
-		return fmt.Sprintf(`\U%08x`, []rune(meant)[0])
-	})
 }
 
 // expandedSize stops counting just past the limit.

@@ -22,20 +22,24 @@ const (
 )
 
 // parse returns the file's one document: nil if it is empty, or broken and reported.
-func parse(content string, file *place) *yaml.Node {
+func parse(content string, maxTokens int, file *place) *yaml.Node {
 	content = jsonAsYAML(text.WithLF(content))
-	lines := strings.Split(content, "\n")
-	if !checkCharacters(lines, file) {
+	// The YAML parser would refuse this without naming a line.
+	if i := strings.IndexFunc(content, isControl); i >= 0 {
+		file.onLine(strings.Count(content[:i], "\n") + 1).failf("this line holds a control character; remove it")
 		return nil
 	}
 	var root *yaml.Node
-	for stream := yaml.NewDecoder(strings.NewReader(content)); ; {
+	for stream := newTokenLimit(strings.NewReader(content), maxTokens); ; {
 		var document yaml.Node
-		switch err := stream.Decode(&document); {
+		switch err := stream.parser.Decode(&document); {
+		case stream.passed():
+			file.failf("it has more than the limit of %d keys, values and marks between them; use fewer", maxTokens)
+			return nil
 		case errors.Is(err, io.EOF):
 			return root
 		case err != nil:
-			line, cause := explainSyntax(err, lines)
+			line, cause := explainSyntax(err, strings.Split(content, "\n"))
 			file.onLine(line).failf("%s", cause)
 			return nil
 		case len(document.Content) == 0 || isNull(document.Content[0]):
@@ -52,17 +56,7 @@ func (p *place) onLine(line int) *place {
 	return &place{report: p.report, source: p.source, line: line}
 }
 
-// checkCharacters finds what the YAML parser would refuse without naming a line.
-func checkCharacters(lines []string, file *place) bool {
-	isControl := func(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\r' }
-	for i, line := range lines {
-		if strings.ContainsFunc(line, isControl) {
-			file.onLine(i + 1).failf("this line holds a control character; remove it")
-			return false
-		}
-	}
-	return true
-}
+func isControl(r rune) bool { return unicode.IsControl(r) && r != '\t' && r != '\r' && r != '\n' }
 
 var (
 	parserLine    = regexp.MustCompile(`^line (\d+): `)
@@ -83,25 +77,27 @@ func explainSyntax(err error, lines []string) (int, string) {
 		message = message[len(match[0]):]
 	}
 	if match := unknownAnchor.FindStringSubmatch(message); match != nil {
-		for i, text := range lines {
-			if strings.Contains(text, "*"+match[1]) {
+		for i, written := range lines {
+			if strings.Contains(written, "*"+match[1]) {
 				return i + 1, "no anchor " + quote("&"+match[1]) + " stands above this line; define it first, or put the value in quotes"
 			}
 		}
 	}
 	line = firstBrokenLine(lines, line, message)
 	for i := min(line, len(lines)); i >= max(line-1, 1); i-- {
-		switch text := lines[i-1]; {
-		case tabIndent.MatchString(text):
+		switch written := lines[i-1]; {
+		case tabIndent.MatchString(written):
 			return i, fixTab
-		case strings.HasPrefix(strings.TrimSpace(text), "#"):
-		case strings.HasPrefix(text, "```"):
+		case strings.HasPrefix(strings.TrimSpace(written), "#"):
+		case strings.HasPrefix(written, "```"):
 			return i, "this is a Markdown code fence; remove it"
-		case oddSpace.MatchString(text):
+		case oddSpace.MatchString(written):
 			return i, fixOddSpace
-		case curlyQuote.MatchString(text):
+		case curlyQuote.MatchString(written):
 			return i, fixCurlyQuotes
-		case tightColon.MatchString(text):
+		case longKey(written):
+			return i, `in YAML a key of over 1024 characters must follow "? ", with its colon on the next line; write it so, or send JSON`
+		case tightColon.MatchString(written):
 			return i, `write "key: value", with a colon and a space`
 		}
 	}
@@ -110,6 +106,11 @@ func explainSyntax(err error, lines []string) (int, string) {
 		return i + 1, fixOddSpace
 	}
 	return line, "this is not valid YAML (" + message + "); check the indentation, quotes and brackets here"
+}
+
+func longKey(line string) bool {
+	key, _, found := strings.Cut(strings.TrimSpace(line)+" ", ": ")
+	return found && utf8.RuneCountInString(key) > 1024
 }
 
 // firstBrokenLine finds, by bisection, the shortest start of the file that fails with the same message.
