@@ -41,6 +41,9 @@ type Bind struct {
 	Write bool
 	// Device and Inode, unless 0, are those of the folder that the gateway checked.
 	Device, Inode uint64
+	// Outer is set for a guard: a file or folder of the writable bind Outer, mounted again so that it cannot be moved
+	// or, without Write, changed.
+	Outer *Bind `json:",omitempty"`
 }
 
 // Account is a user in a box.
