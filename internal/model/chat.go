@@ -197,11 +197,14 @@ func (c *chatDecoder) add(data []byte, streamed bool) error {
 	if delta != nil {
 		c.addDelta(delta, delta == choice.Delta)
 	}
-	switch choice.FinishReason {
-	case "length", "max_tokens":
-		c.draft.stop = StopLength
-	case "content_filter":
+	// Gemini adds the filter's name after a colon.
+	switch reason, _, _ := strings.Cut(strings.ToLower(choice.FinishReason), ":"); reason {
+	case "length", "max_tokens", "model_length":
+		c.draft.stop = cmp.Or(c.draft.stop, StopLength)
+	case "content_filter", "content_filtered", "guardrail_intervened", "safety", "recitation", "prohibited_content", "sensitive":
 		c.draft.stop = StopFiltered
+	case "refusal":
+		c.draft.stop = StopRefused
 	case "error", "abort", "insufficient_system_resource":
 		return &failure{kind: failed, text: "finish reason " + choice.FinishReason}
 	}
@@ -211,6 +214,9 @@ func (c *chatDecoder) add(data []byte, streamed bool) error {
 
 func (c *chatDecoder) addDelta(delta *chatDelta, partial bool) {
 	c.draft.write(string(delta.Content) + delta.Refusal)
+	if delta.Refusal != "" {
+		c.draft.stop = StopRefused
+	}
 	if delta.Reasoning != nil {
 		c.reasoning = cmp.Or(c.reasoning, &strings.Builder{})
 		c.reasoning.WriteString(*delta.Reasoning)

@@ -20,7 +20,7 @@ type draft struct {
 	text  strings.Builder
 	calls []ToolCall
 	usage Usage
-	// stop is set only if the reply was cut short.
+	// stop is set only if the reply was cut short, or is a refusal.
 	stop Stop
 	// extra becomes Extra.Data.
 	extra any

@@ -27,6 +27,8 @@ type Message struct {
 	// CallID names the call that a tool message answers.
 	CallID string `json:"call_id,omitempty"`
 	Extra  *Extra `json:"extra,omitempty"`
+	// Stop is for callers that must know later why an assistant's message ended. No endpoint is sent it.
+	Stop Stop `json:"stop,omitempty"`
 }
 
 // Image is a picture, such as one of type image/png.
@@ -106,4 +108,6 @@ const (
 	StopLength Stop = "length"
 	// StopFiltered is an answer cut by the endpoint's content filter.
 	StopFiltered Stop = "filtered"
+	// StopRefused is the model's refusal, where the endpoint marks it as one. The text has its reason, if any.
+	StopRefused Stop = "refused"
 )

@@ -1,6 +1,7 @@
 package model
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -35,7 +36,7 @@ type item struct {
 	Arguments             arguments
 	Input                 arguments
 	Encrypted             string `json:"encrypted_content"`
-	Content               []struct{ Text, Refusal string }
+	Content               []struct{ Type, Text, Refusal string }
 }
 
 func (it item) text() string {
@@ -186,7 +187,9 @@ func (r *responsesDecoder) event(data []byte) (bool, error) {
 	case "response.output_text.delta", "response.refusal.delta":
 		var text string
 		err := json.Unmarshal(event.Delta, &text)
-		r.draft.write(text)
+		if r.draft.write(text); text != "" && event.Type == "response.refusal.delta" {
+			r.draft.stop = StopRefused
+		}
 		return false, err
 	case "response.output_item.done":
 		if present(event.Item) {
@@ -211,12 +214,15 @@ func (r *responsesDecoder) whole(data []byte) error {
 	if present(res.Error) || res.Status == "failed" {
 		return reported(data)
 	}
+	if res.Status == "cancelled" {
+		return &failure{kind: failed, text: "the response was cancelled"}
+	}
 	r.complete = res.Output != nil
 	r.draft.usage = Usage{Input: res.Usage.Input, Cached: res.Usage.Details.Cached, Output: res.Usage.Output}
 	if res.Incomplete.Reason == "content_filter" {
 		r.draft.stop = StopFiltered
 	} else if res.Status == "incomplete" {
-		r.draft.stop = StopLength
+		r.draft.stop = cmp.Or(r.draft.stop, StopLength)
 	}
 	// Some endpoints send the items only one by one, and some only at the end.
 	if len(res.Output) >= len(r.items) {
@@ -247,6 +253,11 @@ func (r *responsesDecoder) takeItems() error {
 		case "message":
 			wanted = wanted || it.Phase != ""
 			text.WriteString(it.text())
+			for _, part := range it.Content {
+				if part.Type == "refusal" || part.Refusal != "" {
+					r.draft.stop = StopRefused
+				}
+			}
 		case functionCall, customCall:
 			if it.Type == customCall {
 				it.Arguments = freeTextArguments(it.Name, string(it.Input), r.draft.tools)

@@ -68,7 +68,6 @@ func TestLooselyFormedRepliesAreRead(t *testing.T) {
 		"no DONE":                {"chat", sse(text, stop)},
 		"no finish reason":       {"chat", sse(text, "[DONE]")},
 		"content in parts":       {"chat", sse(delta(`"content":[{"type":"thinking"},{"type":"text","text":"ok"}]`), stop)},
-		"refusal":                {"chat", sse(delta(`"refusal":"ok"`), stop)},
 		"careless framing":       {"chat", answer(200, "\ufeff: ping\r\n\r\ndata:\r\n\r\ndata:"+text+"\r\n\r\ndata: "+stop)},
 		"chat not streamed":      {"chat", answer(200, `{"choices":[{"message":{"content":"ok"}}]}`)},
 		"responses not streamed": {"responses", answer(200, `{"status":"completed","error":null,"output":[`+okItem+`]}`)},
@@ -99,6 +98,22 @@ func TestFilteredReplySaysSo(t *testing.T) {
 		"responses": `{"type":"response.incomplete","response":{"status":"incomplete","incomplete_details":{"reason":"content_filter"}}}`,
 	} {
 		equal(t, complete(t, serve(t, sse(event)).model(api), hello).Stop, model.StopFiltered)
+	}
+}
+
+func TestRefusalSaysSo(t *testing.T) {
+	for _, c := range []struct {
+		api    string
+		answer http.HandlerFunc
+	}{
+		{"chat", sse(delta(`"refusal":"no"`), stop)},
+		{"chat", sse(delta(`"content":"no"`), `{"choices":[{"finish_reason":"refusal"}]}`)},
+		{"chat", answer(200, `{"choices":[{"message":{"content":null,"refusal":"no"},"finish_reason":"length"}]}`)},
+		{"responses", sse(`{"type":"response.refusal.delta","delta":"no"}`, output())},
+		{"responses", answer(200, `{"status":"completed","output":[{"type":"message","content":[{"type":"refusal","refusal":"no"}]}]}`)},
+	} {
+		equal(t, complete(t, serve(t, c.answer).model(c.api), hello),
+			model.Reply{Message: model.Message{Role: model.RoleAssistant, Text: "no"}, Stop: model.StopRefused})
 	}
 }
 

@@ -28,6 +28,8 @@ type Reply struct {
 	Usage model.Usage
 	// Truncated ends the reply as if at the output limit.
 	Truncated bool
+	// Filtered ends it as a content filter does, and Refused sends Text as the model's refusal.
+	Filtered, Refused bool
 
 	// Status, if set, refuses the request with Text as the error's message.
 	Status int

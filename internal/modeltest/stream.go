@@ -94,8 +94,12 @@ func chatEvents(_ Request, r Reply) events {
 		return chunk(nil, object{"index": 0, "delta": d, "finish_reason": finish})
 	}
 	e := events{text: []string{delta(object{"role": "assistant", "content": ""}, nil)}}
+	field := "content"
+	if r.Refused {
+		field = "refusal"
+	}
 	for _, piece := range pieces(r.Text) {
-		e.text = append(e.text, delta(object{"content": piece}, nil))
+		e.text = append(e.text, delta(object{field: piece}, nil))
 	}
 	finish := "stop"
 	for i, call := range r.Calls {
@@ -109,6 +113,8 @@ func chatEvents(_ Request, r Reply) events {
 	}
 	if r.Truncated {
 		finish = "length"
+	} else if r.Filtered {
+		finish = "content_filter"
 	}
 	e.end = []string{delta(object{}, finish), chunk(object{
 		"prompt_tokens": r.Usage.Input, "completion_tokens": r.Usage.Output, "total_tokens": r.Usage.Input + r.Usage.Output,
@@ -130,17 +136,20 @@ func responsesEvents(req Request, r Reply) events {
 	add(&e.text, "response.created", object{"response": response})
 	if r.Text != "" {
 		item := object{"id": "msg_1", "type": "message", "role": "assistant", "status": "in_progress", "content": []object{}}
-		part := object{"type": "output_text", "text": "", "annotations": []object{}}
+		part, stream, field := object{"type": "output_text", "text": "", "annotations": []object{}}, "response.output_text", "text"
+		if r.Refused {
+			part, stream, field = object{"type": "refusal", "refusal": ""}, "response.refusal", "refusal"
+		}
 		addToPart := func(kind, key string, value any) {
 			add(&e.text, kind, object{"item_id": "msg_1", "output_index": 0, "content_index": 0, key: value})
 		}
 		add(&e.text, "response.output_item.added", object{"output_index": 0, "item": item})
 		addToPart("response.content_part.added", "part", part)
 		for _, piece := range pieces(r.Text) {
-			addToPart("response.output_text.delta", "delta", piece)
+			addToPart(stream+".delta", "delta", piece)
 		}
-		part["text"], item["status"], item["content"] = r.Text, "completed", []object{part}
-		addToPart("response.output_text.done", "text", r.Text)
+		part[field], item["status"], item["content"] = r.Text, "completed", []object{part}
+		addToPart(stream+".done", field, r.Text)
 		addToPart("response.content_part.done", "part", part)
 		add(&e.text, "response.output_item.done", object{"output_index": 0, "item": item})
 		output = append(output, item)
@@ -165,6 +174,8 @@ func responsesEvents(req Request, r Reply) events {
 	status := "completed"
 	if r.Truncated {
 		status, response["incomplete_details"] = "incomplete", object{"reason": "max_output_tokens"}
+	} else if r.Filtered {
+		status, response["incomplete_details"] = "incomplete", object{"reason": "content_filter"}
 	}
 	response["status"], response["output"], response["usage"] = status, output, object{
 		"input_tokens": r.Usage.Input, "output_tokens": r.Usage.Output, "total_tokens": r.Usage.Input + r.Usage.Output,
