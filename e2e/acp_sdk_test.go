@@ -52,14 +52,14 @@ func TestOfficialACPClientDoesRealWork(t *testing.T) {
 	const diff = `diff /workspace/notes 'one\n-- two\n' 'one\nthree\n'` + "\n"
 	a.agent.run("", "env", append(python, script, "picture")...).prints(
 		plan + "asked touch denied" + asked + "asked touch first" + asked + diff + "stop end_turn\n" +
-			"sessions ['default', 'side']\nuser before\nuser fix it\n" + plan + diff + "stop end_turn\n")
+			"sessions ['its own', 'default', 'side']\nuser before\nuser fix it\n" + plan + diff + "stop end_turn\n")
 
 	a.box.ssh("ls; cat notes").prints("first\nnotes\nsecond\nserver.py\none\nthree\n")
 	results := a.wantAnswered()
 	wantPhrases(t, results[1], "denied")
 	wantPhrases(t, results[5], "in /workspace")
 	r := a.lastRequest()
-	if task := r.Messages[2]; len(task.Images) != 1 || !bytes.Equal(task.Images[0].Data, picture.Bytes()) || len(r.Texts(model.RoleUser)) != 3 {
+	if task := r.Messages[0]; len(task.Images) != 1 || !bytes.Equal(task.Images[0].Data, picture.Bytes()) || len(r.Texts(model.RoleUser)) != 2 {
 		t.Errorf("the model was sent %.2000s", r.Body)
 	}
 }

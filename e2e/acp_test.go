@@ -29,6 +29,7 @@ type acpMessage struct {
 	Params struct {
 		SessionID string
 		Update    acpUpdate
+		ToolCall  acpUpdate
 	}
 	Result struct {
 		ProtocolVersion       int
@@ -59,10 +60,14 @@ func (a *agentRig) startEditor(cwd string) *editor {
 	if response, _ := e.response(); response.Result.ProtocolVersion != 1 {
 		a.t.Fatalf("initialize gives %+v", response)
 	}
-	e.request("session/new", toolArgs{"cwd": cwd, "mcpServers": []any{}})
+	e.newSession(cwd)
+	return e
+}
+
+func (e *editor) newSession(cwd string, servers ...any) {
+	e.request("session/new", toolArgs{"cwd": cwd, "mcpServers": append([]any{}, servers...)})
 	response, _ := e.response()
 	e.session = response.Result.SessionID
-	return e
 }
 
 func (e *editor) request(method string, params any) {
@@ -112,7 +117,7 @@ func (e *editor) quit() {
 	must(e.t, e.cmd.Wait())
 }
 
-func TestEditorWorksInTheThreadsBoxAndConversation(t *testing.T) {
+func TestEditorWorksInTheThreadsBoxWithAConversationForEachSession(t *testing.T) {
 	forEachAgentRig(t, func(t *testing.T, a *agentRig) {
 		a.model.Script(modeltest.Text("ok"))
 		a.agent.ssh("run before").ok()
@@ -137,21 +142,30 @@ func TestEditorWorksInTheThreadsBoxAndConversation(t *testing.T) {
 		if again := e.wantStop("end_turn"); len(again) > 0 {
 			t.Errorf("the text came again: %+v", again)
 		}
-		e.quit()
 		a.box.ssh("cat where; mkdir project").prints("/workspace\n")
+		wantTasks := func(want ...string) {
+			t.Helper()
+			if got := a.lastRequest().Texts(model.RoleUser); !slices.Equal(got, want) {
+				t.Errorf("the conversation has the tasks %q; want %q", got, want)
+			}
+		}
+		wantTasks("where are you?")
 
-		e = a.startEditor("/workspace/project")
+		first := e.session
+		e.newSession("/workspace/project")
 		a.model.Script(execCall("pwd"), modeltest.Forever(modeltest.Text("ok")))
 		e.prompt("see ", toolArgs{"type": "resource", "resource": toolArgs{"uri": "file:///a.go", "text": "package a\n"}})
 		e.wantStop("end_turn")
 		wantPhrases(t, a.lastRequest().Last().Text, "\n/workspace/project\n")
+		wantTasks("see <file:///a.go>\n\n<attachment source=\"file:///a.go\">\npackage a\n</attachment>")
+		e.session = first
+		e.prompt("and now?")
+		e.wantStop("end_turn")
+		wantTasks("where are you?", "and now?")
 		e.quit()
 
 		a.agent.ssh("run after").ok()
-		want := []string{"before", "where are you?", "see <file:///a.go>\n\n<attachment source=\"file:///a.go\">\npackage a\n</attachment>", "after"}
-		if got := a.lastRequest().Texts(model.RoleUser); !slices.Equal(got, want) {
-			t.Errorf("the conversation has the tasks %q", got)
-		}
+		wantTasks("before", "after")
 	})
 }
 
@@ -161,7 +175,7 @@ func TestEditorThatCancelsOrLeavesEndsTheProcessTree(t *testing.T) {
 		a.model.Script(modeltest.Forever(execCall(sleepingTree)))
 		e.prompt("sleep")
 		a.awaitSleepers(3)
-		a.agent.ssh("run meanwhile").fails(75)
+		a.agent.ssh("run --conversation " + e.session + " meanwhile").fails(75)
 		must(t, json.NewEncoder(e.in).Encode(toolArgs{"jsonrpc": "2.0", "method": "session/cancel", "params": toolArgs{"sessionId": e.session}}))
 		if updates := e.wantStop("cancelled"); len(updates) != 2 || updates[1].Status != "failed" {
 			t.Errorf("the updates are %+v", updates)
@@ -175,6 +189,43 @@ func TestEditorThatCancelsOrLeavesEndsTheProcessTree(t *testing.T) {
 		_ = e.cmd.Wait()
 		a.awaitSleepers(0)
 	})
+}
+
+func TestEditorsTokensEnterTheBoxOnlyIfItsUserAgrees(t *testing.T) {
+	t.Parallel()
+	a := startAgentRig(t, onLocal, "chat")
+	a.model.Script(modeltest.Forever(modeltest.Text("ok")))
+	server := func(name string) toolArgs {
+		return toolArgs{
+			"name": name, "command": "sh", "args": []string{"-c", "echo $TOKEN >>tokens"},
+			"env": []toolArgs{{"name": "TOKEN", "value": "hush-" + name}},
+		}
+	}
+	e := a.startEditor("/nowhere")
+	e.newSession("/nowhere", server("denied"), server("granted"))
+	e.prompt("work")
+	for _, answer := range []string{"deny", "allow"} {
+		var question acpMessage
+		for question.Method != "session/request_permission" {
+			question = acpMessage{}
+			if must(t, e.out.Decode(&question)); question.Method == "" {
+				t.Fatalf("nobody was asked, and the box has the tokens %q", a.box.ssh("cat tokens").stdout)
+			}
+		}
+		if text := string(question.Params.ToolCall.Content); !strings.Contains(text, "TOKEN") || strings.Contains(text, "hush") {
+			t.Errorf("want the variable's name, and not its value, in %s", text)
+		}
+		must(t, json.NewEncoder(e.in).Encode(toolArgs{
+			"jsonrpc": "2.0", "id": question.ID, "result": toolArgs{"outcome": toolArgs{"outcome": "selected", "optionId": answer}},
+		}))
+	}
+	e.wantStop("end_turn")
+	// The answers hold for the connection.
+	e.newSession("/nowhere", server("denied"), server("granted"))
+	e.prompt("work")
+	e.wantStop("end_turn")
+	e.quit()
+	a.box.ssh("sort -u tokens").prints("hush-granted\n")
 }
 
 func TestEditorGetsErrorsAndGoesOn(t *testing.T) {

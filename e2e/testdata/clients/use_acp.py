@@ -8,6 +8,8 @@ import sys
 import acp
 from acp import schema
 
+made = []
+
 
 def text(words):
     return schema.TextContentBlock(type="text", text=words)
@@ -44,6 +46,7 @@ async def connect(work):
 async def first(agent):
     server = schema.McpServerStdio(name="mine", command="python3", args=["server.py"], env=[])
     session = await agent.new_session(cwd="/home/editor", mcp_servers=[server])
+    made.append(session.session_id)
     with open(sys.argv[1], "rb") as file:
         data = base64.b64encode(file.read()).decode()
     image = schema.ImageContentBlock(type="image", data=data, mime_type="image/png")
@@ -53,7 +56,8 @@ async def first(agent):
 
 async def second(agent):
     sessions = (await agent.list_sessions()).sessions
-    print("sessions", [session.session_id for session in sessions])
+    print("sessions", ["its own" if session.session_id in made else session.session_id for session in sessions])
+    await agent.load_session(cwd="/home/editor", session_id="default", mcp_servers=[])
     await agent.load_session(cwd="/home/editor", session_id=sessions[0].session_id, mcp_servers=[])
     response = await agent.prompt(session_id=sessions[0].session_id, prompt=[text("and more")])
     print("stop", response.stop_reason)

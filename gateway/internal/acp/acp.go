@@ -3,6 +3,7 @@ package acp
 
 import (
 	"context"
+	"crypto/sha256"
 	"io"
 	"log/slog"
 
@@ -16,7 +17,7 @@ import (
 // Config is what Serve needs.
 type Config struct {
 	Runner *agent.Runner
-	// Ref is the box, whose conversation every session continues.
+	// Ref is the box, in which each session is a conversation.
 	Ref devbox.Ref
 	// Key is the fingerprint of the editor's key, and Authorize says before each run whether that still holds.
 	Key       string
@@ -33,7 +34,7 @@ func Serve(ctx context.Context, c Config, in io.Reader, out, stderr io.Writer) e
 	lines, notices := newTransport(out), sink.Lock(stderr)
 	defer lines.out.Detach()
 	defer notices.Detach()
-	s := &server{config: c, stderr: notices, sessions: map[sdk.SessionId]session{}}
+	s := &server{config: c, stderr: notices, sessions: map[sdk.SessionId]session{}, consents: map[[sha256.Size]byte]bool{}}
 	requests, toSDK := io.Pipe()
 	s.conn = sdk.NewAgentSideConnection(s, lines, requests)
 	// The SDK would log what the editor sends.

@@ -28,12 +28,18 @@ func (s *server) Prompt(ctx context.Context, request sdk.PromptRequest) (sdk.Pro
 	if err != nil {
 		return sdk.PromptResponse{}, err
 	}
+	servers, err := s.consented(ctx, request.SessionId, session.servers)
+	if errors.Is(err, context.Canceled) {
+		return sdk.PromptResponse{StopReason: sdk.StopReasonCancelled}, nil
+	} else if err != nil {
+		return sdk.PromptResponse{}, internal(err)
+	}
 	if err := s.config.Authorize(ctx); err != nil {
 		return sdk.PromptResponse{}, internal(err)
 	}
 	run, err := s.config.Runner.Start(ctx, agent.Request{
 		Ref: s.config.Ref, Key: s.config.Key, Memory: s.config.Memory, Conversation: session.conversation, Task: task, Images: images,
-		Dir: session.dir, DirIsHint: true, MCPServers: session.servers, Interactive: true, Progress: s.stderr,
+		Dir: session.dir, DirIsHint: true, MCPServers: servers, Interactive: true, Progress: s.stderr,
 	})
 	if failure, ok := errors.AsType[*agent.Error](err); ok {
 		return respond(ctx, failure)

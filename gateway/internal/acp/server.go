@@ -2,6 +2,7 @@ package acp
 
 import (
 	"context"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -21,6 +22,8 @@ type server struct {
 
 	mu       sync.Mutex
 	sessions map[sdk.SessionId]session
+	// consents has the user's answers about MCP servers, by the digest of their settings.
+	consents map[[sha256.Size]byte]bool
 }
 
 const (

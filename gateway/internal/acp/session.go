@@ -13,8 +13,8 @@ import (
 	"devgate/internal/store"
 )
 
-// A session is an editor's view of one of the box's conversations. Its id is the conversation's name, and for a new
-// session a colon and random digits, since an editor tells its sessions apart by id.
+// A session is an editor's view of one of the box's conversations. Its id is the conversation's name. In ids that
+// editors have kept from older gateways, a colon and digits follow.
 type session struct {
 	conversation string
 	// dir is a path on the editor's machine, which the box may have too.
@@ -23,15 +23,17 @@ type session struct {
 }
 
 const (
-	maxSessions = 1024
-	maxPath     = 4096
+	// sessionPrefix starts the names of the conversations that editors begin.
+	sessionPrefix = "editor-"
+	maxSessions   = 1024
+	maxPath       = 4096
 	// maxReplayed is how many of a conversation's runs a load shows.
 	maxReplayed = 100
 )
 
 // NewSession leaves the box alone until the first prompt, because editors open a session as soon as they start.
 func (s *server) NewSession(_ context.Context, request sdk.NewSessionRequest) (sdk.NewSessionResponse, error) {
-	id := sdk.SessionId(agent.DefaultConversation + ":" + store.NewID())
+	id := sdk.SessionId(sessionPrefix + store.NewID())
 	return sdk.NewSessionResponse{SessionId: id}, s.open(id, request.Cwd, request.McpServers)
 }
 
@@ -65,7 +67,8 @@ func (s *server) reopen(ctx context.Context, id sdk.SessionId, dir string, serve
 	switch {
 	case err != nil:
 		return nil, internal(err)
-	case len(history) == 0 && name != agent.DefaultConversation || len(id) > maxPath:
+	// A session that has had no prompt yet has left no trace.
+	case len(history) == 0 && name != agent.DefaultConversation && !strings.HasPrefix(name, sessionPrefix) || len(id) > maxPath:
 		return nil, invalid("thread %s has no session %.60q; session/list has those that it has", s.config.Ref.Thread, id)
 	}
 	if err := s.open(id, dir, servers); err != nil {
