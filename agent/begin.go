@@ -1,7 +1,6 @@
 package agent
 
 import (
-	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -13,11 +12,18 @@ import (
 	"devgate/internal/config"
 	"devgate/internal/model"
 	"devgate/internal/store"
+	"devgate/internal/text"
 )
 
 // begin opens the box, and records a new run and its task.
 func (r *Run) begin() error {
 	request, allowance := &r.request, r.allow()
+	if err := r.recall(r.ctx); err != nil {
+		return err
+	}
+	if err := r.equip(); err != nil {
+		return err
+	}
 	task, err := r.screen(request.Task)
 	if err != nil {
 		return err
@@ -36,7 +42,7 @@ func (r *Run) begin() error {
 	if err := w.endStrays(r.ctx); err != nil {
 		return err
 	}
-	if err := w.enter(r.ctx, request.Dir, request.DirIsHint); err != nil {
+	if err := r.enterFolder(); err != nil {
 		return err
 	}
 	if err := r.readFiles(); err != nil {
@@ -68,6 +74,7 @@ func (r *Run) begin() error {
 		s.request, s.state = request, state{
 			Task: clip(task, 200), TaskAt: s.keep + len(s.messages), Agent: request.Agent, Model: request.Model,
 			Dir: w.dir, User: r.settings.RunAs, Fresh: len(messages) == 0, Detached: request.Detached, Allowance: allowance,
+			Chosen: &r.chosen,
 		}
 		s.add(model.Message{Role: model.RoleUser, Text: task, Images: request.Images})
 		s.log(Event{Type: RunStarted, Text: task})
@@ -98,6 +105,8 @@ func (r *Run) open(options devbox.Options) error {
 	switch {
 	case errors.Is(err, devbox.ErrNotFound):
 		return errorf(CodeNotFound, "%v", err)
+	case errors.Is(err, devbox.ErrStopped):
+		return errStopped
 	case errors.Is(err, devbox.ErrQuota):
 		return errorf(CodeQuota, "%v", err)
 	case errors.Is(err, devbox.ErrBusy):
@@ -109,7 +118,14 @@ func (r *Run) open(options devbox.Options) error {
 	}
 	r.workspace = r.runner.workspace(box)
 	r.workspace.run, r.workspace.conversation = r.id, r.conversation.name
-	context.AfterFunc(box.Context(), func() { r.cancel(errRemoved) })
+	go func() {
+		select {
+		case <-box.Context().Done():
+			r.cancel(errRemoved)
+		case <-box.Stopped():
+			r.cancel(errStopped)
+		}
+	}()
 	if box.Info().Isolation.None {
 		fmt.Fprintln(options.Progress, "devgate: warning: this box has no isolation; the agent's commands run on "+
 			"the gateway's machine, with the access of the gateway's user")
@@ -140,11 +156,11 @@ func (r *Run) readFiles() error {
 		}
 	}
 	if request.InstructionsFile != "" {
-		text, err := r.readFile("--instructions", request.InstructionsFile)
+		more, err := r.readFile("--instructions", request.InstructionsFile)
 		if err != nil {
 			return err
 		}
-		request.Instructions = strings.TrimSpace(text + "\n\n" + request.Instructions)
+		request.Instructions = strings.TrimSpace(more + "\n\n" + request.Instructions)
 	}
 	if request.SchemaFile == "" {
 		return nil
@@ -186,5 +202,9 @@ func (r *Run) readFile(flag, name string) (string, error) {
 	case len(content) > MaxInstructions:
 		return "", errorf(CodeUsage, "%s: %.200q is over the limit of %v; shorten it", flag, name, config.Size(MaxInstructions))
 	}
-	return asText(strings.TrimPrefix(string(content), "\ufeff")), nil
+	decoded, err := text.Decode(content)
+	if err != nil {
+		return "", errorf(CodeUsage, "%s: cannot read %.200q: %v", flag, name, err)
+	}
+	return decoded, nil
 }

@@ -13,6 +13,7 @@ import (
 	"devgate/devbox"
 	"devgate/internal/config"
 	"devgate/internal/model"
+	"devgate/internal/pipefail"
 	"devgate/internal/store"
 )
 
@@ -36,13 +37,25 @@ func (s *step) object(who, why string) bool {
 	return true
 }
 
+// checkScript returns what the shell is given for a check.
+func checkScript(check string) (string, error) {
+	script, err := pipefail.Rewrite(check)
+	if err == nil && len(script) > maxScript {
+		err = errors.New("it is too long")
+	}
+	if err != nil {
+		return "", errorf(CodeUsage, "cannot read the check as a shell command: %.300v; correct it, or put it in a script in the box", err)
+	}
+	return script, nil
+}
+
 func (r *Run) checkPart() part {
 	if r.request.Check == "" {
 		return part{}
 	}
 	return part{
 		prompt: "# The check\n\nWhen you answer, this command is run in the working directory. The task is done only if it exits " +
-			"with 0. Make it pass by doing the task, never by changing what it tests.\n\n" + r.request.Check,
+			"with 0, and so does every command of a pipeline in it. Make it pass by doing the task, never by changing what it tests.\n\n" + r.request.Check,
 		judgesWork: true,
 		review:     func(ctx context.Context, _ *string) (bool, error) { return r.check(ctx) },
 	}
@@ -103,13 +116,17 @@ func (r *Run) runCheck(ctx context.Context) (result, error) {
 }
 
 func (r *Run) startCheck(ctx context.Context, call string) (store.Job, error) {
+	script, err := checkScript(r.request.Check)
+	if err != nil {
+		return store.Job{}, err
+	}
 	if err := r.journal.log(Event{Type: CheckStarted, Text: r.request.Check}); err != nil {
 		return store.Job{}, err
 	}
 	r.audit().Info("check", "command", r.request.Check)
-	command, job := devbox.Script(r.request.Check), store.Job{Call: call}
+	command, job := devbox.Script(script), store.Job{Call: call}
 	command.Dir, command.Env = r.workspace.dir, commandEnv
-	err := r.workspace.startJob(ctx, &job, command)
+	err = r.workspace.startJob(ctx, &job, command)
 	return job, err
 }
 

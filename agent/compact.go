@@ -29,6 +29,8 @@ type compactor struct {
 	*role
 	// room is the window in tokens, or less once the endpoint has refused less.
 	room int
+	// putOff means that the model gave no summary, and is not asked for another until the conversation needs one.
+	putOff bool
 }
 
 func (a *role) window() int { return cmp.Or(a.model.ContextWindow, usualWindow) }
@@ -47,7 +49,8 @@ func (c *compactor) size(l *loop) int {
 
 func (c *compactor) whenNear(ctx context.Context, l *loop) error {
 	state, messages := c.journal.current()
-	if c.size(l) < c.room*4/5 && bytesOf(messages...) < maxConversation {
+	fits := bytesOf(messages...) < maxConversation
+	if fits && (c.putOff || c.size(l) < c.room*4/5) {
 		return nil
 	}
 	// A new task that may not fit by itself is tried first, with the conversation whole.
@@ -55,10 +58,16 @@ func (c *compactor) whenNear(ctx context.Context, l *loop) error {
 		return nil
 	}
 	// Where the prompt or the task is what fills the window, a summary in every turn would gain nothing.
-	if cut := c.divide(l, c.room/5); tokensOf(cut.dropped...) >= c.room/10 || bytesOf(cut.dropped...) >= maxConversation/2 {
-		return c.compact(ctx, l, cut)
+	cut := c.divide(l, c.room/5)
+	if tokensOf(cut.dropped...) < c.room/10 && bytesOf(cut.dropped...) < maxConversation/2 {
+		return nil
 	}
-	return nil
+	err := c.compact(ctx, l, cut)
+	if _, none := errors.AsType[noSummary](err); none && fits {
+		c.putOff = true
+		return c.journal.log(Event{Type: Notice, Text: err.Error()})
+	}
+	return needSummary(err)
 }
 
 func (c *compactor) whenRefused(ctx context.Context, l *loop, attempt int, cause error) error {
@@ -79,7 +88,15 @@ func (c *compactor) whenRefused(ctx context.Context, l *loop, attempt int, cause
 	if attempt > maxOverflows || len(cut.dropped) == 0 {
 		return errorf(CodeModelFailed, "%v (it does not fit even after compaction; give a shorter task, or another --model)", cause)
 	}
-	return c.compact(ctx, l, cut)
+	return needSummary(c.compact(ctx, l, cut))
+}
+
+// needSummary has the run end if err is that there is no summary.
+func needSummary(err error) error {
+	if _, none := errors.AsType[noSummary](err); none {
+		return errorf(CodeModelFailed, "%v; it is too long to go on with, so try `runs resume last`, which takes --model, or `run --new`", err)
+	}
+	return err
 }
 
 // division is a conversation in the parts that compaction treats differently.
@@ -118,6 +135,10 @@ func (c *compactor) divide(l *loop, keep int) division {
 
 // compact puts a summary in the place of the older messages, and those in a file.
 func (c *compactor) compact(ctx context.Context, l *loop, cut division) error {
+	summary, err := c.summarise(ctx, l, cut.old)
+	if err != nil {
+		return err
+	}
 	state, _ := c.journal.current()
 	path, err := c.workspace.keep(ctx, fmt.Sprintf("%s-history-%d.md", c.id, state.Events), transcript(cut.old, 0))
 	where := "the whole of it is in " + path
@@ -126,13 +147,8 @@ func (c *compactor) compact(ctx context.Context, l *loop, cut division) error {
 	} else if err != nil {
 		where = "the box had no room for a copy of it"
 	}
-	summary, usage, err := c.summarise(ctx, l, cut.old)
-	if err != nil {
-		return err
-	}
-	l.counted, l.countedAt = 0, 0
+	l.counted, l.countedAt, c.putOff = 0, 0, false
 	return c.journal.write(func(s *step) {
-		s.spend(usage, l.model, l.settings.Price)
 		s.keep = 0
 		if cut.taskAt < len(cut.old) {
 			s.TaskAt = 0
@@ -147,20 +163,35 @@ func (c *compactor) compact(ctx context.Context, l *loop, cut division) error {
 	})
 }
 
+// noSummary is why the model's reply cannot stand for the older messages.
+type noSummary struct{ error }
+
 // summarise asks the model for a summary, of less and less if it has no room. Failing that, an excerpt must do.
-func (c *compactor) summarise(ctx context.Context, l *loop, messages []model.Message) (string, Usage, error) {
-	const longestMessage = 4000
-	text, limit := transcript(messages, longestMessage), max(c.room*bytesPerToken/8, 500)
+func (c *compactor) summarise(ctx context.Context, l *loop, messages []model.Message) (string, error) {
+	const longestMessage, plain, brief = 4000, "Write the summary.", "Write the summary, in at most 200 words."
+	text, limit, order := transcript(messages, longestMessage), max(c.room*bytesPerToken/8, 500), plain
 	for room := c.room * bytesPerToken / 2; room >= limit; room /= 2 {
 		request := model.Request{Instructions: summaryPrompt, Messages: []model.Message{{
-			Role: model.RoleUser, Text: "<transcript>\n" + ends(text, room) + "\n</transcript>\n\nWrite the summary.",
+			Role: model.RoleUser, Text: "<transcript>\n" + ends(text, room) + "\n</transcript>\n\n" + order,
 		}}}
 		reply, err := l.complete(ctx, request, nil)
-		if !errors.Is(err, model.ErrContextOverflow) {
-			return asText(ends(cmp.Or(reply.Message.Text, text), limit)), reply.Usage, err
+		if errors.Is(err, model.ErrContextOverflow) {
+			continue
 		}
+		if err == nil {
+			err = c.journal.write(func(s *step) { s.spend(reply.Usage, l.model, l.settings.Price) })
+		}
+		switch failure := noAnswer(reply.Message.Text, reply.Stop); {
+		case err != nil:
+			return "", err
+		case failure == nil:
+			return asText(ends(reply.Message.Text, limit)), nil
+		case order == brief:
+			return "", noSummary{fmt.Errorf("cannot summarise the conversation, which stays as it is: %s", failure.Message)}
+		}
+		order, room = brief, room*2 // once more, of as much
 	}
-	return ends(text, limit), Usage{}, nil
+	return ends(text, limit), nil
 }
 
 // shorten keeps one result from filling the window. A command's output is cut by the guest.

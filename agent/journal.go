@@ -23,6 +23,8 @@ type state struct {
 	Model string `json:"model"`
 	Dir   string `json:"dir"`
 	User  string `json:"user,omitempty"`
+	// Chosen is what the conversation's next run starts from.
+	Chosen *choices `json:"chosen,omitempty"`
 	// Fresh means that it began its conversation.
 	Fresh    bool `json:"fresh,omitempty"`
 	Detached bool `json:"detached,omitempty"`

@@ -85,22 +85,24 @@ func (l *loop) run(ctx context.Context) (string, error) {
 			}
 			continue
 		}
-		if last := messages[len(messages)-1]; last.Role == model.RoleAssistant {
-			if accepted, err := l.review(ctx, &last.Text); accepted || err != nil {
-				return last.Text, err
+		last := messages[len(messages)-1]
+		if last.Role != model.RoleAssistant {
+			if err := l.turn(ctx); err != nil {
+				return "", err
 			}
 			continue
 		}
-		reply, err := l.turn(ctx)
-		judged := reply.Stop == model.StopLength && slices.ContainsFunc(l.parts, func(p part) bool { return p.judgesWork })
-		if err == nil && len(reply.Message.ToolCalls) == 0 && !judged {
-			err = cutShort(reply.Stop)
+		judged := last.Stop == model.StopLength && slices.ContainsFunc(l.parts, func(p part) bool { return p.judgesWork })
+		if failure := noAnswer(last.Text, last.Stop); failure != nil && !judged {
+			if l.holdsAnswer {
+				last.Text = ""
+			} else if last.Stop == model.StopRefused && last.Text != "" {
+				failure.Message += fmt.Sprintf(": %.300q", last.Text)
+			}
+			return last.Text, l.unanswered(failure)
 		}
-		if err != nil && l.holdsAnswer {
-			return "", err
-		}
-		if err != nil {
-			return reply.Message.Text, err
+		if accepted, err := l.review(ctx, &last.Text); accepted || err != nil {
+			return last.Text, err
 		}
 	}
 }
@@ -117,30 +119,30 @@ func (l *loop) review(ctx context.Context, answer *string) (bool, error) {
 }
 
 // turn gets the model's next message, and records it.
-func (l *loop) turn(ctx context.Context) (model.Reply, error) {
+func (l *loop) turn(ctx context.Context) error {
 	for _, p := range l.parts {
 		if p.beforeAsk != nil {
 			if err := p.beforeAsk(ctx, l); err != nil {
-				return model.Reply{}, err
+				return err
 			}
 		}
 	}
 	for attempt := 1; ; attempt++ {
-		reply, err := l.ask(ctx)
+		err := l.ask(ctx)
 		if !errors.Is(err, model.ErrContextOverflow) {
-			return reply, err
+			return err
 		}
 		for _, p := range l.parts {
 			if p.onOverflow != nil {
 				if err := p.onOverflow(ctx, l, attempt, err); err != nil {
-					return reply, err
+					return err
 				}
 			}
 		}
 	}
 }
 
-func (l *loop) ask(ctx context.Context) (model.Reply, error) {
+func (l *loop) ask(ctx context.Context) error {
 	j, request := l.journal, l.request
 	_, request.Messages = j.current()
 	var show func(string)
@@ -149,11 +151,14 @@ func (l *loop) ask(ctx context.Context) (model.Reply, error) {
 	}
 	reply, err := l.complete(ctx, request, show)
 	if err != nil {
-		return reply, err
+		return err
 	}
 	l.counted, l.countedAt = int(reply.Usage.Input), len(request.Messages)
-	return reply, j.write(func(s *step) {
-		message := reply.Message
+	message := reply.Message
+	if message.Stop = reply.Stop; reply.Stop == model.StopFiltered || reply.Stop == model.StopRefused {
+		message.ToolCalls = nil
+	}
+	return j.write(func(s *step) {
 		s.countTurn()
 		s.spend(reply.Usage, l.model, l.settings.Price)
 		if s.add(message); message.Text != "" && (len(message.ToolCalls) > 0 || !l.holdsAnswer) {
@@ -177,13 +182,28 @@ func (l *loop) complete(ctx context.Context, request model.Request, show func(st
 	return reply, err
 }
 
-func cutShort(stop model.Stop) error {
-	switch stop {
-	case model.StopLength:
-		return errorf(CodeMaxTokens, "the answer was cut at the model's limit of output; `runs resume last` goes on with it")
-	case model.StopFiltered:
-		return errorf(CodeModelFailed, "the endpoint's content filter stopped the answer; put the task in other words")
-	default:
-		return nil
+// noAnswer says why a reply without calls is not a whole answer, or returns nil.
+func noAnswer(text string, stop model.Stop) *Error {
+	switch {
+	case stop == model.StopLength:
+		return errorf(CodeMaxTokens, "the answer was cut at the model's limit of output")
+	case stop == model.StopFiltered:
+		return errorf(CodeModelFailed, "the endpoint's content filter stopped the answer")
+	case stop == model.StopRefused:
+		return errorf(CodeModelFailed, "the model refused")
+	case strings.TrimSpace(text) == "":
+		return errorf(CodeModelFailed, "the model's reply was empty")
 	}
+	return nil
+}
+
+// unanswered adds the fix to an error of noAnswer. A subagent's ends only its task, and the agent that asked is told.
+func (l *loop) unanswered(failure *Error) error {
+	switch {
+	case l.journal.scope != "":
+		return fmt.Errorf("the subagent gave no answer: %s; look at what it did", failure.Message)
+	case failure.Code == CodeMaxTokens:
+		return errorf(failure.Code, "%v; `runs resume last` goes on with it", failure)
+	}
+	return errorf(failure.Code, "%v; put the task in other words, or ask again with `runs resume last`, which takes --model", failure)
 }

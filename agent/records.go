@@ -34,6 +34,10 @@ type Info struct {
 	// boxGone means that it had a box of its own, which has been removed.
 	boxGone bool
 	record  store.Run
+	// start is set in place of record for a run that has none yet.
+	start *start
+	// notMeant is for checkMeant.
+	notMeant error
 }
 
 func describe(record store.Run) Info {
@@ -63,18 +67,19 @@ func (r *Runner) List(ctx context.Context, ref devbox.Ref, after string, limit i
 	return infos, nil
 }
 
-// Find returns a run of ref's owner, in any thread. The id "last" stands for the newest of ref's thread.
+// Find returns a run of ref's owner, in any thread. The id "last" stands for the one that was last asked for in
+// ref's thread, also while that is starting, and for none if it could not start.
 func (r *Runner) Find(ctx context.Context, ref devbox.Ref, id string) (Info, error) {
-	if id == "last" {
-		infos, err := r.List(ctx, ref, "", 1)
-		switch {
-		case err != nil:
-			return Info{}, err
-		case len(infos) == 0:
-			return Info{}, errorf(CodeNotFound, "thread %s has no runs; `runs ls` lists those of all threads", ref.Thread)
-		}
-		return infos[0], nil
+	if info, ok := r.starting(ref, id); ok {
+		return info, nil
 	}
+	if id == "last" {
+		return r.last(ctx, ref)
+	}
+	return r.recorded(ctx, ref, id)
+}
+
+func (r *Runner) recorded(ctx context.Context, ref devbox.Ref, id string) (Info, error) {
 	record, err := r.config.Store.Run(ctx, ref.Owner, id)
 	switch {
 	case errors.Is(err, store.ErrNotFound):
@@ -111,10 +116,15 @@ func (r *Runner) End(ctx context.Context, info Info) (Event, error) {
 
 // Attach is Run.Follow from a run's very start, also for one that has ended.
 func (r *Runner) Attach(ctx context.Context, info Info, show func(Event) error) (Event, error) {
+	if info.Starting() {
+		if err := info.start.await(ctx); err != nil {
+			return Event{}, err
+		}
+	}
 	if run := r.live(info); run != nil {
 		return run.journal.feed.follow(ctx, 0, show)
 	}
-	info, err := r.Find(ctx, info.Ref, info.ID) // it may just have ended
+	info, err := r.recorded(ctx, info.Ref, info.ID) // it may just have ended
 	if err != nil {
 		return Event{}, err
 	}
@@ -129,6 +139,11 @@ func (r *Runner) Attach(ctx context.Context, info Info, show func(Event) error) 
 
 // Cancel stops a run, unless it has ended, and waits until its commands have.
 func (r *Runner) Cancel(ctx context.Context, info Info, reason string) error {
+	if info.Starting() {
+		if info.start.run.Cancel(reason); info.start.await(ctx) != nil {
+			return context.Cause(ctx)
+		}
+	}
 	run := r.live(info)
 	switch {
 	case run == nil && info.Status == Waiting:
@@ -145,6 +160,9 @@ func (r *Runner) Cancel(ctx context.Context, info Info, reason string) error {
 func (r *Runner) Steer(info Info, text string) error {
 	if run := r.live(info); run != nil {
 		return run.steer(text)
+	}
+	if info.Starting() {
+		return notStartedYet(info.ID)
 	}
 	return hasEnded(info.ID)
 }

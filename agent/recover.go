@@ -115,12 +115,13 @@ func (r *Runner) recoverRun(ctx context.Context, j *journal) error {
 	return nil
 }
 
-// reopenPatiently allows for an engine that starts after the gateway, as at boot.
+// reopenPatiently allows for an engine that starts after the gateway, as at boot. It starts a box that went down
+// with its machine, but not one that someone stopped.
 func (r *Run) reopenPatiently() error {
 	for wait := time.Second; ; wait *= 2 {
-		err := r.reopen()
+		err := r.reopen(!r.request.Alone) // such a run stops its box itself, just before its end
 		failure, _ := errors.AsType[*Error](err)
-		if r.workspace != nil || failure.Code != CodeBoxFailed && failure.Code != CodeBusy || wait > 2*time.Minute {
+		if r.workspace != nil || failure == errStopped || failure.Code != CodeBoxFailed && failure.Code != CodeBusy || wait > 2*time.Minute {
 			return err
 		}
 		select {
@@ -145,5 +146,9 @@ func (r *Runner) openRunning(ctx context.Context, ref devbox.Ref) (*devbox.Box, 
 	if info, err := r.config.Boxes.Get(ctx, ref); err != nil || !info.Running {
 		return nil, err
 	}
-	return r.config.Boxes.Open(ctx, ref, devbox.Options{Existing: true})
+	box, err := r.config.Boxes.Open(ctx, ref, devbox.Options{Existing: true, KeepStopped: true})
+	if errors.Is(err, devbox.ErrStopped) { // the stop was under way
+		err = nil
+	}
+	return box, err
 }

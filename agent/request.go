@@ -15,6 +15,7 @@ import (
 	"devgate/devbox"
 	"devgate/internal/config"
 	"devgate/internal/model"
+	"devgate/internal/text"
 )
 
 // MaxTask is the most bytes that a task may have, with all that is attached to it.
@@ -27,7 +28,8 @@ const MaxInstructions = 256 << 10
 type Request struct {
 	Ref  devbox.Ref `json:"-"`
 	Task string     `json:"-"`
-	// Conversation names one of the box's conversations. New starts it afresh.
+	// Conversation names one of the box's conversations. New starts it afresh. Otherwise it keeps the Agent, Model
+	// and Dir that are empty here.
 	Conversation string `json:"-"`
 	New          bool   `json:"-"`
 	// Agent and Model are names from the config, and so is Template, which counts only for a new box.
@@ -96,8 +98,8 @@ func (q Request) check() error {
 	case len(q.Task) > MaxTask:
 		return errorf(CodeUsage, "the task is over the limit of %v; put the material in the box as a file, and name that",
 			config.Size(MaxTask))
-	case !utf8.ValidString(q.Task):
-		return errorf(CodeUsage, "the task is not UTF-8 text; convert it, as with iconv")
+	case text.Check(q.Task) != nil:
+		return errorf(CodeUsage, "cannot read the task: %v", text.Check(q.Task))
 	case len(q.Instructions) > MaxInstructions || len(q.Schema) > MaxInstructions:
 		return errorf(CodeUsage, "the instructions or the schema are over the limit of %v; shorten them", config.Size(MaxInstructions))
 	case q.Schema != "" && q.SchemaFile != "":
@@ -114,44 +116,66 @@ func (q Request) check() error {
 			return errorf(CodeUsage, "%v", err)
 		}
 	}
-	return nil
+	_, err := checkScript(q.Check)
+	return err
 }
 
 var conversationName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]{0,127}$`)
 
-// plan checks all that can be checked without a box, so that a request which cannot work makes none.
-func (r *Runner) plan(id string, request Request) (*Run, error) {
-	all := r.config.Settings.Get()
-	request.Agent = cmp.Or(request.Agent, defaultName)
-	settings, ok := all.Agents[request.Agent]
-	if !ok {
-		return nil, notFound("agent", request.Agent, all.Agents)
+// checkNames spares a request with a wrong name the wait for its conversation.
+func (q Request) checkNames(all *config.Config) error {
+	if _, ok := all.Agents[q.Agent]; !ok && q.Agent != "" {
+		return notFound("agent", q.Agent, all.Agents)
 	}
-	if request.Terminal != "" && !settings.Tools.Has("write_stdin") {
-		return nil, errorf(CodeRefused, "the agent %s cannot use a terminal, because it lacks write_stdin; choose another with --agent",
-			request.Agent)
+	if q.Model != "" {
+		return checkModel(all.Models, q.Model)
 	}
-	request.Model = cmp.Or(request.Model, settings.Model, defaultName)
-	request.MaxTurns = cmp.Or(request.MaxTurns, settings.MaxTurns)
-	if err := checkModel(all.Models, request.Model); err != nil {
-		return nil, err
-	}
+	return nil
+}
+
+func (r *Runner) newRun(id string, request Request) *Run {
 	if request.Progress == nil {
 		request.Progress = io.Discard
 	}
 	run := &Run{
-		runner: r, id: id, request: request, settings: settings, config: all,
+		runner: r, id: id, request: request, config: r.config.Settings.Get(),
 		conversation: conversationRef{request.Ref, cmp.Or(request.Conversation, defaultName)},
 		admitted:     make(chan struct{}), begun: make(chan struct{}),
 	}
-	if request.Schema != "" {
-		var err error
-		if run.schema, err = compileSchema(request.Schema); err != nil {
-			return nil, err
-		}
-	}
 	run.ctx, run.cancel = context.WithCancelCause(context.Background())
+	return run
+}
+
+// plan returns a run for a request that was recorded.
+func (r *Runner) plan(id string, request Request) (*Run, error) {
+	run := r.newRun(id, request)
+	if err := run.equip(); err != nil {
+		run.cancel(nil)
+		return nil, err
+	}
 	return run, nil
+}
+
+// equip settles all that can be settled without a box, so that a request which cannot work makes none.
+func (r *Run) equip() (err error) {
+	q := &r.request
+	q.Agent = cmp.Or(q.Agent, defaultName)
+	var ok bool
+	if r.settings, ok = r.config.Agents[q.Agent]; !ok {
+		return notFound("agent", q.Agent, r.config.Agents)
+	}
+	if q.Terminal != "" && !r.settings.Tools.Has("write_stdin") {
+		return errorf(CodeRefused, "the agent %s cannot use a terminal, because it lacks write_stdin; choose another with --agent", q.Agent)
+	}
+	q.Model = cmp.Or(q.Model, r.settings.Model, defaultName)
+	q.MaxTurns = cmp.Or(q.MaxTurns, r.settings.MaxTurns)
+	if err := checkModel(r.config.Models, q.Model); err != nil {
+		return err
+	}
+	if q.Schema != "" {
+		r.schema, err = compileSchema(q.Schema)
+	}
+	return err
 }
 
 func checkModel(models map[string]config.Model, name string) error {

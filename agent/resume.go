@@ -20,6 +20,9 @@ func (r *Runner) Resume(ctx context.Context, info Info, changes Request) (*Run, 
 
 // resume takes the decision for which the run waits, if it does.
 func (r *Runner) resume(ctx context.Context, info Info, changes Request, decision *Decision) (*Run, error) {
+	if info.Starting() {
+		return nil, notStartedYet(info.ID)
+	}
 	// A run that is going may be one whose client has just left. The queue sorts that out.
 	if info.Status != Running {
 		if err := r.checkResumable(ctx, info); err != nil {
@@ -39,7 +42,7 @@ func (r *Runner) resume(ctx context.Context, info Info, changes Request, decisio
 	request.Memory = request.Memory && changes.Memory
 	run, err := r.plan(info.ID, request)
 	if err == nil {
-		err = r.launch(ctx, run, func() error { return run.beginAgain(decision) })
+		err = r.launch(ctx, run, func() error { return run.beginAgain(decision, changes.Model) })
 	}
 	if err != nil {
 		return nil, err
@@ -78,9 +81,9 @@ func (r *Runner) requestOf(ctx context.Context, record store.Run) (Request, erro
 }
 
 // beginAgain is begin for a run that is resumed.
-func (r *Run) beginAgain(decision *Decision) error {
+func (r *Run) beginAgain(decision *Decision, chosenModel string) error {
 	// Only now does the conversation stand still.
-	info, err := r.runner.Find(r.ctx, r.request.Ref, r.id)
+	info, err := r.runner.recorded(r.ctx, r.request.Ref, r.id)
 	if err != nil {
 		return err
 	}
@@ -99,7 +102,7 @@ func (r *Run) beginAgain(decision *Decision) error {
 		}
 	}
 	allowance := r.allow()
-	if err := r.reopen(); err != nil {
+	if err := r.reopen(false); err != nil {
 		return err
 	}
 	undone, err := r.workspace.store.UndoneRuns(r.ctx, info.record.Box, info.Conversation)
@@ -111,6 +114,8 @@ func (r *Run) beginAgain(decision *Decision) error {
 		r.from = s.Events
 		s.log(Event{Type: RunStarted, Text: s.Task})
 		s.status, s.request = Running, &r.request
+		chosen := r.choicesOf(s.state)
+		chosen.Model, s.Chosen = cmp.Or(chosenModel, chosen.Model), &chosen
 		s.Detached, s.Model, s.User = r.request.Detached, r.request.Model, r.settings.RunAs
 		if info.Status == Waiting {
 			// It goes on where it was. With no decision, it asks again.
@@ -130,8 +135,8 @@ func (r *Run) beginAgain(decision *Decision) error {
 }
 
 // reopen puts a recorded run back in its box.
-func (r *Run) reopen() error {
-	if err := r.open(devbox.Options{Existing: true}); err != nil {
+func (r *Run) reopen(keepStopped bool) error {
+	if err := r.open(devbox.Options{Existing: true, KeepStopped: keepStopped}); err != nil {
 		return err
 	}
 	state, _ := r.journal.current()

@@ -73,7 +73,7 @@ func (a *role) parts(ctx context.Context) []part {
 		a.handoffPart(),
 		a.skillsPart(ctx),
 		a.memoryPart(ctx),
-		environmentPart(ctx, a.workspace),
+		a.environmentPart(ctx),
 		a.limitsPart(),
 		// A person approves what the hooks have made of a call, and nothing is touched before that.
 		a.hooksPart(),

@@ -22,6 +22,8 @@ type Run struct {
 	config   *config.Config
 	settings config.Agent
 	schema   *schema
+	// chosen is what a new run's conversation is to keep.
+	chosen choices
 	// ctx ends with an *Error as its cause when the run is to stop.
 	ctx    context.Context
 	cancel context.CancelCauseFunc

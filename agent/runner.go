@@ -41,10 +41,12 @@ type Runner struct {
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	// mu guards queues, and orders additions to tasks before Close.
+	// mu guards queues and starts, and orders additions to tasks before Close.
 	mu sync.Mutex
 	// queues holds for each conversation the run that has it, and then those that wait.
 	queues map[conversationRef][]*Run
+	// starts is in the order in which the runs were asked for.
+	starts []*start
 }
 
 // conversationRef names a conversation, also before its box exists.
@@ -86,23 +88,22 @@ func (r *Runner) Close() {
 
 // Start begins a run. ctx covers the start alone: from then on the run lasts until it ends or is cancelled.
 func (r *Runner) Start(ctx context.Context, request Request) (*Run, error) {
-	if err := cmp.Or(request.check(), checkImages(request.Images)); err != nil {
-		return nil, err
-	}
 	id := store.NewID()
 	if request.Alone {
 		id = aloneID(request.Ref)
 		// Should the gateway die, the box stands in for the snapshot: nothing is lost, and nothing stays for ever.
 		request.TTL = cmp.Or(request.TTL, r.config.Snapshots.TTL(request.Ref.Owner))
 	}
-	run, err := r.plan(id, request)
-	if err != nil {
-		return nil, err
+	run := r.newRun(id, request)
+	settle := r.announce(run)
+	err := cmp.Or(request.check(), checkImages(request.Images), request.checkNames(run.config))
+	if err == nil {
+		if err = r.launch(ctx, run, run.begin); err != nil && request.Alone {
+			_ = r.config.Boxes.Remove(context.WithoutCancel(ctx), request.Ref, true, nil) // there may be none
+		}
 	}
-	if err = r.launch(ctx, run, run.begin); err != nil && request.Alone {
-		_ = r.config.Boxes.Remove(context.WithoutCancel(ctx), request.Ref, true, nil) // there may be none
-	}
-	if err != nil {
+	if settle(err); err != nil {
+		run.cancel(nil)
 		return nil, err
 	}
 	return run, nil

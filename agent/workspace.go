@@ -66,21 +66,9 @@ func (w *workspace) folder(ctx context.Context, name string) (string, error) {
 	return dir, err
 }
 
-// enter sets the working directory to name, or else to the template's workdir.
-func (w *workspace) enter(ctx context.Context, name string, isHint bool) error {
-	if name != "" {
-		dir, err := w.folder(ctx, name)
-		switch {
-		case err == nil:
-			w.dir = dir
-			return nil
-		case isFatal(err):
-			return err
-		case !isHint:
-			return errorf(CodeNotFound, "cannot work in %.200q: %v; name a folder of the box, from its home directory on", name, err)
-		}
-	}
-	name = w.box.Template().Workdir
+// enterWorkdir sets the working directory to the template's workdir, which it makes if need be.
+func (w *workspace) enterWorkdir(ctx context.Context) error {
+	name := w.box.Template().Workdir
 	if name == "" {
 		return nil
 	}
@@ -133,7 +121,7 @@ func (w *workspace) retry(ctx context.Context, request func() error) error {
 
 // once is retry for a request that must not be repeated: it returns devbox.ErrLinkLost.
 func (w *workspace) once(ctx context.Context, request func() error) error {
-	// A request would start a box that someone has just stopped.
+	// A request would start a box that has stopped by accident, without the run's commands.
 	if err := w.checkRunning(ctx); err != nil {
 		return err
 	}
@@ -146,6 +134,8 @@ func (w *workspace) once(ctx context.Context, request func() error) error {
 		return context.Cause(ctx)
 	case errors.Is(err, devbox.ErrRemoved):
 		return errRemoved
+	case errors.Is(err, devbox.ErrStopped):
+		return errStopped
 	case !errors.Is(err, devbox.ErrLinkLost):
 		return errorf(CodeBoxFailed, "the box failed: %v", err)
 	}
@@ -171,3 +161,5 @@ func isFatal(err error) bool {
 	_, fatal := errors.AsType[*Error](err)
 	return fatal
 }
+
+func (w *workspace) enter(ctx context.Context, _ string, _ bool) error { return w.enterWorkdir(ctx) }

@@ -161,6 +161,8 @@ func wantFixtureWhole(t *testing.T, a *agentRig, dir string) {
 	a.agent.ssh("runs approve " + runs[0].ID).ok()
 	a.awaitFile("later")
 	a.agent.ssh("run go on").ok()
+	a.agent.ssh("run --conversation asking go on").ok()
+	wantPhrases(t, a.agent.ssh("runs show --json last").ok(), `"agent":"careful"`)
 	wantPhrases(t, fmt.Sprint(a.model.Requests()), "the first task", "tee made", "the first answer", "Likes tabs.")
 
 	a.agent.run(readFile(t, filepath.Join(dir, "snapshot.tar.zst")), "ssh", host, "snapshot import imported").ok()

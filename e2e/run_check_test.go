@@ -20,9 +20,14 @@ func TestStatusIsTheChecksAndTheSchemasNotTheModels(t *testing.T) {
 		wantPhrases(t, string(a.lastRequest().Body), "fix -- it", "the check failed", "exited with code 1", `Output:\nit's  so`)
 		a.box.ssh("test -e app/fixed").ok()
 	})
+	t.Run("all of a pipeline counts", func(*testing.T) {
+		a.model.Script(modeltest.Forever(modeltest.Text("all is well")))
+		a.agent.ssh("run --check (echo 1 test failed; exit 2) | tail -- fix it").fails(1, "code 2", "1 test failed")
+		a.agent.ssh("run --check yes | grep -q y -- fix it").ok()
+	})
 	t.Run("three times", func(t *testing.T) {
 		a.model.Script(modeltest.Forever(modeltest.Text("all is well")))
-		run := a.agent.ssh("run --json --check echo >>checks; exit 7 -- fix it")
+		run := a.agent.ssh("run --new --json --check echo >>checks; exit 7 -- fix it")
 		run.fails(1, "check still fails")
 		if _, last := runEvents(t, run.stdout); last.Status != "failed" || last.Error.Code != "check_failed" {
 			t.Errorf("the last event is %+v", last)
@@ -59,6 +64,7 @@ func TestStatusIsTheChecksAndTheSchemasNotTheModels(t *testing.T) {
 		for line, phrase := range map[string]string{
 			"run --check make test fix it":  "` -- `, which is missing",
 			"run --check -- fix it":         "--check is empty",
+			"run --check true | -- fix it":  "cannot read the check",
 			"run --check true --":           "task is missing",
 			"run --schema reach.json x":     "only to its own parts",
 			"run --schema typo.json x":      "not a valid JSON Schema",

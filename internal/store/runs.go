@@ -34,7 +34,8 @@ type Step struct {
 	Spent *Usage
 }
 
-// runsPerBox is how many runs a box keeps. A new one takes the place of the oldest.
+// runsPerBox is how many runs a box keeps. A new one takes the place of the oldest, but a conversation keeps its
+// newest, which says what agent it has.
 const runsPerBox = 1000
 
 // RecordStep records a run, or its new status, together with a step: all of it or nothing.
@@ -53,12 +54,14 @@ func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
 		if step.Request != nil {
 			exec(`INSERT OR REPLACE INTO requests VALUES (?, ?)`, run.ID, string(step.Request))
 			exec(`UPDATE runs SET undone = 0 WHERE box = ? AND conversation = ? AND undone`, run.Box, run.Conversation)
+			exec(`DELETE FROM failed_starts WHERE after_run = ?`, run.ID)
 			// The conversations of earlier runs' subagents.
 			exec(`DELETE FROM messages WHERE box = ?1 AND conversation > ?2 || '/' AND conversation < ?2 || '0'
 				AND instr(conversation, ?2 || '/' || ?3) != 1`, run.Box, run.Conversation, run.ID)
 			exec(`DELETE FROM runs WHERE expires_at < ?`, now)
 			exec(`DELETE FROM runs WHERE status != 'running' AND rowid IN
-				(SELECT rowid FROM runs WHERE box = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?)`, run.Box, runsPerBox)
+				(SELECT rowid FROM runs WHERE box = ?1 ORDER BY rowid DESC LIMIT -1 OFFSET ?2)
+				AND rowid NOT IN (SELECT max(rowid) FROM runs WHERE box = ?1 GROUP BY conversation)`, run.Box, runsPerBox)
 		}
 		for i, event := range step.Events {
 			exec(`INSERT INTO events VALUES (?, ?, ?)`, run.ID, step.FirstEvent+i, string(event))
@@ -110,6 +113,17 @@ func (s *Store) Run(ctx context.Context, owner, id string) (Run, error) {
 // LastRunOf returns the newest run of a conversation, or ErrNotFound.
 func (s *Store) LastRunOf(ctx context.Context, box, conversation string) (Run, error) {
 	return queryOne(ctx, s, scanRun, selectRuns+`WHERE box = ? AND conversation = ? ORDER BY rowid DESC LIMIT 1`, box, conversation)
+}
+
+// RecordFailedStart notes why the run that was asked for after this one did not start. A step with a Request forgets it.
+func (s *Store) RecordFailedStart(ctx context.Context, after string, failure []byte) error {
+	_, err := s.writer.ExecContext(ctx, `INSERT OR REPLACE INTO failed_starts SELECT id, ? FROM runs WHERE id = ?`, string(failure), after)
+	return err
+}
+
+// FailedStart returns what RecordFailedStart noted, or ErrNotFound.
+func (s *Store) FailedStart(ctx context.Context, after string) ([]byte, error) {
+	return queryOne(ctx, s, scanJSON, `SELECT failure FROM failed_starts WHERE after_run = ?`, after)
 }
 
 // RecordUndo notes that a run's changes were taken back.

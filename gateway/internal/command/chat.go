@@ -24,7 +24,7 @@ func chatCommand() spec {
 			var q agent.Request
 			flags.StringVar(&q.Conversation, "conversation", "default", "use the conversation `NAME` of the same box")
 			flags.StringVar(&q.Template, "template", "", "should the box be new, make it from the template `NAME`")
-			flags.StringVar(&q.Dir, "cwd", "", "work in `DIR`, not in the template's workdir")
+			flags.StringVar(&q.Dir, "cwd", "", "work in `DIR`, from now on in this conversation")
 			flags.StringVar(&q.Agent, "agent", "", "use the agent `NAME` from the gateway's config")
 			flags.StringVar(&q.Model, "model", "", "use the model `NAME` from the gateway's config")
 			return func(ctx context.Context, c *call) error { return c.chat(ctx, q) }
@@ -57,9 +57,12 @@ func (c *call) chat(ctx context.Context, request agent.Request) error {
 	if c.Terminal == nil || c.json {
 		return usageError("chat needs a terminal and has no JSON: use `ssh -t`, or in a script `run TASK`")
 	}
+	if err := c.checkNotEmpty("agent", "template", "conversation"); err != nil {
+		return err
+	}
 	request.Ref, request.Key, request.Interactive = c.ref, c.Identity.Fingerprint, true
 	request.Memory = !c.Identity.Restricted()
-	if err := c.Runner.Vet(request); err != nil {
+	if err := c.Runner.Vet(ctx, request); err != nil {
 		return fmt.Errorf("%w\nThe boxes work without the agent: `ssh %s@GATEWAY` is a shell, and `help` lists the commands", err, c.ref.Thread)
 	}
 	ctx, cancel := context.WithCancel(ctx)

@@ -41,7 +41,7 @@ func defineRun(flags *pflag.FlagSet) action {
 	flags.StringVar(&q.Template, "template", "", "should the box be new, make it from the template `NAME`")
 	o.ttl = ttlFlag(flags)
 	flags.BoolVar(&q.Alone, "rm", false, "use a box for this run alone, and keep its files as a snapshot named after the run")
-	flags.StringVar(&q.Dir, "cwd", "", "work in `DIR`, not in the template's workdir")
+	flags.StringVar(&q.Dir, "cwd", "", "work in `DIR`, from now on in this conversation")
 	flags.StringVar(&q.Agent, "agent", "", "use the agent `NAME` from the gateway's config")
 	flags.StringVar(&q.InstructionsFile, "instructions", "", "give the agent more instructions from `FILE` in the box")
 	flags.StringVar(&q.SchemaFile, "schema", "", "have the answer satisfy the JSON Schema in `FILE` in the box")
@@ -80,11 +80,33 @@ func (o *runOptions) complete(ctx context.Context, c *call) error {
 }
 
 func (o *runOptions) run(ctx context.Context, c *call) error {
-	run, err := o.start(ctx, c)
+	if err := o.prepare(ctx, c); err != nil {
+		c.runNotGiven(ctx, err)
+		return c.notStarted(err)
+	}
+	run, err := c.Runner.Start(ctx, o.request)
 	return o.follow(ctx, c, run, err)
 }
 
-func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
+// runNotGiven keeps `last` from standing for the run before a `run` that fails on its way to the runner.
+func (c *call) runNotGiven(ctx context.Context, cause error) {
+	if classify(cause).code != "refused" && c.enter("run", c.flags.Lookup("thread").Value.String()) == nil {
+		c.Runner.NoteFailedStart(ctx, c.ref, cause)
+	}
+}
+
+// checkNotEmpty keeps an unset variable in a script from turning a safeguard off.
+func (c *call) checkNotEmpty(flags ...string) error {
+	for _, flag := range flags {
+		if c.flags.Changed(flag) && strings.TrimSpace(c.flags.Lookup(flag).Value.String()) == "" {
+			return usageError("--%s is empty; give it a value, or leave it out", flag)
+		}
+	}
+	return nil
+}
+
+// prepare completes the request.
+func (o *runOptions) prepare(ctx context.Context, c *call) error {
 	q := &o.request
 	var err error
 	// A request can name the thread.
@@ -93,27 +115,22 @@ func (o *runOptions) start(ctx context.Context, c *call) (*agent.Run, error) {
 	} else if err = c.enter(c.name, c.ref.Thread); err == nil {
 		q.Task, err = c.readTask(ctx, o.stdin)
 	}
-	if err = cmp.Or(err, o.complete(ctx, c)); err != nil {
-		return nil, err
-	}
-	// An unset variable in a script must not turn a safeguard off.
-	for _, flag := range []string{"check", "schema", "instructions", "term", "conversation"} {
-		if c.flags.Changed(flag) && strings.TrimSpace(c.flags.Lookup(flag).Value.String()) == "" {
-			return nil, usageError("--%s is empty; give it a value, or leave it out", flag)
-		}
+	err = cmp.Or(err, o.complete(ctx, c), c.checkNotEmpty("check", "schema", "instructions", "term", "conversation", "agent", "template"))
+	if err != nil {
+		return err
 	}
 	if q.Terminal != "" {
 		if err := c.permit(keys.Act{Name: "run --term", Needs: keys.NeedPTY}); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if q.Alone {
 		if err := c.enter("run", agent.AloneRef(c.ref).Thread); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	q.Ref, q.TTL = c.ref, time.Duration(*o.ttl)
-	return c.Runner.Start(ctx, *q)
+	return nil
 }
 
 var errNotFollowed = errors.New("the client stopped reading")
