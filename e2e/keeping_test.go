@@ -86,7 +86,7 @@ func TestALoginThatMeetsBoxRmKeepsItsBoxOrGetsANewOne(t *testing.T) {
 func TestWorkThatAForcedRemovalEndsSaysSo(t *testing.T) {
 	t.Parallel()
 	a := startAgentRig(t, onLocal, "chat")
-	a.box.ssh(`nohup sh -c 'trap "touch asked" TERM; trap "" HUP; touch ready; while :; do sleep 0.1; done' >/dev/null 2>&1 &`).ok()
+	a.box.ssh(`nohup sh -c 'trap "touch asked" TERM; trap "" HUP; echo >ready; while :; do sleep 0.1; done' >/dev/null 2>&1 &`).ok()
 	a.awaitFile("ready")
 	a.configure("templates: {default: {setup: ['sleep 600']}}")
 	a.stop()
