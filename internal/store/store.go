@@ -14,7 +14,8 @@ import (
 	"sync"
 	"syscall"
 
-	_ "modernc.org/sqlite" // the driver
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // FileName is the database's name in the state directory.
@@ -22,6 +23,9 @@ const FileName = "devgate.db"
 
 // ErrNotFound means that no row matched.
 var ErrNotFound = errors.New("not found")
+
+// ErrGone means that what a write would add to, such as a run's box, has been removed.
+var ErrGone = errors.New("it has been removed")
 
 // Store is an open state directory. It is safe for concurrent use.
 type Store struct {
@@ -149,6 +153,9 @@ func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error 
 	}
 	if err := change(tx); err != nil {
 		_ = tx.Rollback()
+		if failure, ok := errors.AsType[*sqlite.Error](err); ok && failure.Code() == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY {
+			return fmt.Errorf("%w (%w)", ErrGone, err)
+		}
 		return err
 	}
 	return tx.Commit()
