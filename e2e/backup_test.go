@@ -128,6 +128,7 @@ func TestARestoreDeletesAndRepeatsNothingThatCameAfterTheBackup(t *testing.T) {
 		}
 	}
 	a.as(alice, "half").ssh("test -e go").ok()
+	a.agent.ssh("snapshot export half").ok()
 	a.agent.ssh("runs attach "+id).fails(1, "runs resume "+id)
 	a.box.ssh("cat later").prints("once\n")
 	if len(a.model.Requests()) != asked {

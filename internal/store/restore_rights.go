@@ -15,7 +15,7 @@ type Withdrawn struct{ Keys, Secrets, Owners int64 }
 const unknownToReplaced = ` EXISTS (SELECT 1 FROM replaced.meta WHERE key LIKE 'gap %' AND added BETWEEN CAST(value AS INTEGER) AND CAST(substr(key, 5) AS INTEGER))`
 
 // Withdraw takes from a backup's database the rights that the database in dir, which it is about to replace, no longer
-// gives. It fails with ErrNotFound if that is another gateway's.
+// gives, and adds the snapshots that only that one knows. It fails with ErrNotFound if that is another gateway's.
 func (s *Store) Withdraw(ctx context.Context, dir string) (w Withdrawn, err error) {
 	replaced, err := OpenBeside(ctx, dir)
 	if err != nil {
@@ -48,6 +48,10 @@ func (s *Store) Withdraw(ctx context.Context, dir string) (w Withdrawn, err erro
 				AND NOT` + unknownToReplaced + `)`},
 			{&w.Secrets, `INSERT OR REPLACE INTO main.secrets SELECT new.* FROM replaced.secrets new
 				JOIN main.secrets old USING (owner, name) WHERE new.updated >= old.updated AND new.sealed != old.sealed`},
+			// The files of newer snapshots are still there.
+			{new(int64), `INSERT OR IGNORE INTO main.archives SELECT archives.* FROM replaced.archives JOIN replaced.snapshots ON archive = id
+				WHERE (owner, name) NOT IN (SELECT owner, name FROM main.snapshots)`},
+			{new(int64), `INSERT OR IGNORE INTO main.snapshots SELECT * FROM replaced.snapshots WHERE archive IN (SELECT id FROM main.archives)`},
 			{&w.Owners, `INSERT INTO main.disabled_owners SELECT owner FROM replaced.disabled_owners EXCEPT SELECT owner FROM main.disabled_owners`},
 		} {
 			result, err := tx.ExecContext(ctx, step.statement)
