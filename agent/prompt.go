@@ -93,7 +93,7 @@ func guideSection(found wire.Surveyed, notify ...func(string)) string {
 			}
 			fmt.Fprintf(&prompt, "[the next file has \ufffd for what cannot be read: %v]\n", err)
 		}
-		fmt.Fprintf(&prompt, "<file path=%q>\n%s\n</file>\n", guide.Path, strings.TrimSpace(guide.Text))
+		fmt.Fprintf(&prompt, "<file path=%q>\n%s\n</file>\n", guide.Path, strings.TrimSpace(text.WithLF(guide.Text)))
 		if guide.Cut {
 			prompt.WriteString("[this file is cut here; read it for the rest]\n")
 		}

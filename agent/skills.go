@@ -189,7 +189,8 @@ func parseSkill(found wire.Skill) (s skill, err error) {
 	}
 	// An old guest does not say how the file's name is spelt.
 	s.file = cmp.Or(found.File, skills.FileName)
-	found.Header = topKey.ReplaceAllStringFunc(found.Header, strings.ToLower)
+	// Pasted text has no-break spaces, which YAML takes for letters.
+	found.Header = topKey.ReplaceAllStringFunc(strings.ReplaceAll(found.Header, "\u00a0", " "), strings.ToLower)
 	// The empty line stands for "---", so that errors give the file's line numbers.
 	if err = yaml.Unmarshal([]byte("\n"+found.Header), &s); err != nil {
 		// Many skills have ": " in a value without quotes, which is not YAML.

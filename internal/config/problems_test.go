@@ -70,6 +70,7 @@ func TestEachMistakeGivesOneMessageWithItsLineAndFix(t *testing.T) {
 		"keepalive: 1s\nlisten:a:1\nstate_dir: a":      `:2: write "key: value"`,
 		template + "user: a\n\n   image: b\n":          `:5: this is not valid YAML`,
 		"\n# caf\xe9":                                  `: it is not UTF-8: line 2 has the byte 0xE9`,
+		"// a\n{\n\"listen\": 1}":                      `:1: // starts no comment`,
 		"l\x00i\x00":                                   `: it is not text: line 1 has a NUL byte`,
 		"\n# \x1b":                                     `:2: this line holds a control character`,
 		"agents: {Default: {tools: [ls]}}":             `:1: agents.Default: this is not "default", which would be used without these settings`,

@@ -18,6 +18,7 @@ import (
 const (
 	fixCurlyQuotes = `curly quotes are not quotes in YAML; write straight ones (")`
 	fixOddSpace    = "there is a no-break or invisible space here, as pasted text often has; retype it with plain spaces"
+	fixSlashes     = "// starts no comment in YAML or JSON; remove this line"
 	fixTab         = "this line is indented with a tab, which YAML does not allow; indent with spaces"
 )
 
@@ -83,6 +84,9 @@ func explainSyntax(err error, lines []string) (int, string) {
 			}
 		}
 	}
+	if strings.HasPrefix(strings.TrimSpace(lines[0]), "//") {
+		return 1, fixSlashes
+	}
 	line = firstBrokenLine(lines, line, message)
 	for i := min(line, len(lines)); i >= max(line-1, 1); i-- {
 		switch written := lines[i-1]; {
@@ -91,6 +95,8 @@ func explainSyntax(err error, lines []string) (int, string) {
 		case strings.HasPrefix(strings.TrimSpace(written), "#"):
 		case strings.HasPrefix(written, "```"):
 			return i, "this is a Markdown code fence; remove it"
+		case strings.HasPrefix(strings.TrimSpace(written), "//"):
+			return i, fixSlashes
 		case oddSpace.MatchString(written):
 			return i, fixOddSpace
 		case curlyQuote.MatchString(written):
