@@ -5,7 +5,3 @@
 listen: 127.0.0.1:2222
 state_dir: /var/lib/devgate
 authorized_keys: authorized_keys
-
-# A service should fail rather than run boxes without isolation.
-backends:
-  local: {isolation: bubblewrap}

@@ -56,17 +56,29 @@ func namespaces(offline bool) []string {
 	return append(arguments, "--proc", "/proc", "--dev", "/dev", "--perms", "1777", "--tmpfs", "/dev/shm")
 }
 
+// appArmorSwitch holds 1 where only programs with a profile may use user namespaces, as on Ubuntu 24.04.
+const appArmorSwitch = "/proc/sys/kernel/apparmor_restrict_unprivileged_userns"
+
+// allowInAppArmor does what deploy/apparmor/allow-bubblewrap does, for those who have only the program.
+const allowInAppArmor = "echo 'abi <abi/4.0>, profile devgate-bwrap /{usr/,}bin/bwrap flags=(unconfined) { userns, }' | " +
+	"sudo tee /etc/apparmor.d/devgate-bwrap && sudo apparmor_parser -r /etc/apparmor.d/devgate-bwrap"
+
 // CheckBubblewrap returns an error with the cause and the fix, unless bubblewrap can make a box here.
-func CheckBubblewrap() error {
+func CheckBubblewrap() error { return checkBubblewrap(appArmorSwitch) }
+
+func checkBubblewrap(appArmorSwitch string) error {
 	output, err := exec.Command("bwrap", append(namespaces(false), "/bin/sh", "-c", ":")...).CombinedOutput()
 	switch {
+	case err == nil:
+		return nil
 	case errors.Is(err, exec.ErrNotFound):
 		return errors.New("bubblewrap is not installed; install the package bubblewrap")
-	case err != nil:
-		return fmt.Errorf("bubblewrap cannot run here (%s); allow this user to make user namespaces, or use Docker",
-			cmp.Or(strings.TrimSpace(printable.Line(string(output))), err.Error()))
 	}
-	return nil
+	fix := "allow this user to make user namespaces, or use Docker"
+	if restricted, _ := os.ReadFile(appArmorSwitch); strings.TrimSpace(string(restricted)) == "1" {
+		fix = "AppArmor keeps user namespaces from it, so give it a profile with `" + allowInAppArmor + "`"
+	}
+	return fmt.Errorf("bubblewrap cannot run here (%s); %s", cmp.Or(strings.TrimSpace(printable.Line(string(output))), err.Error()), fix)
 }
 
 // shareEtc returns the arguments that give a box sharedEtc, and the files that bubblewrap must inherit, which the
