@@ -30,6 +30,8 @@ func newBareGateway(t *testing.T, on target, stateHome string) *gateway {
 		g.env = append(g.env, "DEVGATE_IMAGE="+testrig.DebianImage)
 	}
 	writeFile(t, g.path("home/.ssh/id_ed25519.pub"), g.publicKey(alice))
+	writeFile(t, g.path("home/.ssh/id_ed25519"), readFile(t, g.path("keys", alice)))
+	writeFile(t, g.path("home/.ssh/colleague.pub"), g.publicKey(bob))
 	must(t, os.Symlink(g.path(stateHome, "devgate"), g.path("state")))
 	return g
 }
@@ -95,6 +97,7 @@ func TestFlagsBeatVariablesWhichBeatTheFile(t *testing.T) {
 		"DEVGATE_AUTHORIZED_KEYS=only-bob", "DEVGATE_BACKEND=podman", "DEVGATE_PUBLIC_ADDRESS=variable.example:22")
 	g.args = []string{"serve", "--listen", loopback(g.port), "--authorized-keys", "authorized_keys", "--backend", "local"}
 	writeFile(t, g.path("home/.ssh/id.pub"), g.publicKey(stranger))
+	writeFile(t, g.path("home/.ssh/id"), readFile(t, g.path("keys", stranger)))
 	g.start()
 
 	g.as(alice, "main").ssh("echo $FROM").prints("file\n")

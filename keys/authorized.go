@@ -2,12 +2,8 @@
 package keys
 
 import (
-	"errors"
 	"fmt"
-	"io/fs"
 	"log/slog"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
@@ -73,46 +69,8 @@ func OpenFile(path string, log *slog.Logger) (*Authorized, error) {
 	}}, nil
 }
 
-// Operator lets in the client key and the keys in sshDir/*.pub, as they come and go, all as the admin owner "admin".
-func Operator(sshDir string, client ssh.PublicKey, log *slog.Logger) (*Authorized, error) {
-	if client == nil {
-		return nil, errors.New("the operator's keys need a client key")
-	}
-	own := loadKeys(keyText(client)+" devgate client key", true, log)
-	if _, err := os.ReadDir(sshDir); err != nil && !errors.Is(err, fs.ErrNotExist) {
-		log.Warn("cannot list the operator's public keys; only the client key can log in", "error", err)
-	}
-	files := map[string]*followed[keySet]{}
-	a := &Authorized{log: log, files: func(v *View) {
-		known := files
-		v.sets, files = []keySet{own}, map[string]*followed[keySet]{}
-		for _, path := range publicKeyFiles(sshDir) {
-			if files[path] = known[path]; files[path] == nil {
-				files[path] = followKeys(path, true, log)
-			}
-			if set, err := files[path].current(); err == nil {
-				v.sets = append(v.sets, set)
-			}
-		}
-	}}
-	a.View()
-	return a, nil
-}
-
 func keyText(key ssh.PublicKey) string {
 	return strings.TrimSpace(string(ssh.MarshalAuthorizedKey(key)))
-}
-
-func publicKeyFiles(dir string) []string {
-	entries, _ := os.ReadDir(dir) // a folder that cannot be listed has no keys
-	var paths []string
-	for _, entry := range entries {
-		name := entry.Name()
-		if strings.HasSuffix(name, ".pub") && !strings.HasSuffix(name, "-cert.pub") && !strings.HasPrefix(name, ".") {
-			paths = append(paths, filepath.Join(dir, name))
-		}
-	}
-	return paths
 }
 
 // View re-reads the files that have changed, and returns the keys as they are now.

@@ -266,7 +266,8 @@ func TestTheOperatorsPublicKeysAreOneAdminAsTheyComeAndGo(t *testing.T) {
 
 	check(t, os.Mkdir(dir, 0o700))
 	for name, text := range map[string]string{
-		"id.pub": mineLine, "copy.pub": mineLine, "authorized_keys": otherLine, "guest.pub": `owner="guest" ` + otherLine,
+		"id.pub": mineLine, "id": privateFile(t, 2, ""), "copy.pub": mineLine, "authorized_keys": otherLine,
+		"guest.pub": `owner="guest" ` + otherLine, "guest": privateFile(t, 3, ""),
 	} {
 		check(t, os.WriteFile(filepath.Join(dir, name), []byte(text), 0o600))
 	}

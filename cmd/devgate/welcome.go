@@ -146,7 +146,7 @@ func (s *setup) describeModel() string {
 
 func (s *setup) describeKeys() string {
 	if s.AuthorizedKeys == "" {
-		return "yours (~/.ssh/*.pub), and one made for ssh_config"
+		return "yours (the key pairs in ~/.ssh), and one made for ssh_config"
 	}
 	return fmt.Sprintf("%d in %s", s.keys.Len(), s.AuthorizedKeys)
 }
