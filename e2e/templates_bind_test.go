@@ -101,7 +101,7 @@ func TestServeBindRunsTheBoxAsTheFoldersOwnerWithoutRoot(t *testing.T) {
 func TestABoxCannotRedirectABindWithinAWritableGrant(t *testing.T) {
 	t.Parallel()
 	forEachBackend(t, func(t *testing.T, on target) {
-		g := newGateway(t, on, "grants: [{path: data, write: true}]")
+		g := newGateway(t, on, "grants: [{path: data, write: true, owners: [alice]}]")
 		g.putFiles(map[string]string{"data/app/a": "a\n", "private/a": "private\n"})
 		giveAway(t, g.path("data"))
 		g.start()
@@ -116,7 +116,7 @@ func TestABoxCannotRedirectABindWithinAWritableGrant(t *testing.T) {
 func TestABindThatWouldGiveABoxTooMuchIsRefused(t *testing.T) {
 	t.Parallel()
 	g := newGateway(t, onDocker, `
-grants: [{path: .}, {path: data, write: true}, {path: home, write: true}]
+grants: [{path: .}, {path: data, write: true, owners: [alice]}, {path: home, write: true, owners: [alice]}]
 templates:
   root: {backend: docker, user: root}
   many: {backend: docker, users: [{name: analyst}]}`)

@@ -13,7 +13,7 @@ import (
 type Grant struct {
 	Path  string `yaml:"path" is:"path"`
 	Write bool   `yaml:"write"`
-	// Owners holds patterns. It is nil for every owner.
+	// Owners holds patterns. It is nil for every owner, which after Load only a read-only grant is.
 	Owners []string `yaml:"owners"`
 	// base and home are where a manifest's relative and ~/ paths start. All grants have the same.
 	base, home string
@@ -95,6 +95,12 @@ func (c *Config) checkGrants(at *place) {
 	for i, grant := range c.Grants {
 		if here, inFile := at.key("grants").keys[strconv.Itoa(i)]; inFile && grant.Path != "" {
 			here.key("path").fail(c.Grants.checkAnchored(grant.Path))
+			if grant.Write && grant.Owners == nil {
+				// Without a file of keys, the gateway is its operator's alone.
+				if c.Grants[i].Owners = []string{"admin"}; c.AuthorizedKeys != "" {
+					here.failf(`it is writable, and does not say for whom; add owners: [NAME], or ["*"] for all`)
+				}
+			}
 		}
 	}
 	for name, template := range c.Templates {
@@ -116,7 +122,7 @@ func (c *Config) bindDefault(dir string) error {
 		if err := c.Grants.checkAnchored(dir); err != nil {
 			return err
 		}
-		c.Grants = append(c.Grants, Grant{Path: dir, Write: true})
+		c.Grants = append(c.Grants, Grant{Path: dir, Write: true, Owners: []string{"*"}})
 	}
 	name := filepath.Base(dir)
 	if err := checkRelative(name, "workspace"); err != nil {

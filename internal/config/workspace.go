@@ -63,6 +63,8 @@ func (e Entry) kinds() []string {
 var (
 	accountName = regexp.MustCompile(`^[A-Za-z_][A-Za-z0-9._-]{0,31}$`)
 	octalMode   = regexp.MustCompile(`^(?:0o?)?([0-7]{3,4})$`)
+	// A password, or a user's name that is long enough to be a token, as hosts also accept it.
+	credentialInURL = regexp.MustCompile(`(?i)^\s*(?:[a-z][a-z0-9+.:-]*://[^/]*:[^/]+|https?://[^/]{20,})@`)
 	// What git takes for a refspec, a revision's suffix or an option.
 	notARef = regexp.MustCompile(`^[-+]|[:~^?*\[\\]|\.\.|@\{`)
 )
@@ -214,6 +216,12 @@ func (t *Template) checkContents(at *place) {
 		at.key("images").key(strconv.Itoa(i)).fail(checkWord(pattern))
 	}
 	settleWorkspace(t.Workspace, at.key("workspace"))
+	for name, entry := range t.Workspace {
+		if credentialInURL.MatchString(entry.Git) {
+			at.key("workspace").key(name).key("git").failf("the address holds a password or a token, which every box could read; " +
+				"take it out, and add it under secrets, as in {host: github.com, basic: USER, value_env: GIT_TOKEN, owners: [NAME]}")
+		}
+	}
 }
 
 // matches tells whether text fits one of the patterns, in which * stands for any text.

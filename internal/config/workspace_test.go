@@ -109,7 +109,7 @@ func TestBindHasTheAgentWorkInAFolderThatNeedsNoGrant(t *testing.T) {
 	equal(t, os.Mkdir(dir, 0o700), nil)
 	c := mustLoad(t, "templates: {default: {workdir: other}}", Flags{}, env{"DEVGATE_BIND": dir})
 	equal(t, c.Templates["default"], Template{Workdir: "app", Workspace: map[string]Entry{"app": {Bind: dir}}})
-	equal(t, c.Grants.For("anyone"), Grants{{Path: dir, Write: true, base: c.Grants[0].base, home: c.Grants[0].home}})
+	equal(t, c.Grants.For("anyone"), Grants{{Path: dir, Write: true, Owners: []string{"*"}, base: c.Grants[0].base, home: c.Grants[0].home}})
 
 	_, err := loadText(t, "", Flags{Bind: dir + "/missing"}, env{"DEVGATE_BIND": dir})
 	equal(t, fmt.Sprint(err), `--bind: "`+dir+`/missing" is not a folder that can be bound; name a project's folder`)
@@ -122,5 +122,27 @@ func TestAManifestsPathsMeanWhatTheConfigsDoForEveryOwner(t *testing.T) {
 		equal(t, err, nil)
 		a, b := manifest.Workspace["a"], manifest.Workspace["b"]
 		equal(t, []string{a.Source(), a.Written(), b.Source(), b.Written()}, []string{c.Grants[0].Path + "/x", "data/x", "/home/op/proj", "~/proj"})
+	}
+}
+
+func TestAWritableGrantIsNobodysUnasked(t *testing.T) {
+	const text = "grants: [{path: /a, write: true}, {path: /b}]"
+	c := mustLoad(t, text, Flags{}, nil)
+	equal(t, []int{len(c.Grants.For("admin")), len(c.Grants.For("guest"))}, []int{2, 1})
+	if _, err := loadText(t, text, Flags{AuthorizedKeys: "/keys"}, nil); !strings.Contains(fmt.Sprint(err), "grants.0: it is writable, and does not say for whom") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestATemplatesRepositoryHasNoCredential(t *testing.T) {
+	for address, refused := range map[string]bool{
+		"https://me:SECRET@host/a.git": true, "HTTP://:SECRET@host:81/a": true, "ssh://me:SECRET@host/a": true, "https://me:SECRET@x@host/a": true,
+		"https://ghp_SECRET0123456789abcdef@host/a": true, "https::https://me:SECRET@host/a": true,
+		"https://team@host/a": false, "https://host:8443/a@b": false, "ssh://git@host:22/a": false, "git@host:team/a.git": false, "a.bundle": false,
+	} {
+		_, err := loadText(t, "templates: {a: {workspace: {app: {git: '"+address+"'}}}}", Flags{}, nil)
+		if text := fmt.Sprint(err); strings.Contains(text, "add it under secrets") != refused || (err != nil) != refused || strings.Contains(text, "SECRET") {
+			t.Errorf("%s: got %v", address, err)
+		}
 	}
 }
