@@ -78,12 +78,12 @@ func TestLocalBoxSeesOnlyTheHostsPrograms(t *testing.T) {
 			agent.ssh("box stop").ok()
 			box.ssh("ls -A . /tmp").prints(".:\nlocked\n\n/tmp:\n")
 			agent.ssh("box rm").ok()
-			g.stock("", "ls -A state/local/local/workspaces; ls home/.ssh").prints("id_ed25519.pub\n")
+			g.stock("", "ls -A state/local/local/workspaces; ls home/.ssh").prints("colleague.pub\nid_ed25519\nid_ed25519.pub\n")
 		})
 	}
 }
 
-func TestWithoutBubblewrapBoxesHaveNoIsolationAndStayOnLoopback(t *testing.T) {
+func TestBoxesLackIsolationOnlyWhenAskedAndOnLoopback(t *testing.T) {
 	t.Parallel()
 	g := newBareGateway(t, onLocal, "")
 	g.env = append(g.env, "PATH="+g.path("empty"), "GATEWAY_SECRET=swordfish")
@@ -91,12 +91,13 @@ func TestWithoutBubblewrapBoxesHaveNoIsolationAndStayOnLoopback(t *testing.T) {
 	// In a network namespace of its own, so that a gateway which fails to refuse is open to no one.
 	testrig.Need(t, "unshare")
 	g.launcher = []string{"unshare", "--map-current-user", "--net", program(t)}
-	g.run("serve", "--listen", "0.0.0.0:2222").fails(1, "loopback", "install the package bubblewrap")
+	g.run("serve", "--listen", "0.0.0.0:2222", "--no-isolation").fails(1, "loopback", "--no-isolation")
 	g.launcher = nil
-	g.run("serve", "--config", "config.yaml").fails(1, "install the package bubblewrap")
+	g.run(g.args...).fails(1, "install the package bubblewrap", "serve --no-isolation")
 
+	g.args = append(g.args, "--no-isolation")
 	g.start()
-	wantPhrases(t, g.log(), "NO ISOLATION", "bubblewrap is not installed")
+	wantPhrases(t, g.log(), "NO ISOLATION")
 	box, agent := g.as(alice, "main"), g.as(alice, "agent+main")
 	box.ssh(`echo "$GATEWAY_SECRET"; test "$PWD" -ef "$HOME"`).prints("\n")
 	wantPhrases(t, agent.ssh("box show").ok(), "none: commands run as the gateway's user")
@@ -107,25 +108,6 @@ func TestWithoutBubblewrapBoxesHaveNoIsolationAndStayOnLoopback(t *testing.T) {
 	if _, alive := proctree.Find(pid); alive {
 		t.Error("a process outlives `box stop`")
 	}
-}
-
-func TestSandboxedBoxNeverLosesItsSandbox(t *testing.T) {
-	t.Parallel()
-	g := newBareGateway(t, onLocal, "")
-	g.start()
-	box, path := g.as(alice, "main"), "PATH="+os.Getenv("PATH")
-	box.ssh("echo kept > file").ok()
-	g.as(alice, "agent").ssh("box stop main").ok()
-	g.stop()
-
-	g.env = append(g.env, "PATH="+g.path("empty"))
-	g.start()
-	box.ssh("true").fails(255, "install the package bubblewrap")
-	g.stop()
-
-	g.env = append(g.env, path)
-	g.start()
-	box.ssh("cat /workspace/file").prints("kept\n")
 }
 
 func TestBoxWithoutIsolationIsNotPassedOffAsSandboxed(t *testing.T) {

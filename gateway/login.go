@@ -101,6 +101,7 @@ func (c *conn) admit(client ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissi
 		time.AfterFunc(refusedGrace, func() { c.cancel(c.refused) })
 		return &ssh.Permissions{}, nil
 	}
+	c.server.config.Keys.NoteLogin(c.ctx, identity)
 	name := fmt.Sprintf("%.140s", client.User())
 	c.log.Info("login", "owner", identity.Owner, "as", name, "from", client.RemoteAddr(), "key", identity.Fingerprint)
 	details := []any{"as", name, "admin", identity.Admin, "client", string(client.ClientVersion())}

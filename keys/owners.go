@@ -13,13 +13,18 @@ func (v View) IsDisabled(owner string) bool { return v.disabled[owner] }
 func (v View) Admitting(owner string) []Info {
 	var infos []Info
 	for _, g := range v.lines() {
-		byPrincipal := g.authority && !g.named && ownerName.MatchString(owner) &&
-			(g.owners == nil || g.owners.match(owner)) && (g.principals == nil || slices.Contains(g.principals, owner))
-		if byPrincipal || g.Owner == owner && (g.named || !g.authority) {
+		if g.admits(owner) {
 			infos = append(infos, Info{Identity: g.Identity, Authority: g.authority, Line: g.line})
 		}
 	}
 	return infos
+}
+
+// admits tells whether someone can be this owner through a line.
+func (g grant) admits(owner string) bool {
+	byPrincipal := g.authority && !g.named && ownerName.MatchString(owner) &&
+		(g.owners == nil || g.owners.match(owner)) && (g.principals == nil || slices.Contains(g.principals, owner))
+	return byPrincipal || g.Owner == owner && (g.named || !g.authority)
 }
 
 // SetDisabled has the admin by lock an owner out, or let it in again. No admin can do that to their own owner, so

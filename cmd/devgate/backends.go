@@ -24,6 +24,9 @@ import (
 // probeTimeout bounds the wait for an engine at start.
 const probeTimeout = 5 * time.Second
 
+// engines are the backends that a template gets without naming one, the preferred first.
+var engines = []string{"docker", "podman"}
+
 // configFile returns the file's whole path, or "" if there is none.
 func (s *setup) configFile() string {
 	name := cmp.Or(s.flags.Config, os.Getenv("DEVGATE_CONFIG"))
@@ -39,6 +42,9 @@ func (s *setup) openBackends(gatewayID string) {
 	for name, settings := range s.Backends {
 		switch settings.Type {
 		case "local":
+			if s.flags.NoIsolation {
+				settings.Isolation = "none"
+			}
 			s.backends[name] = local.New(local.Config{
 				Dir: filepath.Join(s.path("local"), name), Isolation: settings.Isolation, Loopback: s.onlyLocalClients(),
 				Hide: append(append(secrets.Files(s.Secrets), s.BackendCredentials()...), s.StateDir, s.AuthorizedKeys, s.configFile(), home), Guests: guestbin.Own,
@@ -75,6 +81,9 @@ func (s *setup) settleTemplates(ctx context.Context) error {
 	var problems []error
 	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
 		template := s.Templates[name]
+		if template.Backend == "" {
+			template.Backend = s.keptBackend(name)
+		}
 		if template.Backend == "" {
 			template.Backend = s.chooseBackend(ctx, template)
 		}
@@ -124,12 +133,31 @@ func (s *setup) settleNetwork(name string, template config.Template) config.Netw
 	return template.Network
 }
 
+// keptBackend returns, at a reload, the backend for a template that names none, or "" to choose anew. An engine that
+// is down just then must not hand its templates to a weaker backend.
+func (s *setup) keptBackend(name string) string {
+	if backend := s.before[name].Backend; backend != "" {
+		if s.Backends[backend].Type == "local" {
+			return ""
+		}
+		return backend
+	}
+	// A new template goes with default, or with one that it may have been renamed from.
+	for _, other := range append([]string{"default"}, slices.Sorted(maps.Keys(s.before))...) {
+		_, stays := s.Templates[other]
+		if backend := s.before[other].Backend; slices.Contains(engines, backend) && (other == "default" || !stays) {
+			return backend
+		}
+	}
+	return ""
+}
+
 // chooseBackend returns an engine that answers and can have the image, else local.
 func (s *setup) chooseBackend(ctx context.Context, template config.Template) string {
 	// A template that local cannot serve waits for its engine.
 	needsEngine := s.backends["local"].Check(template) != nil
 	var reason error
-	for _, name := range []string{"docker", "podman"} {
+	for _, name := range engines {
 		engine, ok := s.backends[name].(*docker.Backend)
 		if !ok {
 			continue

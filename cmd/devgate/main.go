@@ -93,6 +93,7 @@ func addServeFlags(command *cobra.Command, settings *config.Flags) {
 	flags.StringVar(&settings.Backend, "backend", "", "run the default template's boxes on `NAME`: docker, podman, local, or one from the config")
 	flags.StringVar(&settings.Image, "image", "", "make the default template's boxes from `IMAGE`")
 	flags.StringVar(&settings.Bind, "bind", "", "have the agent work in place on `DIR`, which the default template's boxes can write")
+	flags.BoolVar(&settings.NoIsolation, "no-isolation", false, "run local boxes without a sandbox, with all that this user can do")
 	_ = command.RegisterFlagCompletionFunc("backend", cobra.FixedCompletions([]string{"docker", "podman", "local"}, cobra.ShellCompDirectiveNoFileComp))
 }
 

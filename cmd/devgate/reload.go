@@ -50,18 +50,32 @@ func (s *setup) tryReload(ctx context.Context) error {
 		return err
 	}
 	next := *s
-	next.Config, next.notes = loaded, nil
+	next.Config, next.before, next.notes = loaded, old.Templates, nil
 	if err := next.settleTemplates(ctx); err != nil {
 		return err
 	}
-	for name := range old.Templates {
-		if _, kept := loaded.Templates[name]; !kept {
-			next.note("template %s is gone; any boxes from it have the network rules that they were made with", name)
-		}
+	if err := next.rememberNetworks(ctx); err != nil {
+		return err
 	}
 	for _, note := range next.notes {
 		s.log.Warn(note)
 	}
 	s.live.Set(loaded)
+	return nil
+}
+
+// rememberNetworks keeps a template's rules in force for its boxes, should it be renamed or removed.
+func (s *setup) rememberNetworks(ctx context.Context) (err error) {
+	if s.FormerNetworks, err = s.state.Networks(ctx); err != nil {
+		return fmt.Errorf("cannot read the templates' former networks: %w", err)
+	}
+	for name, template := range s.Templates {
+		if !reflect.DeepEqual(s.FormerNetworks[name], template.Network) {
+			if err := s.state.PutNetwork(ctx, name, template.Network); err != nil {
+				return fmt.Errorf("cannot record the network of template %s: %w", name, err)
+			}
+			s.FormerNetworks[name] = template.Network
+		}
+	}
 	return nil
 }

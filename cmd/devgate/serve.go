@@ -42,6 +42,8 @@ type setup struct {
 	hostKey    ssh.Signer
 	keys       *keys.Authorized
 	backends   map[string]devbox.Backend
+	// before holds, during a reload, the templates in force.
+	before map[string]config.Template
 	// notes are things that the operator should know, for the start-up message.
 	notes []string
 }
@@ -113,11 +115,14 @@ func serve(ctx context.Context, flags config.Flags) error {
 		}
 		return err
 	}
+	if err := s.rememberNetworks(ctx); err != nil {
+		s.note("%v", err) // a gateway must start on a full disk
+	}
 	vault, err := secrets.Open(s.StateDir, state, s.live)
 	if err != nil {
 		return err
 	}
-	proxy := egress.New(egress.Config{Settings: s.live, Secrets: vault, Audit: s.audit})
+	proxy := egress.New(egress.Config{Settings: s.live, Secrets: vault, HasKey: s.keys.HasKey, Audit: s.audit})
 	defer proxy.Close()
 	boxes := devbox.NewManager(devbox.Config{
 		Store: state, Dir: s.path("links"), Backends: s.backends, Settings: s.live, Audit: s.audit, Log: s.log,

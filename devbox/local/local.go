@@ -21,7 +21,7 @@ import (
 type Config struct {
 	// Dir holds the workspaces. Only the gateway's user may be able to enter it.
 	Dir string
-	// Isolation is "bubblewrap", "none", or empty for bubblewrap where it can run.
+	// Isolation is "none" for no sandbox. Anything else means bubblewrap.
 	Isolation string
 	// Loopback tells that only this machine can reach the gateway. Boxes without isolation need that.
 	Loopback bool
@@ -34,36 +34,35 @@ type Config struct {
 type Backend struct {
 	config Config
 	host   hostbox.Host
-	// sandbox returns why bubblewrap is not used, or nil.
-	sandbox func() error
-	guest   func() (*guestbin.Program, error)
+	// bubblewrap returns why that cannot run, or nil.
+	bubblewrap func() error
+	guest      func() (*guestbin.Program, error)
 }
+
+var errAskedFor = errors.New("the gateway has `isolation: none` or --no-isolation")
 
 // New returns the backend. It tries bubblewrap at its first use.
 func New(c Config) *Backend {
 	return &Backend{
 		config: c, host: hostbox.Host{Dir: c.Dir},
-		sandbox: sync.OnceValue(func() error {
-			if c.Isolation == "none" {
-				return errors.New("the config says `isolation: none`")
-			}
-			return hostbox.CheckBubblewrap()
-		}),
-		guest: sync.OnceValues(func() (*guestbin.Program, error) { return c.Guests(runtime.GOARCH, false) }),
+		bubblewrap: sync.OnceValue(hostbox.CheckBubblewrap),
+		guest:      sync.OnceValues(func() (*guestbin.Program, error) { return c.Guests(runtime.GOARCH, false) }),
 	}
 }
+
+func (b *Backend) unconfined() bool { return b.config.Isolation == "none" }
 
 // Ready returns an error unless the backend can run boxes on this machine.
 func (b *Backend) Ready(context.Context) error {
 	if runtime.GOOS != "linux" {
 		return errors.New("the local backend needs Linux; start Docker or Podman, and use that")
 	}
-	switch err := b.sandbox(); {
-	case err == nil:
-	case b.config.Isolation == "bubblewrap":
-		return err
-	case !b.config.Loopback:
-		return fmt.Errorf("boxes without isolation are only for a gateway that listens on loopback, and %w", err)
+	if !b.unconfined() {
+		if err := b.bubblewrap(); err != nil {
+			return fmt.Errorf("%w; or, to let boxes do all that this user can, run `serve --no-isolation`", err)
+		}
+	} else if !b.config.Loopback {
+		return fmt.Errorf("boxes without isolation are only for a gateway that listens on loopback, and %w", errAskedFor)
 	}
 	_, err := b.guest()
 	return err
@@ -74,16 +73,16 @@ func (b *Backend) Check(template config.Template) error {
 	if err := hostcheck.Check(template); err != nil {
 		return err
 	}
-	if err := b.sandbox(); err != nil && b.config.Isolation != "bubblewrap" {
-		return hostcheck.CheckUnconfined(template, err)
+	if b.unconfined() {
+		return hostcheck.CheckUnconfined(template, errAskedFor)
 	}
 	return nil
 }
 
 // Isolation implements devbox.Backend.
 func (b *Backend) Isolation(template config.Template) devbox.Isolation {
-	if err := b.sandbox(); err != nil && b.config.Isolation != "bubblewrap" {
-		return devbox.Isolation{None: true, Summary: fmt.Sprintf("none: commands run as the gateway's user, with all its files (%v)", err)}
+	if b.unconfined() {
+		return devbox.Isolation{None: true, Summary: fmt.Sprintf("none: commands run as the gateway's user, with all its files (%v)", errAskedFor)}
 	}
 	return devbox.Isolation{Summary: hostcheck.Summary(template)}
 }
@@ -96,13 +95,13 @@ func (b *Backend) box(spec devbox.Spec) hostbox.Box {
 	return hostbox.Box{
 		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token, LinkDir: spec.LinkDir,
 		User: spec.Template.User, Offline: spec.Template.Network.Isolated(), Authority: spec.Authority(),
-		Unconfined: b.sandbox() != nil, Hide: b.config.Hide, Binds: binds, Reader: spec.Reader,
+		Unconfined: b.unconfined(), Hide: b.config.Hide, Binds: binds, Reader: spec.Reader,
 	}
 }
 
 // Create implements devbox.Backend.
 func (b *Backend) Create(ctx context.Context, spec devbox.Spec, _ io.Writer) error {
-	// Checked at every start: bubblewrap may be gone since the box was made.
+	// Checked at every start: the gateway's settings may have changed since the box was made.
 	if err := errors.Join(b.Ready(ctx), b.Check(spec.Template)); err != nil {
 		return err
 	}
@@ -111,12 +110,6 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, _ io.Writer) err
 
 // Start implements devbox.Backend.
 func (b *Backend) Start(_ context.Context, spec devbox.Spec) error {
-	// Its dotfiles were written in a sandbox, and would now run outside one.
-	if err := b.sandbox(); err != nil && b.config.Isolation != "none" {
-		if state := b.host.Inspect(spec.Container, spec.Workspace); state.Sandboxed && !state.Running {
-			return fmt.Errorf("this box had a sandbox, and does not start without one: %w", err)
-		}
-	}
 	program, err := b.guest()
 	if err != nil {
 		return err
@@ -136,7 +129,7 @@ func (b *Backend) Dial(context.Context, string) (io.ReadWriteCloser, error) {
 // Inspect implements devbox.Backend.
 func (b *Backend) Inspect(_ context.Context, spec devbox.Spec) (devbox.Status, error) {
 	state := b.host.Inspect(spec.Container, spec.Workspace)
-	if state.Running && !state.Sandboxed && (!b.config.Loopback || !b.Isolation(spec.Template).None) {
+	if state.Running && !state.Sandboxed && (!b.config.Loopback || !b.unconfined()) {
 		return devbox.Status{}, errors.New("this box runs without isolation, which the gateway no longer allows; `box stop` ends it and keeps its files")
 	}
 	return devbox.Status{

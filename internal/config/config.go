@@ -35,6 +35,8 @@ type Config struct {
 	Backends map[string]Backend `yaml:"backends"`
 	// Templates always has default.
 	Templates map[string]Template `yaml:"templates"`
+	// FormerNetworks holds the last network of each template that the gateway has had, today's too.
+	FormerNetworks map[string]Network `yaml:"-" json:"-"`
 	// Models has default only if the file or the environment gives one.
 	Models map[string]Model `yaml:"models"`
 	// Agents always has default.
@@ -57,7 +59,7 @@ type Backend struct {
 	Runtime string `yaml:"runtime"`
 	// Link is auto, exec, or the faster kind: socket for an engine, network for a cluster.
 	Link string `yaml:"link" oneof:"auto socket exec network"`
-	// Isolation is bubblewrap, none, or empty: for local the best that the machine can do, and for ssh bubblewrap.
+	// Isolation is none, or else means bubblewrap.
 	Isolation string `yaml:"isolation" oneof:"bubblewrap none"`
 	// Address is a host, with or without a port.
 	Address      string `yaml:"address"`
@@ -159,4 +161,6 @@ type Price struct {
 // Flags holds the flags of `devgate serve`. Empty means not given.
 type Flags struct {
 	Config, Listen, StateDir, AuthorizedKeys, Backend, Image, Bind string
+	// NoIsolation gives every backend of type local `isolation: none`.
+	NoIsolation bool
 }

@@ -64,6 +64,14 @@ func (n *Network) check(at *place) {
 	}
 }
 
+// NetworkOf returns a template's network today, or as it last was if the template is gone.
+func (c *Config) NetworkOf(template string) Network {
+	if today, ok := c.Templates[template]; ok {
+		return today.Network
+	}
+	return c.FormerNetworks[template]
+}
+
 // Secret is a credential that the gateway adds to the requests of some owners' boxes.
 type Secret struct {
 	Host   string `yaml:"host"`

@@ -173,7 +173,7 @@ func (c *client) open(ctx context.Context, to netrule.Target) (conn *far, interc
 	if conn, err = c.dial(ctx, to, tunnel); err != nil || conn.inside {
 		return conn, false, err
 	}
-	found, err := c.config.Secrets.For(ctx, c.box.Owner, to)
+	found, err := c.credentials(ctx, to)
 	if err != nil {
 		_ = conn.Close()
 		return nil, false, err

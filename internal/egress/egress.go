@@ -39,7 +39,9 @@ const (
 type Config struct {
 	Settings *config.Live
 	Secrets  *secrets.Vault
-	Audit    *slog.Logger
+	// HasKey tells whether anyone can still log in as an owner.
+	HasKey func(ctx context.Context, owner string) bool
+	Audit  *slog.Logger
 }
 
 // Proxy serves all of a gateway's boxes. It is safe for concurrent use.

@@ -12,6 +12,7 @@ import (
 	"strings"
 
 	"devgate/internal/netrule"
+	"devgate/internal/secrets"
 )
 
 // intercept plays the host to the box, and passes its requests on with secrets. first is a connection to the host.
@@ -58,9 +59,18 @@ func (c *client) intercept(ctx context.Context, near, first net.Conn, to netrule
 	})
 }
 
+// credentials returns the secrets for a host. What an owner left running gets none once their last key is taken back.
+func (s *Session) credentials(ctx context.Context, to netrule.Target) ([]secrets.Credential, error) {
+	found, err := s.config.Secrets.For(ctx, s.box.Owner, to)
+	if len(found) > 0 && !s.config.HasKey(ctx, s.box.Owner) {
+		return nil, nil
+	}
+	return found, err
+}
+
 // passWithSecrets passes on an HTTPS request. Secrets are looked up for each, so that one that is removed is gone at once.
 func (c *client) passWithSecrets(w http.ResponseWriter, r *http.Request, to netrule.Target, rule string, transport http.RoundTripper) {
-	found, err := c.config.Secrets.For(r.Context(), c.box.Owner, to)
+	found, err := c.credentials(r.Context(), to)
 	if err != nil {
 		c.fail(w, r, err)
 		return

@@ -32,7 +32,7 @@ type permit struct {
 func (s *Session) decide(ctx context.Context, to netrule.Target, upstream bool) (permit, error) {
 	p, err := s.judge(ctx, to, upstream)
 	if r, refused := errors.AsType[*refusal](err); refused {
-		today := s.config.Settings.Get().Templates[s.box.Template].Network
+		today := s.config.Settings.Get().NetworkOf(s.box.Template)
 		if _, named := netrule.ParseAll(today.Allow).Naming(to); named {
 			r.reason = s.madeTooEarly()
 		} else if today.Mode == "none" {
@@ -50,9 +50,8 @@ func (s *Session) madeTooEarly() string {
 func (s *Session) judge(ctx context.Context, to netrule.Target, upstream bool) (permit, error) {
 	lists := []netrule.Rules{s.rules}
 	// Today's template can narrow what the box was made with, and never widens it.
-	if today, ok := s.config.Settings.Get().Templates[s.box.Template]; ok && today.Network.Isolated() &&
-		!slices.Equal(today.Network.Allow, s.box.Allow) {
-		lists = []netrule.Rules{netrule.ParseAll(today.Network.Allow), s.rules}
+	if today := s.config.Settings.Get().NetworkOf(s.box.Template); today.Isolated() && !slices.Equal(today.Allow, s.box.Allow) {
+		lists = []netrule.Rules{netrule.ParseAll(today.Allow), s.rules}
 	}
 	var p permit
 	var wild []netrule.Rules

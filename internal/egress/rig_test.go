@@ -54,7 +54,8 @@ func newRig(t *testing.T, allow ...string) *rig {
 	vault, err := secrets.Open(dir, state, settings)
 	must(t, err)
 	r := &rig{}
-	proxy := New(Config{Settings: settings, Secrets: vault, Audit: slog.New(slog.NewTextHandler(&r.audit, nil))})
+	hasKey := func(context.Context, string) bool { return true }
+	proxy := New(Config{Settings: settings, Secrets: vault, HasKey: hasKey, Audit: slog.New(slog.NewTextHandler(&r.audit, nil))})
 	t.Cleanup(proxy.Close)
 	proxy.outside = outside{
 		resolve: r.resolveName, dial: r.dialAddress, upstream: func(*url.URL) (*url.URL, error) { return nil, nil },

@@ -68,3 +68,21 @@ func (s *Store) PutCertificate(ctx context.Context, fingerprint string, certific
 func (s *Store) Certificate(ctx context.Context, fingerprint string) ([]byte, error) {
 	return queryOne(ctx, s, scanJSON, `SELECT certificate FROM certificates WHERE fingerprint = ?`, fingerprint)
 }
+
+// HeldCertificates returns the last certificates with which an owner has logged in, the newest first.
+func (s *Store) HeldCertificates(ctx context.Context, owner string) ([][]byte, error) {
+	return queryAll(ctx, s, scanJSON, `SELECT certificate FROM held_certificates WHERE holder = ? ORDER BY id DESC`, owner)
+}
+
+// AddHeldCertificate records a certificate of an owner's, and forgets all but the newest 100.
+func (s *Store) AddHeldCertificate(ctx context.Context, owner string, certificate []byte) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `INSERT INTO held_certificates (holder, certificate) VALUES (?, ?)`, owner, certificate)
+		if err != nil {
+			return err
+		}
+		_, err = tx.ExecContext(ctx, `DELETE FROM held_certificates WHERE id IN
+			(SELECT id FROM held_certificates WHERE holder = ? ORDER BY id DESC LIMIT -1 OFFSET 100)`, owner)
+		return err
+	})
+}

@@ -1,0 +1,27 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+
+	"devgate/internal/config"
+)
+
+// Networks returns the last network that was recorded for each template.
+func (s *Store) Networks(ctx context.Context) (map[string]config.Network, error) {
+	document, err := queryOne(ctx, s, scanText, `SELECT json_group_object(template, json(network)) FROM template_networks`)
+	networks := map[string]config.Network{}
+	if err == nil {
+		err = json.Unmarshal([]byte(document), &networks)
+	}
+	return networks, err
+}
+
+// PutNetwork records a template's network. It works on a full disk, since it may take access away.
+func (s *Store) PutNetwork(ctx context.Context, template string, network config.Network) error {
+	document, err := json.Marshal(network)
+	if err != nil {
+		return err
+	}
+	return s.free(ctx, `INSERT OR REPLACE INTO template_networks VALUES (?, ?)`, template, string(document))
+}
