@@ -127,6 +127,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 	boxes := devbox.NewManager(devbox.Config{
 		Store: state, Dir: s.path("links"), Backends: s.backends, Settings: s.live, Audit: s.audit, Log: s.log,
 		Private: []string{s.StateDir, s.AuthorizedKeys, s.RevokedKeys, s.configFile()}, Egress: proxy, Started: s.telemetry.BoxStarted,
+		Tags: vault.Cipher(),
 	})
 	defer func() {
 		if err := boxes.Close(); err != nil {
