@@ -10,25 +10,28 @@ import (
 const (
 	ctrlC = 3
 	ctrlD = 4
+	// typeAhead is how many bytes may wait for a command, with Ctrl-C still seen behind them.
+	typeAhead = 1 << 20
 )
 
 // keyboard is the input of a gateway command that has a terminal. The client's terminal is then in raw mode,
 // and there is no line discipline to turn Ctrl-C into an interrupt or Ctrl-D into the end of input.
 type keyboard struct {
-	ctx    context.Context
+	ctx context.Context
+	// typed holds all that waits, as one piece.
 	typed  chan []byte
 	taken  atomic.Bool
 	unread []byte
 }
 
 func newKeyboard(ctx context.Context) *keyboard {
-	return &keyboard{ctx: ctx, typed: make(chan []byte, 256)}
+	return &keyboard{ctx: ctx, typed: make(chan []byte, 1)}
 }
 
 func (k *keyboard) watch(input io.Reader, interrupt func()) {
 	defer close(k.typed)
 	buffer := make([]byte, 4096)
-	for {
+	for sent := 0; ; {
 		n, err := input.Read(buffer)
 		if err != nil {
 			return
@@ -36,8 +39,17 @@ func (k *keyboard) watch(input io.Reader, interrupt func()) {
 		if !k.taken.Load() && bytes.IndexByte(buffer[:n], ctrlC) >= 0 {
 			interrupt()
 		}
+		var keys []byte
+		if sent < typeAhead {
+			select {
+			case keys = <-k.typed:
+			default:
+			}
+		}
+		keys = append(keys, buffer[:n]...)
 		select {
-		case k.typed <- bytes.Clone(buffer[:n]):
+		case k.typed <- keys:
+			sent = len(keys)
 		case <-k.ctx.Done():
 			return
 		}

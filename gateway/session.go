@@ -2,11 +2,14 @@ package gateway
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
+	"time"
 
 	"golang.org/x/crypto/ssh"
 
@@ -22,6 +25,10 @@ const (
 
 	// sftpThreadVariable lets one connection under an agent name do SFTP with many boxes.
 	sftpThreadVariable = "DEVGATE_SFTP_THREAD"
+
+	// maxEvents may wait for a program. A client that sends more loses the session after eventPatience.
+	maxEvents     = 256
+	eventPatience = 5 * time.Second
 
 	statusUsage     = 2
 	statusBoxFailed = 255
@@ -47,6 +54,8 @@ type session struct {
 
 	// events queues the requests that come after the start, for the program. It is nil until then.
 	events chan event
+	// window is the newest size, while an event for it is queued.
+	window atomic.Pointer[devbox.Window]
 	// replying is held from an event to its reply, which must come before any exit that the event causes.
 	replying sync.Mutex
 }
@@ -97,13 +106,10 @@ func (c *conn) serveSession(request ssh.NewChannel) {
 func (s *session) handle(request *ssh.Request) error {
 	if s.events != nil {
 		e, err := s.parseEvent(request)
-		if err == nil {
-			select {
-			case s.events <- e:
-			case <-s.ctx.Done():
-			}
+		if err != nil {
+			return err
 		}
-		return err
+		return s.queue(e)
 	}
 	run, granted, err := s.prepare(request)
 	if err != nil {
@@ -112,7 +118,7 @@ func (s *session) handle(request *ssh.Request) error {
 	// The start is granted before the box is ready, because editors give a login only seconds.
 	_ = request.Reply(granted, nil)
 	if run != nil {
-		s.events, s.channel = make(chan event, 256), s.conn.pacer.join(s.channel, s.pty != nil)
+		s.events, s.channel = make(chan event, maxEvents), s.conn.pacer.join(s.channel, s.pty != nil)
 		run, done := s.track(run)
 		s.conn.spawn(func() {
 			defer done()
@@ -123,6 +129,22 @@ func (s *session) handle(request *ssh.Request) error {
 				continue
 			}
 		})
+	}
+	return nil
+}
+
+// queue hands an event to the program, which may be waiting for its box. Of the sizes that wait, the newest counts.
+func (s *session) queue(e event) error {
+	if e.request.Type == "window-change" {
+		if merged := e.resize == nil || s.window.Swap(e.resize) != nil; merged && !e.request.WantReply {
+			return nil
+		}
+	}
+	select {
+	case s.events <- e:
+	case <-s.ctx.Done():
+	case <-time.After(eventPatience):
+		return errors.New("the client sends more requests than its program takes")
 	}
 	return nil
 }
@@ -206,6 +228,9 @@ func (s *session) parseEvent(request *ssh.Request) (event, error) {
 func (s *session) serveEvents(apply func(event) error) {
 	s.conn.spawn(func() {
 		for e := range s.events {
+			if e.resize != nil {
+				e.resize = s.window.Swap(nil)
+			}
 			if e.resize != nil {
 				s.tapResize(*e.resize)
 			}
