@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"fmt"
+	"io/fs"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -52,4 +53,22 @@ func TestAuditSaysWhoDidWhat(t *testing.T) {
 		t.Errorf("a user's control characters are in %q", all)
 	}
 	a.as(bob, "agent").ssh("audit --json --event sftp,tool").prints("[]\n")
+}
+
+func TestAuditHasNoValuesOfVariables(t *testing.T) {
+	t.Parallel()
+	a := startAgentRig(t, onLocal, "chat", "audit: {record_terminals: true}")
+	a.agent.ssh(`exec --env 'A=hush 2' --env=B=hush3 printenv A B`).prints("hush 2\nhush3\n")
+	a.agent.ssh("exec --env A=hush4 --nope true").fails(2)
+	a.agent.run("", "ssh", "-tt", host, "term start --env A=hush5 t true").ok()
+	a.as(admin, "agent").ssh("exec --owner alice --env A=hush6 true").ok()
+	a.box.ssh("API_TOKEN=hush7 true https://me:hush8@localhost/").ok()
+	a.stop()
+	must(t, filepath.WalkDir(a.path("state", "audit"), func(name string, entry fs.DirEntry, err error) error {
+		if err == nil && !entry.IsDir() && strings.Contains(readFile(t, name), "hush") {
+			t.Errorf("%s has a value: %s", name, readFile(t, name))
+		}
+		return err
+	}))
+	wantPhrases(t, readFile(t, a.path("state", "audit", "audit.jsonl")), "exec --env A=… --env=B=… printenv A B")
 }

@@ -83,6 +83,9 @@ func tidy(groups []string, a slog.Attr) slog.Attr {
 	if err, ok := a.Value.Any().(error); ok {
 		a.Value = slog.StringValue(err.Error())
 	}
+	if slices.Contains([]string{"line", "forced", "command", "arguments", "reason", "error"}, a.Key) && a.Value.Kind() == slog.KindString {
+		a.Value = slog.StringValue(withoutCredentials(a.Value.String()))
+	}
 	switch own := len(groups) == 0; {
 	case own && a.Key == slog.LevelKey:
 		return slog.Attr{}

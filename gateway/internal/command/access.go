@@ -137,15 +137,3 @@ func (c *call) noteBox(ctx context.Context) {
 		c.box = info.ID
 	}
 }
-
-// withoutInput returns a line as the audit log has it: without what is typed into a terminal, or may be a secret
-// that was put in the wrong place.
-func withoutInput(command spec, line, text string, parsed bool) string {
-	switch words := strings.Fields(line); {
-	case !parsed && len(words) > 2 && (words[0] == "secret" || command.name == "term send"):
-		return words[0] + " " + words[1] + " …"
-	case command.name == "term send" && text != "":
-		return strings.TrimSuffix(line, text) + "…"
-	}
-	return line
-}

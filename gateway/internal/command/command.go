@@ -141,7 +141,7 @@ func (c *call) dispatch(ctx context.Context, line string) error {
 	}
 	input := &scanner{rest: line}
 	command, err := findCommand(input)
-	c.line = withoutInput(command, line, "", false)
+	c.line = loggedMistake(command, line)
 	if err != nil {
 		c.json = mentionsJSON(line)
 		return err
@@ -163,7 +163,7 @@ func (c *call) dispatch(ctx context.Context, line string) error {
 		}
 		thread = c.words[0]
 	}
-	c.name, c.line = command.name, withoutInput(command, line, c.text, true)
+	c.name, c.line = command.name, loggedLine(command, line, c.text)
 	if err := c.admit(command, thread); err != nil {
 		return err
 	}
