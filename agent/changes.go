@@ -77,7 +77,7 @@ func askChanges(ctx context.Context, box *devbox.Box, verb string, request chang
 		return err
 	}
 	// An undo that has begun had better end, whoever hangs up.
-	command := devbox.Command{Builtin: []string{"changes", verb, string(argument)}, Dir: box.Home(), KillOnHangUp: verb != "undo"}
+	command := devbox.Command{Builtin: []string{"changes", verb, string(argument)}, Dir: box.Home(), KillOnHangUp: verb != "undo" && verb != "redo"}
 	process, err := box.Start(ctx, command)
 	if err != nil {
 		return err
@@ -91,6 +91,9 @@ func askChanges(ctx context.Context, box *devbox.Box, verb string, request chang
 	}
 	if exit.Code == 0 {
 		return nil
+	}
+	if strings.HasPrefix(stderr.String(), wire.GuestName+": unknown request") {
+		return errorf(CodeFailed, "this box runs an older guest, without %s; `box stop` it, and try again", verb)
 	}
 	if reason, ok := strings.CutPrefix(stderr.String(), wire.GuestName+": "); ok {
 		return errorf(CodeFailed, "%s", printable.Line(strings.TrimSpace(reason)))

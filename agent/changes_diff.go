@@ -41,13 +41,41 @@ func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
 	if info.boxGone {
 		return errBoxGone(info)
 	}
-	return r.config.Boxes.Read(ctx, info.Ref, func(ctx context.Context, box *devbox.Box) error {
-		return askAbout(ctx, box, "diff", info, out)
+	var report *changes.Report
+	patch := &spool{owner: info.Ref.Owner, dir: r.config.Settings.Get().StateDir}
+	defer patch.close()
+	err := r.config.Boxes.Read(ctx, info.Ref, func(ctx context.Context, box *devbox.Box) error {
+		if !box.HoldsLock() {
+			return askAbout(ctx, box, "diff", info, out)
+		}
+		// A stopped box is locked while it is read, so the client must not set the pace.
+		return askAbout(ctx, box, "diff", info, DiffOutput{Patch: patch, UTF8: out.UTF8, Report: func(got changes.Report) error {
+			report = &got
+			return nil
+		}})
 	})
+	if err != nil || report == nil {
+		return err
+	}
+	if err := out.Report(*report); err != nil {
+		return err
+	}
+	return patch.copyTo(out.Patch)
 }
 
 // Undo takes back what a run changed. If the report has conflicts, it has changed nothing.
 func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (changes.Report, error) {
+	return r.putBack(ctx, "undo", info, progress, r.config.Store.RecordUndo)
+}
+
+// Redo brings back what Undo removed or overwrote. If the report has conflicts, it has changed nothing.
+func (r *Runner) Redo(ctx context.Context, info Info, progress io.Writer) (changes.Report, error) {
+	return r.putBack(ctx, "redo", info, progress, r.config.Store.RecordRedo)
+}
+
+func (r *Runner) putBack(ctx context.Context, verb string, info Info, progress io.Writer,
+	record func(ctx context.Context, run string) error,
+) (changes.Report, error) {
 	report := printableReport(changes.Report{})
 	if info.boxGone {
 		return report, errBoxGone(info)
@@ -64,13 +92,13 @@ func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (chang
 		return report, err
 	}
 	defer box.Close()
-	err = askAbout(ctx, box, "undo", info, DiffOutput{Patch: io.Discard, Report: func(got changes.Report) error {
+	err = askAbout(ctx, box, verb, info, DiffOutput{Patch: io.Discard, Report: func(got changes.Report) error {
 		report = got
 		return nil
 	}})
 	if err == nil && report.Conflicts.Count == 0 && report.Files.Count+report.Elsewhere.Count > 0 {
-		if err := r.config.Store.RecordUndo(context.WithoutCancel(ctx), info.ID); err != nil {
-			r.config.Log.Warn("cannot record an undo for the model", "run", info.ID, "error", err)
+		if err := record(context.WithoutCancel(ctx), info.ID); err != nil {
+			r.config.Log.Warn("cannot record the "+verb+" for the model", "run", info.ID, "error", err)
 		}
 	}
 	return report, err
@@ -83,7 +111,7 @@ func errBoxGone(info Info) error {
 func askAbout(ctx context.Context, box *devbox.Box, verb string, info Info, out DiffOutput) error {
 	box = box.As(info.user)
 	request := changesRequest(box, info.ID, info.Dir)
-	request.UTF8, request.Stopped = out.UTF8, verb == "diff" && !box.Info().Running
+	request.UTF8, request.Stopped = out.UTF8, box.HoldsLock()
 	if info.Status != Running {
 		// Not a time, since the box's clock may differ. The record's is rounded down.
 		request.EndedAgo = max(time.Since(info.Updated)-time.Millisecond, 1)
@@ -111,7 +139,8 @@ type changesAnswer struct {
 }
 
 func (a *changesAnswer) Write(p []byte) (int, error) {
-	a.stall.Reset(changesPatience)
+	a.stall.Stop() // a slow client's time is not the box's
+	defer a.stall.Reset(changesPatience)
 	if a.size += int64(len(p)); a.size > maxPatch || len(a.line) > maxChangesReport {
 		return 0, errBadChanges
 	}
@@ -138,7 +167,7 @@ func (a *changesAnswer) Write(p []byte) (int, error) {
 
 // printableReport also gives each list that is shown a value, so that JSON has no null for it.
 func printableReport(report changes.Report) changes.Report {
-	lists := []*changes.List{&report.Files, &report.Elsewhere, &report.LeftOut, &report.Unseen}
+	lists := []*changes.List{&report.Files, &report.Elsewhere, &report.LeftOut, &report.Unseen, &report.Missing}
 	if report.Conflicts.Count > 0 {
 		lists = append(lists, &report.Conflicts)
 	} else {

@@ -1,11 +1,17 @@
 package e2e
 
 import (
+	"context"
 	"encoding/json"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
 	"devgate/internal/modeltest"
+	"devgate/internal/testrig"
 )
 
 // change has the agent run a script.
@@ -98,9 +104,94 @@ func TestRunAsHasARecordOfItsOwn(t *testing.T) {
 	a.box.ssh("ls .devgate/changes-of/root").fails(2, "Permission denied")
 	a.box.ssh("stat -c %U a").prints("dev\n")
 
-	a.change("--agent helper", "echo new >open/b")
+	writeFile(t, filepath.Join(a.box.dir, "up"), "secret upload")
+	a.model.Script(execCall("echo new >open/b"), modeltest.Func(func(modeltest.Request) modeltest.Reply {
+		a.box.sftp("put up open/sftp")
+		a.box.run("", "scp", "-O", "up", "box:open/scp")
+		return modeltest.Text("done")
+	}))
+	a.agent.ssh("run --agent helper change things").ok()
 	wantPhrases(t, a.agent.ssh("runs diff last").ok(), "+++ b/open/b\n")
 	a.agent.ssh("exec --user root grep -r secret .devgate/changes-of/helper").fails(1)
 	a.agent.ssh("runs undo last").ok()
-	a.box.ssh("ls open").prints("")
+	a.box.ssh("ls open").prints("scp\nsftp\n")
+}
+
+func TestUploadsAreNotTheRunsAndUndoCanBeRedone(t *testing.T) {
+	t.Parallel()
+	testrig.Need(t, "scp")
+	a := startAgentRig(t, onLocal, "chat")
+	a.box.ssh("mkdir in; echo old | tee a both moved removed").ok()
+	writeFile(t, filepath.Join(a.box.dir, "up"), "mine\n")
+	must(t, os.MkdirAll(filepath.Join(a.box.dir, "tree", "deep"), 0o755))
+	writeFile(t, filepath.Join(a.box.dir, "tree", "deep", "leaf"), "mine\n")
+
+	waiting := make(chan struct{})
+	held, release := context.WithCancel(t.Context())
+	defer release()
+	a.model.Script(execCall("echo run | tee a both made"), modeltest.Func(func(modeltest.Request) modeltest.Reply {
+		close(waiting)
+		<-held.Done()
+		return execCall("echo run | tee -a edited in/up")
+	}), modeltest.Text("done"))
+	going := a.startRun("run change things")
+	<-waiting
+	a.box.sftp("put up notes.txt", "put up both", "put up edited", "rename moved there", "rm removed").ok()
+	a.box.run("", "scp", "-O", "up", "box:~/in").ok()
+	a.agent.run("", "scp", "-O", "-rp", filepath.Join(a.box.dir, "tree"), "box:copy").ok()
+	release()
+	going.wait().ok()
+
+	const show = "grep -r . * | sort"
+	after := a.box.ssh(show).ok()
+	diff := a.agent.ssh("runs diff last")
+	if patch := diff.ok(); strings.Count(patch, "diff --git") != 4 || strings.Contains(patch, "+mine") {
+		t.Errorf("the patch is %s", patch)
+	}
+	undo := a.agent.ssh("runs undo last")
+	for _, name := range []string{"notes.txt", "both", "moved", "there", "removed", "copy/deep/leaf"} {
+		wantPhrases(t, diff.stderr, name+" (changed by SFTP or scp)")
+		wantPhrases(t, undo.stderr, name+" (changed by SFTP or scp)")
+	}
+	a.box.ssh(show).prints("a:old\nboth:mine\ncopy/deep/leaf:mine\nedited:mine\nin/up:mine\nnotes.txt:mine\nthere:old\n")
+
+	a.box.ssh("echo later >made").ok()
+	a.agent.ssh("runs redo last").fails(1, "nothing was brought back", "made (edited since)")
+	a.box.ssh("rm made").ok()
+	a.agent.ssh("runs redo last").ok()
+	a.box.ssh(show).prints(after)
+}
+
+func TestDiffHasTrackedFilesAndFailsIfPartial(t *testing.T) {
+	t.Parallel()
+	a := startAgentRig(t, onLocal, "chat")
+	a.box.ssh("git init -q . && mkdir dist && echo dist/ >.gitignore && echo old >dist/app.js && git add -f dist").ok()
+	a.change("", "echo new >dist/app.js; truncate -s 17M big")
+	diff := a.agent.ssh("runs diff last")
+	diff.fails(1, "big (too large)", "--partial")
+	wantPhrases(t, diff.stdout, "+++ b/dist/app.js\n")
+	a.agent.ssh("runs diff --partial last").prints(diff.stdout)
+	a.agent.ssh("runs undo last").ok()
+	a.box.ssh("cat dist/app.js").prints("old\n")
+}
+
+func TestAnUnreadDiffHoldsUpNothing(t *testing.T) {
+	t.Parallel()
+	a := startAgentRig(t, onLocal, "chat")
+	a.change("", "seq -f %020g 400000 >long")
+	a.agent.ssh("box stop").ok()
+	diff := a.agent.command("ssh", host, "runs diff last")
+	patch, err := diff.StdoutPipe()
+	must(t, err)
+	must(t, diff.Start())
+	_, err = patch.Read(make([]byte, 1))
+	must(t, err)
+
+	a.box.ssh("true").ok()
+	a.agent.ssh("box rm --force").ok()
+	rest, err := io.ReadAll(patch)
+	must(t, errors.Join(err, diff.Wait()))
+	if !strings.HasSuffix(string(rest), "0400000\n") {
+		t.Errorf("the patch ends after %d bytes", len(rest))
+	}
 }

@@ -45,7 +45,7 @@ var commandTable = []commandRow{
 	{forTerminal, "run --thread main --term t --model none work", 1},
 	{forThread, "runs show RUN", 0}, {forThread, "runs show --thread main last", 0}, {forThread, "runs attach RUN", 0}, {forThread, "runs cancel RUN", 0},
 	{forThread, "runs resume RUN", 1}, {forThread, "runs steer RUN more", 1}, {forThread, "runs diff RUN", 0}, {forThread, "runs undo RUN", 0},
-	{forThread, "runs approve RUN", 1}, {forThread, "runs deny RUN", 1},
+	{forThread, "runs redo RUN", 0}, {forThread, "runs approve RUN", 1}, {forThread, "runs deny RUN", 1},
 	{forThread, "exec --thread main true", 0},
 
 	{forThread, "box show main", 0}, {forThread, "box create main", 0}, {forThread, "box start main", 0},

@@ -44,7 +44,7 @@ func (s *session) route(kind, line string) program {
 	case kind == "shell":
 		return inBox(devbox.Command{PTY: s.pty})
 	}
-	return inBox(devbox.Command{Script: &line, PTY: s.pty})
+	return inBox(devbox.Command{Script: &line, PTY: s.pty, Upload: s.pty == nil && isUpload(line)})
 }
 
 func (s *session) refusal(status int, why error) program {

@@ -7,15 +7,19 @@ import (
 
 var transferCommand = regexp.MustCompile(`^(rsync --server|scp( -[a-zA-Z]+)* -[a-zA-Z]*[tf]|git[ -](upload-pack|receive-pack|upload-archive)) `)
 
+var uploadCommand = regexp.MustCompile(`^(/usr/bin/)?scp( -[dpqrv]+)* -[dpqrv]*t[dpqrv]* `)
+
 // Whatever else stands in braces can run a command.
 var bracedVariable = regexp.MustCompile(`^\$\{\w+\}`)
 
 // isTransfer tells whether line is the far end of rsync, scp or git, which reach the box under agent names too.
 // These clients count on a shell to unquote and expand their paths, but not to run a second command.
-func isTransfer(line string) bool {
-	if !transferCommand.MatchString(line) {
-		return false
-	}
+func isTransfer(line string) bool { return transferCommand.MatchString(line) && isOneCommand(line) }
+
+// isUpload tells whether line is the far end of an scp that sends files.
+func isUpload(line string) bool { return uploadCommand.MatchString(line) && isOneCommand(line) }
+
+func isOneCommand(line string) bool {
 	var quote byte
 	for i := 0; i < len(line); i++ {
 		switch b := line[i]; {

@@ -106,6 +106,10 @@ func (s *session) fsetstat(r *request) error {
 	if h == nil {
 		return s.reply(r, statusFailure)
 	}
+	if a.has.Size {
+		h.noteWrite()
+	}
+	defer s.watcher.SetAttributes(h.name())
 	return s.reply(r, a.apply(setters{
 		size:  func(size int64) error { return unix.Ftruncate(h.fd, size) },
 		mode:  func(mode uint32) error { return unix.Fchmod(h.fd, mode) },
@@ -122,6 +126,7 @@ func (s *session) lsetstat(r *request) error {
 	if a.has.Size {
 		return s.reply(r, statusBadMessage)
 	}
+	defer s.watcher.SetAttributes(name)
 	return s.reply(r, a.apply(setters{
 		mode: func(mode uint32) error { return lchmod(name, mode) },
 		times: func(times []unix.Timespec) error {

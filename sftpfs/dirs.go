@@ -43,7 +43,7 @@ func (s *session) mkdir(r *request) error {
 	if r.err != nil {
 		return r.err
 	}
-	return s.reply(r, unix.Mkdir(name, a.modeOr(0o777)))
+	return s.reply(r, noteIf(unix.Mkdir(name, a.modeOr(0o777)), s.watcher.Placed, name))
 }
 
 func (s *session) opendir(r *request) error {

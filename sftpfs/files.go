@@ -64,7 +64,11 @@ func (s *session) open(r *request) error {
 	if err != nil {
 		return s.reply(r, err)
 	}
-	return s.replyHandle(r, &handle{fd: fd, appends: flags&openAppend != 0})
+	h := &handle{fd: fd, appends: flags&openAppend != 0, watcher: s.watcher}
+	if flags&(openCreate|openTruncate) != 0 {
+		h.noteWrite()
+	}
+	return s.replyHandle(r, h)
 }
 
 func (s *session) read(r *request) error {
@@ -137,6 +141,7 @@ func (h *handle) read(b []byte) (int, error) {
 
 // write writes all of b, or fails. An empty b still reaches the kernel, which checks the open mode.
 func (h *handle) write(b []byte) error {
+	h.noteWrite()
 	for {
 		n, err := uninterrupted(func() (int, error) { return unix.Write(h.fd, b) })
 		if err != nil || n == len(b) {

@@ -18,11 +18,17 @@ type handle struct {
 	fd      int
 	appends bool
 	dir     *directory
+	watcher Watcher
+	// written is the file's name for the watcher, once it has been changed.
+	written string
 }
 
 func (h *handle) close() error {
 	if h.dir != nil {
 		return h.dir.file.Close()
+	}
+	if h.written != "" {
+		h.watcher.Wrote(h.written)
 	}
 	return unix.Close(h.fd)
 }

@@ -44,7 +44,7 @@ func (l *library) answer(buf, packet []byte, name, second string) ([]byte, error
 	if l.stopped == nil {
 		l.start()
 	}
-	l.handlers = nameHandlers{name: name, second: second}
+	l.handlers.name, l.handlers.second = name, second
 	buf = append(buf, 0, 0, 0, 0)
 	_, err := l.requests.Write(packet)
 	if err == nil {
@@ -71,7 +71,15 @@ func (l *library) close() {
 
 // nameHandlers carries out the library's current request. It uses the names as the client sent
 // them: the library's are cleaned, which changes the meaning of "link/..", "file/" and "".
-type nameHandlers struct{ name, second string }
+type nameHandlers struct {
+	name, second string
+	watcher      Watcher
+}
+
+// placed returns the status of a change to names.
+func (h *nameHandlers) placed(err error, names ...string) error {
+	return statusOf(noteIf(err, h.watcher.Placed, names...))
+}
 
 var (
 	_ sftp.PosixRenameFileCmder = (*nameHandlers)(nil)
@@ -84,25 +92,29 @@ func (h *nameHandlers) Filecmd(r *sftp.Request) error {
 	switch r.Method {
 	case "Setstat":
 		if stat := r.Attributes(); stat != nil {
-			return statusOf(setstat(h.name, attrs{has: r.AttrFlags(), FileStat: *stat}))
+			note := h.watcher.SetAttributes
+			if r.AttrFlags().Size {
+				note = h.watcher.Wrote
+			}
+			return statusOf(noteIf(setstat(h.name, attrs{has: r.AttrFlags(), FileStat: *stat}), note, h.name))
 		}
 		return statusBadMessage
 	case "Remove":
-		return statusOf(unix.Unlink(h.name))
+		return h.placed(unix.Unlink(h.name), h.name)
 	case "Rmdir":
-		return statusOf(unix.Rmdir(h.name))
+		return h.placed(unix.Rmdir(h.name), h.name)
 	case "Rename":
-		return statusOf(renameNoReplace(h.name, h.second))
+		return h.placed(renameNoReplace(h.name, h.second), h.name, h.second)
 	case "Link":
-		return statusOf(hardlink(h.name, h.second))
+		return h.placed(hardlink(h.name, h.second), h.second)
 	case "Symlink": // OpenSSH has the target first, against the draft, and clients follow OpenSSH
-		return statusOf(unix.Symlink(h.name, h.second))
+		return h.placed(unix.Symlink(h.name, h.second), h.second)
 	}
 	return statusUnsupported
 }
 
 func (h *nameHandlers) PosixRename(*sftp.Request) error {
-	return statusOf(unix.Rename(h.name, h.second))
+	return h.placed(unix.Rename(h.name, h.second), h.name, h.second)
 }
 
 func (h *nameHandlers) StatVFS(*sftp.Request) (*sftp.StatVFS, error) {

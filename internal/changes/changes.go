@@ -34,7 +34,7 @@ type Request struct {
 // MaxListed bounds each list of a Report.
 const MaxListed = 1000
 
-// Report is the first line of what diff and undo print, as JSON.
+// Report is the first line of what diff, undo and redo print, as JSON.
 type Report struct {
 	// Files are the changes in the working directory, and Elsewhere the others.
 	Files     List `json:"files"`
@@ -42,9 +42,11 @@ type Report struct {
 	// LeftOut is what has changed and is not recorded.
 	LeftOut List `json:"left_out"`
 	// Unseen are the folders that were not looked into.
-	Unseen List     `json:"unseen"`
-	Notes  []string `json:"notes"`
-	// Conflicts are the files for whose sake undo has changed nothing.
+	Unseen List `json:"unseen"`
+	// Missing is the part of LeftOut and Unseen that would be in the patch, but for a limit.
+	Missing List     `json:"missing"`
+	Notes   []string `json:"notes"`
+	// Conflicts are the files for whose sake undo or redo has changed nothing.
 	Conflicts List `json:"conflicts,omitzero"`
 }
 

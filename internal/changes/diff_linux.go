@@ -29,11 +29,11 @@ func (w Workspace) Diff(request Request, to io.Writer) error {
 		return err
 	}
 	if r.isOpen() {
-		now, err := (&scanner{session: s, earlier: r.start, closing: true}).scan(r.Dir)
-		if err != nil {
+		scan := &scanner{session: s, earlier: r.start, closing: true}
+		if _, err := scan.scan(r.Dir); err != nil {
 			return err
 		}
-		r.close(now, s.ended)
+		r.close(scan)
 	}
 	packs, err := s.openPacks(r.Changes)
 	if err != nil {

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -92,9 +93,20 @@ func (s *session) loadRecord() (*record, error) {
 	return r, err
 }
 
+// loadEnded is loadRecord for a run that is over, whether or not its end was marked.
+func (s *session) loadEnded() (*record, error) {
+	r, err := s.loadRecord()
+	if err == nil && r.isOpen() {
+		err = explain(s.end(r))
+	}
+	return r, err
+}
+
 func (s *session) saveRecord(r *record) error {
-	r.Packs = packsOf(r.start)
-	for _, c := range r.Changes {
+	if r.Packs = packsOf(r.start); r.Inbox != 0 {
+		r.Packs[r.Inbox] = true
+	}
+	for _, c := range append(slices.Concat(r.Shelved...), r.Changes...) {
 		r.Packs.add(c.Old)
 		r.Packs.add(c.New)
 	}
@@ -117,7 +129,7 @@ func (w Workspace) Start(request Request) error {
 	case r.isOpen():
 		return nil
 	case r.Undone:
-		r = &record{}
+		r = &record{Dir: r.Dir, Shelved: append(r.Shelved, r.Changes)}
 	}
 	if err = explain(s.start(r)); err != nil {
 		// A later start would record a part of the run as if it were all.
@@ -142,6 +154,10 @@ func (s *session) start(r *record) (err error) {
 	}
 	cache := s.store.loadCache()
 	defer func() { s.prune(cache) }()
+	// Before the scan, so that no transfer falls between the two. A file system without hard links has no inbox.
+	if r.Inbox, err = s.openInbox(); err != nil && !errors.Is(err, unix.EPERM) && !errors.Is(err, errors.ErrUnsupported) {
+		return err
+	}
 	scan := &scanner{session: s, earlier: cache}
 	if r.start, err = s.mark(scan, r.Dir); err != nil {
 		return err
@@ -194,9 +210,13 @@ func (s *session) end(r *record) error {
 	if err != nil {
 		return err
 	}
-	r.close(found, s.ended)
+	inbox := r.Inbox
+	r.close(scan)
 	if err := s.saveRecord(r); err != nil {
 		return err
+	}
+	if _ = os.Remove(s.inboxPath(inbox)); !r.Packs[inbox] {
+		_ = s.store.root.Remove(packName(inbox))
 	}
 	_ = s.store.root.Remove(s.Run + startSuffix)
 	if scan.news && s.store.save(cacheFile, found) == nil {

@@ -33,7 +33,7 @@ func (u *undo) plan() {
 		case same(now, c.Old):
 		case shared[c.Path] && !now.isFolder():
 			u.conflict(c.Path, "edited before the run was resumed")
-		case same(now, c.New), now.isFolder() && c.New.isFolder(), now == nil && (c.New.isFolder() || u.isHalfWay(c)):
+		case same(now, c.New), now.isFolder() && c.New.isFolder(), now == nil && (u.redo || c.New.isFolder() || u.isHalfWay(c)):
 			u.steps = append(u.steps, s)
 			u.checkPlace(s)
 		default:

@@ -150,6 +150,8 @@ func TestPatchLeadsToTheNewTreeAndUndoToTheOld(t *testing.T) {
 			}
 			r.want(r.undo().Conflicts, "")
 			r.wantFiles(r.files(r.path), before)
+			r.want(r.redo().Conflicts, "")
+			r.wantFiles(r.files(r.path), after)
 		})
 	}
 }

@@ -114,4 +114,5 @@ func (s *session) prune(cache tree) {
 			_ = s.store.root.Remove(info.Name())
 		}
 	}
+	s.dropStaleInboxes()
 }

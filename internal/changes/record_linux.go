@@ -29,6 +29,12 @@ type record struct {
 	Unmarked bool
 	// Undoing is set while files may be half way back, and Undone once they are all back.
 	Undoing, Undone bool
+	// Redoing is set while files may be half way forward again.
+	Redoing bool
+	// Shelved has the changes that were undone before the run was resumed, oldest first, for redo.
+	Shelved [][]change
+	// Inbox is the pack that transfers write to during the open span, or zero.
+	Inbox uint64
 	// start is the tree at the start of a span that has not ended.
 	start tree
 }
@@ -38,14 +44,20 @@ const startSuffix = ".start"
 
 func (r *record) isOpen() bool { return len(r.Spans) > 0 && r.Spans[len(r.Spans)-1].End == 0 }
 
-// close ends the open span. If that ended at an earlier time, files that have changed since are left out.
-func (r *record) close(end tree, earlier int64) {
+// close ends the open span with what scan has found. If it ended at an earlier time, files that have changed since
+// are left out.
+func (r *record) close(scan *scanner) {
+	end, earlier := scan.found, scan.ended
 	ended := cmp.Or(earlier, time.Now().UnixNano())
 	r.Spans[len(r.Spans)-1].End, r.Unmarked = ended, r.Unmarked || earlier != 0
 	if r.LeftOut == nil {
 		r.LeftOut = map[string]reason{}
 	}
-	r.Unseen = map[string]reason{}
+	if r.Unseen == nil {
+		r.Unseen = map[string]reason{}
+	}
+	maps.DeleteFunc(r.Unseen, func(_ string, why reason) bool { return !why.isLimit() })
+	r.rebase(scan.readInbox(r.Inbox, scan.began), end, scan.User == "")
 	latest := map[string]int{}
 	for i, c := range r.Changes {
 		latest[c.Path] = i
@@ -55,10 +67,14 @@ func (r *record) close(end tree, earlier int64) {
 	for name := range names {
 		before, after := r.start[name], end[name]
 		i, again := latest[name]
-		if after != nil && after.Partial {
+		if after != nil && after.Partial || before != nil && before.Partial {
 			r.Unseen[name] = overLimit
 		}
 		switch {
+		case before != nil && before.Omitted == transferred:
+			if before.Stamp != (stamp{}) && (after == nil || after.Stamp != before.Stamp) {
+				r.LeftOut[name] = afterTransfer
+			}
 		case before.isOmitted() || after.isOmitted():
 			r.omit(name, before, after)
 		case same(before, after), !r.start.knows(name), !end.knows(name):
@@ -72,7 +88,7 @@ func (r *record) close(end tree, earlier int64) {
 	}
 	r.Changes = slices.DeleteFunc(r.Changes, func(c change) bool { return same(c.Old, c.New) })
 	slices.SortStableFunc(r.Changes, func(a, b change) int { return cmp.Compare(a.Path, b.Path) })
-	r.start = nil
+	r.start, r.Inbox = nil, 0
 }
 
 // omit notes a path that is left out at one end or both.

@@ -41,10 +41,17 @@ func (s *session) report(r *record) Report {
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.LeftOut)) {
-		report.LeftOut.add(r.shown(name), r.LeftOut[name].String())
+		why := r.LeftOut[name]
+		if report.LeftOut.add(r.shown(name), why.String()); why.isLimit() && within(name, r.Dir) {
+			report.Missing.add(r.shown(name), why.String())
+		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Unseen)) {
-		report.Unseen.add(r.shown(name), r.Unseen[name].String())
+		why := r.Unseen[name]
+		// The run could not read such a folder either, as with a volume's lost+found.
+		if report.Unseen.add(r.shown(name), why.String()); why.isLimit() && why != unreadable && within(name, r.Dir) {
+			report.Missing.add(r.shown(name), why.String())
+		}
 	}
 	note := func(format string, arguments ...any) {
 		report.Notes = append(report.Notes, fmt.Sprintf(format, arguments...))

@@ -51,6 +51,7 @@ type scanner struct {
 	pack *packWriter
 
 	found            tree
+	tracked          ignore.Tracked
 	began            time.Time
 	entries          int
 	bytes            int64
@@ -62,10 +63,12 @@ type scanner struct {
 // scan walks the working directory, which so has first claim on the limits, and then the rest of the workspace.
 func (s *scanner) scan(dir string) (tree, error) {
 	s.found, s.began, s.listing = make(tree, len(s.earlier)), time.Now(), make([]byte, 32<<10)
+	s.tracked = ignore.Tracked{}
 	for _, top := range []string{dir, s.workspace} {
 		if top != s.workspace && within(s.workspace, top) || s.found[top] != nil {
 			continue
 		}
+		s.tracked.Add(top)
 		var failure error
 		err := inParent(top, func(parent int, base string) error {
 			var info unix.Stat_t
@@ -94,7 +97,7 @@ func (s *scanner) isOutOfSight(name string) bool {
 	return s.Stopped && (!within(name, s.workspace) || slices.ContainsFunc(s.binds, func(bind string) bool { return within(name, bind) }))
 }
 
-// folder adds a folder and what is in it. Without rules, all that is new in it is ignored.
+// folder adds a folder and what is in it. Without rules, all that is new in it is ignored, unless git tracks it.
 func (s *scanner) folder(parent int, base, name string, e *entry, rules *ignore.Rules) error {
 	s.found[name] = e
 	if s.isOutOfSight(name) {
@@ -117,9 +120,14 @@ func (s *scanner) folder(parent int, base, name string, e *entry, rules *ignore.
 		e.Omitted = unreadable
 		return nil
 	}
+	if _, isRepository := slices.BinarySearch(names, ".git"); isRepository {
+		if s.tracked.Add(name); rules == nil && s.tracked[name] { // a submodule
+			rules = ignore.For(name)
+		}
+	}
 	for _, base := range names {
 		child := name + "/" + base
-		if s.found[child] != nil || strings.HasPrefix(base, stagePrefix) || base == ".devgate" && name == s.workspace {
+		if s.found[child] != nil || strings.HasPrefix(base, stagePrefix) || s.isOwn(child) {
 			continue
 		}
 		isNew := !s.closing || s.earlier[child] == nil
@@ -137,6 +145,12 @@ func (s *scanner) folder(parent int, base, name string, e *entry, rules *ignore.
 	return nil
 }
 
+// isOwn reports whether name is the gateway's, and not the user's.
+func (s *scanner) isOwn(name string) bool {
+	fromTop, _ := below(name, s.workspace)
+	return fromTop == ".devgate" && !s.tracked[name] || fromTop == OwnFolder || fromTop == SharedFolder
+}
+
 func (s *scanner) add(parent int, base, name string, rules *ignore.Rules) error {
 	var info unix.Stat_t
 	if err := unix.Fstatat(parent, base, &info, unix.AT_SYMLINK_NOFOLLOW); err != nil {
@@ -147,16 +161,17 @@ func (s *scanner) add(parent int, base, name string, rules *ignore.Rules) error 
 	}
 	e, before := entryOf(&info), s.earlier[name]
 	s.found[name] = e
-	isIgnored := rules == nil || rules.Ignores(base, e.isFolder())
 	fromTop, _ := below(name, s.workspace)
+	isIgnored := rules == nil || rules.Ignores(base, e.isFolder()) || isHomeCache(fromTop)
+	mayOmit := !s.tracked[name] && (!s.closing || before == nil)
 	switch {
 	case s.closing && before.isOmitted():
 		e.Omitted = before.Omitted
 	case strings.EqualFold(base, ".git"):
 		e.Omitted = repository
-	case isHomeCache(fromTop):
+	case mayOmit && isHomeCache(fromTop):
 		e.Omitted = homeCache
-	case isIgnored && (!s.closing || before == nil):
+	case mayOmit && isIgnored:
 		e.Omitted = ignored
 	case e.isFolder() && isIgnored:
 		return s.folder(parent, base, name, e, nil)

@@ -2,6 +2,7 @@ package changes
 
 import (
 	"crypto/sha256"
+	"slices"
 	"strings"
 
 	"golang.org/x/sys/unix"
@@ -24,7 +25,14 @@ const (
 	readOnly
 	outOfSight
 	afterEnd
+	transferred
+	afterTransfer
 )
+
+// isLimit reports whether a change of the run's can be lost for this reason, though it is of a kind that is recorded.
+func (r reason) isLimit() bool {
+	return slices.Contains([]reason{tooLarge, overBytes, overLimit, noRoom, unreadable, outOfSight, afterTransfer}, r)
+}
 
 func (r reason) String() string {
 	switch r {
@@ -52,6 +60,10 @@ func (r reason) String() string {
 		return "not readable while the box is stopped"
 	case afterEnd:
 		return "changed after the run"
+	case transferred:
+		return "changed by SFTP or scp"
+	case afterTransfer:
+		return "changed after an upload of which no copy was kept"
 	default:
 		return "not recorded"
 	}

@@ -19,31 +19,43 @@ func (w Workspace) Undo(request Request) (Report, error) {
 		return Report{}, err
 	}
 	defer s.store.close()
-	r, err := s.loadRecord()
-	if err == nil && r.isOpen() {
-		err = explain(s.end(r))
-	}
+	r, err := s.loadEnded()
 	if err != nil {
 		return Report{}, err
 	}
-	u := &undo{session: s, record: r}
-	if u.plan(); u.conflicts.Count > 0 {
+	shown := *r
+	shown.Undoing = r.Undoing || r.Redoing
+	u := &undo{session: s, record: &shown}
+	shown.Changes, err = u.apply(func(finished bool) error {
+		r.Undoing, r.Undone, r.Redoing = !finished, finished || r.Undone, false
+		return s.saveRecord(r)
+	})
+	if u.conflicts.Count > 0 {
 		return Report{Conflicts: u.conflicts}, nil
 	}
-	pending := *r
-	pending.Changes = nil
-	for _, step := range u.steps {
-		pending.Changes = append(pending.Changes, step.change)
+	return s.report(&shown), err
+}
+
+// apply takes back the changes that are not back yet, and returns them, unless it finds conflicts.
+// It calls save before the first file changes, and after the last.
+func (u *undo) apply(save func(finished bool) error) (pending []change, err error) {
+	if u.plan(); u.conflicts.Count > 0 {
+		return nil, nil
 	}
-	if u.packs, err = s.openPacks(pending.Changes); err != nil {
-		return Report{}, err
+	for _, step := range u.steps {
+		pending = append(pending, step.change)
+	}
+	if u.packs, err = u.openPacks(pending); err != nil {
+		return nil, err
 	}
 	defer u.packs.close()
-	return s.report(&pending), u.perform()
+	return pending, u.perform(save)
 }
 
 type undo struct {
 	*session
+	// redo means that the record is reversed. A file that was moved out of the way since is then no conflict.
+	redo   bool
 	record *record
 	packs  *packReader
 	// changes has the record's by path.
@@ -88,12 +100,11 @@ func run(actions []action) error {
 	return nil
 }
 
-func (u *undo) perform() error {
+func (u *undo) perform(save func(finished bool) error) error {
 	prepare, commit := u.actions()
 	err := run(prepare)
 	if err == nil {
-		u.record.Undoing = true
-		err = explain(u.saveRecord(u.record))
+		err = explain(save(false))
 	}
 	if err != nil {
 		for _, s := range u.steps {
@@ -102,10 +113,9 @@ func (u *undo) perform() error {
 		return fmt.Errorf("%w; nothing was changed", err)
 	}
 	if err := run(commit); err != nil {
-		return fmt.Errorf("%w; some files are back, and another undo goes on from here", err)
+		return fmt.Errorf("%w; some files are back, and the same command goes on from here", err)
 	}
-	u.record.Undoing, u.record.Undone = false, true
-	return u.saveRecord(u.record)
+	return save(true)
 }
 
 // anchor returns the nearest folder above name that is there, and not locked by the run, throughout an undo.

@@ -26,11 +26,16 @@ func runChanges(arguments []string) error {
 	case "diff":
 		return workspace.Diff(request, os.Stdout)
 	case "undo":
-		report, err := workspace.Undo(request)
-		if err != nil {
-			return err
-		}
-		return json.NewEncoder(os.Stdout).Encode(report)
+		return printReport(workspace.Undo(request))
+	case "redo":
+		return printReport(workspace.Redo(request))
 	}
 	return fmt.Errorf("unknown request %q", arguments)
+}
+
+func printReport(report changes.Report, err error) error {
+	if err != nil {
+		return err
+	}
+	return json.NewEncoder(os.Stdout).Encode(report)
 }

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 
+	"devgate/internal/changes"
 	"devgate/internal/hostbox"
 	"devgate/sftpfs"
 )
@@ -48,7 +49,9 @@ func run(arguments []string) error {
 	case "changes":
 		return runChanges(rest)
 	case "sftp":
-		return sftpfs.Serve(os.Stdin, os.Stdout)
+		return sftpfs.ServeWatched(os.Stdin, os.Stdout, changes.In(".").Transfers())
+	case "upload":
+		return upload(rest)
 	default:
 		return fmt.Errorf("this box runs an older guest, without %q; stop the box, and it starts with today's", name)
 	}

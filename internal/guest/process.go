@@ -72,6 +72,9 @@ func (g *guest) spawn(userName string, command wire.Command, pipes layout) (*pro
 		attributes.Sys.Credential = &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID), Groups: user.groups}
 	}
 	path, argv := commandLine(user, command)
+	if command.Upload && command.Script != nil {
+		path, argv = selfPath, append([]string{wire.GuestName, "upload", user.Shell, *command.Script, path}, argv...)
+	}
 	if p.child, err = g.reaper.fork(path, argv, attributes, !command.Login && command.Builtin == nil); err != nil {
 		p.closeFiles()
 		return nil, explainFork(user, err)

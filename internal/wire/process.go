@@ -37,6 +37,8 @@ type Command struct {
 	RCInput string
 	// KillOnHangUp makes a hang-up or a lost link, before the end of an OpStart, do what Control.Kill does.
 	KillOnHangUp bool
+	// Upload means that Script is an `scp -t` and nothing else. What it writes is then not taken for a run's change.
+	Upload bool
 }
 
 // PTY describes a terminal.

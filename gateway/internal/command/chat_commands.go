@@ -18,6 +18,7 @@ import (
 const chatHelp = `/new    Start the conversation afresh; the files stay
 /diff   Show what the agent's last turn with tools changed
 /undo   Take that back
+/redo   Bring back what /undo took
 /shell  Open a shell in the box; its exit comes back here
 /help   Show this
 /exit   Leave, as Ctrl-D does
@@ -46,18 +47,18 @@ func (ch *chat) submit(ctx context.Context, line string) {
 func (ch *chat) command(ctx context.Context, words []string) error {
 	name := words[0]
 	switch {
-	case !slices.Contains([]string{"/new", "/diff", "/undo", "/shell", "/help", "/exit", "/quit"}, name):
+	case !slices.Contains([]string{"/new", "/diff", "/undo", "/redo", "/shell", "/help", "/exit", "/quit"}, name):
 		return fmt.Errorf("there is no command %.40s; /help lists them. To send this as a task, press Up and put a blank before it", name)
 	case len(words) > 1:
 		return fmt.Errorf("%s takes nothing after it", name)
-	case ch.turn != nil && (name == "/new" || name == "/undo"):
+	case ch.turn != nil && (name == "/new" || name == "/undo" || name == "/redo"):
 		return fmt.Errorf("the agent is still working; wait or press Ctrl-C, and then give %s", name)
 	}
 	switch name {
 	case "/new":
 		ch.request.New = true
 		ch.notice("your next message starts the conversation afresh")
-	case "/diff", "/undo":
+	case "/diff", "/undo", "/redo":
 		return ch.onChanges(ctx, name[1:])
 	case "/shell":
 		return ch.shell(ctx)
@@ -72,7 +73,7 @@ func (ch *chat) command(ctx context.Context, words []string) error {
 // recentRuns is how far back the history goes, and /diff looks.
 const recentRuns = 100
 
-// onChanges does `runs diff` or `runs undo`, with their checks and their lines in the audit log.
+// onChanges does `runs diff`, `undo` or `redo`, with their checks and their lines in the audit log.
 func (ch *chat) onChanges(ctx context.Context, verb string) error {
 	c := ch.c
 	runs, err := c.Runner.List(ctx, c.ref, "", recentRuns)

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/spf13/pflag"
+
 	"devgate/agent"
 	"devgate/internal/changes"
 	"devgate/internal/printable"
@@ -17,8 +19,9 @@ import (
 
 func runsChangeCommands() []spec {
 	return []spec{
-		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, anyThread: true, define: plain(diffRun)},
+		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, anyThread: true, define: defineDiff},
 		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, anyThread: true, define: plain(undoRun)},
+		{name: "runs redo", usage: "ID", summary: "Bring back what `runs undo` took.", least: 1, most: 1, anyThread: true, define: plain(redoRun)},
 	}
 }
 
@@ -27,7 +30,12 @@ type changesJSON struct {
 	changes.Report
 }
 
-func diffRun(ctx context.Context, c *call) error {
+func defineDiff(flags *pflag.FlagSet) action {
+	partial := flags.Bool("partial", false, "exit with 0 even if a limit has kept a change out of the patch")
+	return func(ctx context.Context, c *call) error { return diffRun(ctx, c, *partial) }
+}
+
+func diffRun(ctx context.Context, c *call, partial bool) error {
 	info, err := c.findRun(ctx)
 	if err != nil {
 		return err
@@ -39,7 +47,9 @@ func diffRun(ctx context.Context, c *call) error {
 	} else if c.Terminal == nil {
 		out.Patch = c.Stdout
 	}
+	var missing changes.List
 	out.Report = func(report changes.Report) error {
+		missing = report.Missing
 		if c.words[0] == "last" && !c.json {
 			c.notify("these are the changes of run %s, started %s", info.ID, ago(info.Started))
 		}
@@ -68,39 +78,57 @@ func diffRun(ctx context.Context, c *call) error {
 	case began:
 		fmt.Fprintln(c.Stdout) // the object stays open, so that no parser takes half a patch for the whole
 	}
+	if err == nil && missing.Count > 0 && !partial {
+		c.notify("the patch is not whole, because of %s; copy those with sftp, and add --partial to accept the rest", someOf(missing))
+		return statusError(statusFailed)
+	}
 	return changesFailure(err)
 }
 
+// putBack is undo or redo, and the words for its outcomes.
+type putBack struct {
+	do                          func(context.Context, agent.Info, io.Writer) (changes.Report, error)
+	verb, past, participle, fix string
+}
+
 func undoRun(ctx context.Context, c *call) error {
+	return putBack{c.Runner.Undo, "take back", "took back", "undone",
+		"put them back as the run left them, or take a part back with `runs diff` and `git apply -R`"}.run(ctx, c)
+}
+
+func redoRun(ctx context.Context, c *call) error {
+	return putBack{c.Runner.Redo, "bring back", "brought back", "brought back", "move those files out of the way, and try again"}.run(ctx, c)
+}
+
+func (p putBack) run(ctx context.Context, c *call) error {
 	info, err := c.findRun(ctx)
 	if err != nil {
 		return err
 	}
-	report, err := c.Runner.Undo(ctx, info, c.Stderr)
+	report, err := p.do(ctx, info, c.Stderr)
 	if err != nil {
 		return changesFailure(err)
 	}
 	if report.Conflicts.Count > 0 {
 		const code = "conflict"
-		message := fmt.Sprintf("nothing was undone, because of %s; put them back as the run left them, or take a part back with `runs diff` and `git apply -R`",
-			someOf(report.Conflicts))
+		message := fmt.Sprintf("nothing was %s, because of %s; %s", p.participle, someOf(report.Conflicts), p.fix)
 		c.notify("%s", message)
 		if c.json {
 			_ = c.printJSON(map[string]any{"error": map[string]string{"code": code, "message": message}, "conflicts": report.Conflicts})
 		}
 		return statusError(statusFailed)
 	}
-	c.notifyList("also undone, outside the working directory", report.Elsewhere)
+	c.notifyList("also "+p.participle+", outside the working directory", report.Elsewhere)
 	c.notifyGaps(report)
 	switch count := report.Files.Count + report.Elsewhere.Count; {
 	case c.json:
 		return c.printJSON(changesJSON{info.ID, report})
 	case count == 0:
-		c.notify("run %s has no files to take back", info.ID)
+		c.notify("run %s has no files to %s", info.ID, p.verb)
 	case count == 1:
-		c.notify("took back what run %s did to 1 file", info.ID)
+		c.notify("%s what run %s did to 1 file", p.past, info.ID)
 	default:
-		c.notify("took back what run %s did to %d files", info.ID, count)
+		c.notify("%s what run %s did to %d files", p.past, info.ID, count)
 	}
 	return nil
 }
