@@ -35,6 +35,9 @@ type DiffOutput struct {
 
 // Diff streams what a run has changed so far. It does not start a box.
 func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
+	if err := info.checkMeant(); err != nil {
+		return err
+	}
 	if !info.Marked {
 		return out.Report(printableReport(changes.Report{}))
 	}
@@ -77,6 +80,9 @@ func (r *Runner) putBack(ctx context.Context, verb string, info Info, progress i
 	record func(ctx context.Context, run string) error,
 ) (changes.Report, error) {
 	report := printableReport(changes.Report{})
+	if err := info.checkMeant(); err != nil {
+		return report, err
+	}
 	if info.boxGone {
 		return report, errBoxGone(info)
 	}

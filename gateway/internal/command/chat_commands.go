@@ -57,7 +57,7 @@ func (ch *chat) command(ctx context.Context, words []string) error {
 	switch name {
 	case "/new":
 		ch.request.New = true
-		ch.notice("your next message starts the conversation afresh")
+		ch.notice("your next message starts the conversation afresh, with no agent, model or folder but those of this chat's flags")
 	case "/diff", "/undo", "/redo":
 		return ch.onChanges(ctx, name[1:])
 	case "/shell":

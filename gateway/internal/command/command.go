@@ -155,6 +155,9 @@ func (c *call) dispatch(ctx context.Context, line string) error {
 		return c.printHelp(command.name)
 	case err != nil:
 		c.json = c.json || mentionsJSON(line)
+		if command.name == "run" {
+			c.runNotGiven(ctx, err)
+		}
 		return usageError("%v; usage: %s", err, command.synopsis())
 	}
 	if command.threadWord && len(c.words) > 0 {

@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"time"
 
 	"github.com/spf13/pflag"
 
@@ -69,6 +70,10 @@ func cancelRun(ctx context.Context, c *call) error {
 	}
 	if err := c.Runner.Cancel(ctx, info, "`runs cancel` stopped it"); err != nil {
 		return err
+	}
+	if info.Starting() && c.json { // it has no record to show
+		info.Status, info.Updated = agent.Cancelled, time.Now()
+		return c.printJSON(runToJSON(info))
 	}
 	c.words[0] = info.ID
 	if c.json {
