@@ -99,7 +99,7 @@ func (t *Toolbox) call(ctx context.Context, call model.ToolCall) (result, error)
 	defer cancel(nil)
 	defer context.AfterFunc(box.Context(), func() { cancel(errRemoved) })()
 	t.config.Audit(box).Info("tool", "call", call.ID, "name", call.Name, "arguments", call.Arguments)
-	if err := w.enter(ctx, "", false); err != nil {
+	if err := w.enterWorkdir(ctx); err != nil {
 		return result{}, err
 	}
 	tools := boxTools(w)
