@@ -159,6 +159,8 @@ def test_a_box_from_creation_to_deletion(client):
     assert caught.value.code == "exists"
     box.snapshot("point", replace=True)
     client.box("life").write("note", "spoilt")
+    assert box.restore(box.restore("point"), force=True) is None
+    assert box.read("note") == b"spoilt"
     box.restore("point")
     box.stop()
     assert client.box("life", create=False).read("note") == b"saved"

@@ -236,10 +236,15 @@ class AsyncBox:
         """Saves the workspace on the gateway, for `restore` or a new box's `snapshot`."""
         await self._connection.call("snapshot create", name, thread=self.thread, force=replace)
 
-    async def restore(self, name: str) -> None:
-        """Replaces the workspace with a snapshot, and ends the box's processes."""
+    async def restore(self, name: str, *, force: bool = False) -> str | None:
+        """Replaces the workspace with a snapshot, and ends the box's processes.
+
+        Returns the name of a snapshot, which expires, of the files that it replaced. With `force` none is kept.
+        """
         await self._connection.call("box show", self.thread)  # the restore would make a box, from any template
-        await self._connection.call("snapshot restore", name, thread=self.thread)
+        restored = await self._connection.call("snapshot restore", name, thread=self.thread, force=force)
+        replaced: str | None = restored.get("replaced_snapshot")
+        return replaced
 
     async def stop(self) -> None:
         """Ends the box's processes, and keeps its files."""
