@@ -49,21 +49,19 @@ const (
 	surveyPatience = 10 * time.Second
 	// maxGuideSection leaves room for the paths and notes around the guides' texts.
 	maxGuideSection = wire.MaxGuides + 8<<10
+	maxGuideNotices = 10
 )
 
 // environmentPart changes most often, so it goes last. While the files stay the same, only its last line changes.
 func (a *role) environmentPart(ctx context.Context) part {
-	return environmentPart(ctx, a.workspace, a.journal.notify)
-}
-
-func environmentPart(ctx context.Context, w *workspace, notify ...func(string)) part {
+	w := a.workspace
 	ctx, cancel := context.WithTimeout(ctx, surveyPatience)
 	defer cancel()
 	var prompt strings.Builder
 	var found wire.Surveyed
 	// The model can look for itself, and a box that is really broken fails the first call.
 	if w.askGuest(ctx, guestRequest{name: wire.ToolSurvey, body: wire.Survey{Home: w.box.Home(), Dir: w.dir}}, &found) == nil {
-		prompt.WriteString(guideSection(found, notify...) + treeSection(found.Tree))
+		prompt.WriteString(guideSection(found, a.journal.notify) + treeSection(found.Tree))
 	}
 	fmt.Fprintf(&prompt, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",
 		search.Quote(w.dir), search.Quote(clip(w.box.Home(), maxPath)), search.Quote(clip(w.box.User(), 100)))
@@ -79,18 +77,18 @@ func environmentPart(ctx context.Context, w *workspace, notify ...func(string)) 
 	return part{prompt: prompt.String()}
 }
 
-func guideSection(found wire.Surveyed, notify ...func(string)) string {
+func guideSection(found wire.Surveyed, notify func(string)) string {
 	if len(found.Guides) == 0 && found.Deeper == "" {
 		return ""
 	}
 	var prompt strings.Builder
 	prompt.WriteString("# AGENTS.md\n\nThese files are the user's rules for their folders. Follow them. " +
 		"A deeper file wins over one above it, and the task wins over both.\n\n")
+	notices := 0
 	for _, guide := range found.Guides {
-		if err := text.Check(guide.Text); err != nil {
-			for _, tell := range notify {
-				tell(fmt.Sprintf("the agent cannot read all of %.300q: %v", guide.Path, err))
-			}
+		if err := text.Check(guide.Text); err != nil && notices < maxGuideNotices {
+			notices++
+			notify(fmt.Sprintf("the agent cannot read all of %.300q: %v", guide.Path, err))
 			fmt.Fprintf(&prompt, "[the next file has \ufffd for what cannot be read: %v]\n", err)
 		}
 		fmt.Fprintf(&prompt, "<file path=%q>\n%s\n</file>\n", guide.Path, strings.TrimSpace(text.WithLF(guide.Text)))
