@@ -3,6 +3,8 @@ package agent
 import (
 	"errors"
 	"fmt"
+
+	"devgate/internal/store"
 )
 
 // Code says why a run did not start or did not complete. Users' scripts see codes, and stored events hold them.
@@ -72,5 +74,8 @@ var (
 )
 
 func storeFailure(err error) *Error {
+	if errors.Is(err, store.ErrGone) {
+		return errRemoved
+	}
 	return errorf(CodeFailed, "the gateway cannot use its record of runs: %v; its operator should check the state directory", err)
 }

@@ -105,3 +105,11 @@ func TestSettlingAnswersEveryCallAndEndsTheLog(t *testing.T) {
 		t.Errorf("the log ends in %q", got)
 	}
 }
+
+func TestEndOfARunWhoseBoxIsGoneSaysSo(t *testing.T) {
+	j := beginJournal(t)
+	must(t, j.store.DeleteBox(t.Context(), "box"))
+	if err := j.finish(nil, "done"); !errors.Is(err, errRemoved) {
+		t.Errorf("the error is %v", err)
+	}
+}

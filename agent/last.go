@@ -33,12 +33,13 @@ func (r *Runner) announce(run *Run) func(error) {
 	defer r.mu.Unlock()
 	r.starts = append(r.starts, s)
 	return func(err error) {
-		if s.err = err; err != nil {
+		s.err = err
+		if failure, ok := errors.AsType[*Error](err); ok {
 			asked := q.Ref
 			if q.Alone {
 				asked.Thread = strings.TrimSuffix(asked.Thread, alonePrefix("")+run.id)
 			}
-			r.NoteFailedStart(context.Background(), asked, err)
+			r.noteFailedStart(context.Background(), asked, failedStart{ID: run.id, Task: s.info.Task, Failure: failure})
 		}
 		r.mu.Lock()
 		defer r.mu.Unlock()
@@ -71,22 +72,31 @@ func (s *start) await(ctx context.Context) error {
 	}
 }
 
-// Starting tells whether the run had no record yet when it was found. Should it fail to start, it never has one.
+// Starting tells whether the run had no record yet when it was found.
 func (i Info) Starting() bool { return i.start != nil }
 
 func notStartedYet(id string) error {
 	return errorf(CodeBusy, "run %s has not started yet: it waits for its turn or its box; try again, or name another of those that `runs ls` lists", id)
 }
 
-// NoteFailedStart keeps "last" from standing for the run before one that was asked for in ref's thread, and did not
-// start because of cause. Start does that for its own errors.
-func (r *Runner) NoteFailedStart(ctx context.Context, ref devbox.Ref, cause error) {
-	ctx = context.WithoutCancel(ctx)
-	failure := Error{Code: CodeFailed, Message: clip(cause.Error(), 300)}
-	if known, ok := errors.AsType[*Error](cause); ok {
-		failure.Code = known.Code
-	}
-	data, _ := json.Marshal(failure) // strings always encode
+// failedStart is what is kept of a run that did not start, for as long as it is its thread's last. Its JSON is a stored format.
+type failedStart struct {
+	ID      string    `json:"id"`
+	Thread  string    `json:"thread"`
+	Task    string    `json:"task,omitempty"`
+	At      time.Time `json:"at"`
+	Failure *Error    `json:"failure"`
+}
+
+// NoteFailedStart keeps "last" from standing for the run before one that was asked for in ref's thread, and never came
+// to Start.
+func (r *Runner) NoteFailedStart(ctx context.Context, ref devbox.Ref, failure *Error) {
+	r.noteFailedStart(context.WithoutCancel(ctx), ref, failedStart{ID: store.NewID(), Failure: failure})
+}
+
+func (r *Runner) noteFailedStart(ctx context.Context, ref devbox.Ref, f failedStart) {
+	f.Thread, f.At, f.Failure = ref.Thread, time.Now(), &Error{Code: f.Failure.Code, Message: clip(f.Failure.Message, 1000)}
+	data, _ := json.Marshal(f) // strings and a time always encode
 	before, err := r.List(ctx, ref, "", 1)
 	if len(before) > 0 {
 		err = r.config.Store.RecordFailedStart(ctx, before[0].ID, data)
@@ -96,7 +106,25 @@ func (r *Runner) NoteFailedStart(ctx context.Context, ref devbox.Ref, cause erro
 	}
 }
 
-// last returns the newest recorded run of a thread, unless one that was asked for since did not start.
+// unstarted returns an owner's run that did not start, by its own id or that of the run before it.
+func (r *Runner) unstarted(ctx context.Context, owner, id string) (Info, error) {
+	var f failedStart
+	before, data, err := r.config.Store.FailedStart(ctx, owner, id)
+	if err == nil {
+		err = json.Unmarshal(data, &f)
+	}
+	if err != nil {
+		return Info{}, err
+	}
+	return Info{
+		ID: f.ID, Ref: devbox.Ref{Owner: owner, Thread: f.Thread}, Task: f.Task, Status: f.Failure.Status(), Started: f.At, Updated: f.At,
+		failure: f.Failure,
+		notMeant: errorf(CodeRefused, "the last run of thread %s did not start, and changed nothing (%v); to mean the run before it, give its id, %s",
+			f.Thread, f.Failure, before),
+	}, nil
+}
+
+// last returns the run that was last asked for in a thread, of those that have started or failed to.
 func (r *Runner) last(ctx context.Context, ref devbox.Ref) (Info, error) {
 	infos, err := r.List(ctx, ref, "", 1)
 	switch {
@@ -106,25 +134,19 @@ func (r *Runner) last(ctx context.Context, ref devbox.Ref) (Info, error) {
 		return Info{}, errorf(CodeNotFound, "thread %s has no runs; `runs ls` lists those of all threads", ref.Thread)
 	}
 	info := infos[0]
-	var failure Error
-	data, err := r.config.Store.FailedStart(ctx, info.ID)
-	if err == nil {
-		err = json.Unmarshal(data, &failure)
-	}
-	switch {
+	switch later, err := r.unstarted(ctx, ref.Owner, info.ID); {
 	case errors.Is(err, store.ErrNotFound):
 		return info, nil
 	case err != nil:
 		return Info{}, storeFailure(err)
-	}
-	info.notMeant = errorf(CodeNotFound, "the last run of thread %s did not start, and changed nothing (%s); to mean the run before it, give its id, %s",
-		ref.Thread, failure.Message, info.ID)
-	// Whoever is turned away goes on to follow, answer or cancel the run that is in the way.
-	if failure.Code == CodeBusy || info.Status == Running || info.Status == Waiting {
+	case later.failure.Code == CodeBusy || info.Status == Running || info.Status == Waiting:
+		// Whoever is turned away goes on to follow, answer or cancel the run that is in the way.
+		info.notMeant = later.notMeant
 		return info, nil
+	default:
+		return later, nil
 	}
-	return Info{}, info.notMeant
 }
 
-// checkMeant fails for a run that was found as "last" although a later one was asked for. Its changes are not that one's.
+// checkMeant fails for a run that did not start, and for one that was found as "last" in its place.
 func (i Info) checkMeant() error { return i.notMeant }

@@ -34,8 +34,9 @@ type Info struct {
 	// boxGone means that it had a box of its own, which has been removed.
 	boxGone bool
 	record  store.Run
-	// start is set in place of record for a run that has none yet.
-	start *start
+	// start is set in place of record for a run that has none yet, and failure for one that did not start.
+	start   *start
+	failure *Error
 	// notMeant is for checkMeant.
 	notMeant error
 }
@@ -68,13 +69,16 @@ func (r *Runner) List(ctx context.Context, ref devbox.Ref, after string, limit i
 }
 
 // Find returns a run of ref's owner, in any thread. The id "last" stands for the one that was last asked for in
-// ref's thread, also while that is starting, and for none if it could not start.
+// ref's thread, also while that is starting, and if it could not start.
 func (r *Runner) Find(ctx context.Context, ref devbox.Ref, id string) (Info, error) {
 	if info, ok := r.starting(ref, id); ok {
 		return info, nil
 	}
 	if id == "last" {
 		return r.last(ctx, ref)
+	}
+	if info, err := r.unstarted(ctx, ref.Owner, id); err == nil && info.ID == id {
+		return info, nil
 	}
 	return r.recorded(ctx, ref, id)
 }
@@ -97,6 +101,9 @@ func noRun(id string) error {
 
 // End returns the last event of a run that had ended when it was found.
 func (r *Runner) End(ctx context.Context, info Info) (Event, error) {
+	if info.failure != nil {
+		return state{}.lastEvent(info.failure, ""), nil
+	}
 	j, err := openJournal(r.config.Store, info.record)
 	if err != nil {
 		return Event{}, storeFailure(err)
@@ -117,9 +124,15 @@ func (r *Runner) End(ctx context.Context, info Info) (Event, error) {
 // Attach is Run.Follow from a run's very start, also for one that has ended.
 func (r *Runner) Attach(ctx context.Context, info Info, show func(Event) error) (Event, error) {
 	if info.Starting() {
-		if err := info.start.await(ctx); err != nil {
+		var failed bool
+		err := info.start.await(ctx)
+		if info.failure, failed = errors.AsType[*Error](err); err != nil && !failed {
 			return Event{}, err
 		}
+	}
+	if info.failure != nil {
+		last := state{}.lastEvent(info.failure, "")
+		return last, show(last)
 	}
 	if run := r.live(info); run != nil {
 		return run.journal.feed.follow(ctx, 0, show)

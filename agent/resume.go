@@ -23,6 +23,9 @@ func (r *Runner) resume(ctx context.Context, info Info, changes Request, decisio
 	if info.Starting() {
 		return nil, notStartedYet(info.ID)
 	}
+	if info.failure != nil {
+		return nil, info.notMeant
+	}
 	// A run that is going may be one whose client has just left. The queue sorts that out.
 	if info.Status != Running {
 		if err := r.checkResumable(ctx, info); err != nil {

@@ -120,7 +120,7 @@ func (r *Run) end(output string, err error) {
 	} else if r.request.Alone && failure != errRemoved {
 		saved, failure = r.saveAlone(failure)
 	}
-	if err := j.finish(failure, output); err != nil && failure != errRemoved {
+	if err := j.finish(failure, output); err != nil && failure != errRemoved && !errors.Is(err, errRemoved) {
 		log.Error("cannot record the end of a run", "error", err)
 	}
 	if saved {

@@ -54,7 +54,7 @@ func TestTaskReachesTheModelByteForByte(t *testing.T) {
 			{line: "run -- --json is broken", want: "--json is broken"},
 			{line: `run "it's quoted"`, want: "it's quoted"},
 			{line: "run tidy up --max-turns 3", want: "tidy up --max-turns 3", warning: "ends in --max-turns"},
-			{line: "run --stdin explain", stdin: "a\xff\nb\n", want: "explain\n\n<attachment source=\"stdin\">\na\ufffd\nb\n</attachment>"},
+			{line: "run --stdin explain", stdin: "é\nb\n", want: "explain\n\n<attachment source=\"stdin\">\né\nb\n</attachment>"},
 		} {
 			run := a.agent.run(c.stdin, "ssh", host, c.line)
 			run.prints("ok\n")

@@ -191,8 +191,9 @@ Completed after Ts, 300 tokens in \(0 cached\), 30 out
 		p.shows("Nearly.")
 		p.send("one more thing")
 		await(t, "the hook", func() string { return a.agent.run("", "ls", gate).ok() }, func(names string) bool { return names != "" })
+		first := a.showRun("last").ID
 		close(release)
-		a.agent.ssh("runs attach last").prints("Nearly.\n")
+		a.agent.ssh("runs attach " + first).prints("Nearly.\n")
 		writeFile(t, filepath.Join(gate, "open"), "")
 		p.rests("Heard.")
 		a.wantUserSaid("first", "one more thing")

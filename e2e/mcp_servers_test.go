@@ -116,7 +116,7 @@ agents:
 	wantPhrases(t, strings.Join(results, "\n"), "no answer in 3s", "\ndotted")
 
 	a.model.Script(modeltest.Call("mcp__sh__hang", toolArgs{}), modeltest.Text("done"))
-	a.agent.ssh("run --detach hang").ok()
+	a.agent.ssh("run --agent default --detach hang").ok()
 	hangs := func() string { return a.box.ssh("grep -c hang /tmp/calls").stdout }
 	testrig.Eventually(t, "the call", func() bool { return hangs() == "1\n" })
 	a.kill()

@@ -82,7 +82,11 @@ func TestLastIsNeverTheRunBefore(t *testing.T) {
 	}
 	a.kill()
 	a.start()
-	a.agent.ssh("runs attach last").fails(1, "did not start")
+	a.agent.ssh("runs attach last").fails(1, `model "none"`)
+	a.agent.ssh("runs resume last").fails(1, "did not start")
+	if run := a.showRun(a.showRun("last").ID); run.Status != "failed" || run.Error.Code != "not_found" {
+		t.Errorf("the last run is %+v", run)
+	}
 
 	starting := a.startRun("run --rm --template slow x")
 	testrig.Eventually(t, "the setup", func() bool { return strings.Contains(starting.stderr.String(), "sleep 7005") })

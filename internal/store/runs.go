@@ -121,9 +121,13 @@ func (s *Store) RecordFailedStart(ctx context.Context, after string, failure []b
 	return err
 }
 
-// FailedStart returns what RecordFailedStart noted, or ErrNotFound.
-func (s *Store) FailedStart(ctx context.Context, after string) ([]byte, error) {
-	return queryOne(ctx, s, scanJSON, `SELECT failure FROM failed_starts WHERE after_run = ?`, after)
+// FailedStart returns what RecordFailedStart was given, or ErrNotFound. id is that of the run before, or the failure's own.
+func (s *Store) FailedStart(ctx context.Context, owner, id string) (after string, failure []byte, err error) {
+	failure, err = queryOne(ctx, s, func(row scanner) (data []byte, err error) {
+		err = row.Scan(&after, &data)
+		return data, err
+	}, `SELECT after_run, failure FROM failed_starts JOIN runs ON id = after_run WHERE owner = ? AND ? IN (after_run, failure ->> 'id')`, owner, id)
+	return after, failure, err
 }
 
 // RecordUndo notes that a run's changes were taken back.

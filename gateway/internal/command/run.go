@@ -90,8 +90,8 @@ func (o *runOptions) run(ctx context.Context, c *call) error {
 
 // runNotGiven keeps `last` from standing for the run before a `run` that fails on its way to the runner.
 func (c *call) runNotGiven(ctx context.Context, cause error) {
-	if classify(cause).code != "refused" && c.enter("run", c.flags.Lookup("thread").Value.String()) == nil {
-		c.Runner.NoteFailedStart(ctx, c.ref, cause)
+	if code := classify(cause).code; code != "refused" && c.enter("run", c.flags.Lookup("thread").Value.String()) == nil {
+		c.Runner.NoteFailedStart(ctx, c.ref, &agent.Error{Code: agent.Code(code), Message: cause.Error()})
 	}
 }
 
