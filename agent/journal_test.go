@@ -113,3 +113,26 @@ func TestEndOfARunWhoseBoxIsGoneSaysSo(t *testing.T) {
 		t.Errorf("the error is %v", err)
 	}
 }
+
+func TestConversationsNewestRunOutlastsThoseOfOthers(t *testing.T) {
+	j := beginJournal(t)
+	must(t, j.finish(nil, "done"))
+	for i := range 1002 {
+		run := store.Run{ID: fmt.Sprint(i), Box: "box", Conversation: "busy", Status: string(Completed), State: []byte("{}")}
+		must(t, j.store.RecordStep(t.Context(), run, store.Step{Request: []byte("{}")}))
+	}
+	for id, want := range map[string]error{"run": nil, "1": store.ErrNotFound, "2": nil} {
+		if _, err := j.store.Run(t.Context(), "", id); !errors.Is(err, want) {
+			t.Errorf("run %s gives %v; want %v", id, err, want)
+		}
+	}
+}
+
+func TestRecordWithoutChoicesStandsForWhatItUsed(t *testing.T) {
+	r := &Run{config: &config.Config{Agents: map[string]config.Agent{"careful": {Model: "small"}}}}
+	for used, want := range map[string]string{"small": "", "large": "large"} {
+		if got := r.choicesOf(state{Agent: "careful", Model: used, Dir: "/app"}); got != (choices{"careful", want, "/app"}) {
+			t.Errorf("after the model %s, the choices are %+v", used, got)
+		}
+	}
+}

@@ -87,3 +87,11 @@ func TestStatusIsTheChecksAndTheSchemasNotTheModels(t *testing.T) {
 		}
 	})
 }
+
+func TestCheckWatchesPipelinesWithoutBash(t *testing.T) {
+	t.Parallel()
+	a := startAgentRig(t, onDocker, "chat", "templates: {default: {image: devgate-test/busybox}}")
+	a.model.Script(modeltest.Forever(modeltest.Text("all is well")))
+	a.agent.ssh("run --check (seq 100000 && exit 6) | head -n 1 -- fix it").fails(1, "code 6")
+	a.agent.ssh("run --check ! command -v bash && yes | head -n 1 | grep -q y -- fix it").ok()
+}

@@ -112,7 +112,7 @@ func TestStoppedBoxEndsItsRunAndStaysStopped(t *testing.T) {
 		}
 	}
 	// It waits for a command, and then for the model.
-	a.model.Script(execCall(gated("a")), modeltest.Hang("thinking", nil), execCall(gated("b")), modeltest.Text("done"))
+	a.model.Script(execCall(gated("a")), modeltest.Hang("thinking", nil), execCall(gated("b")), modeltest.Forever(modeltest.Text("done")))
 	a.detach("work")
 	a.awaitFile("a.starts")
 	a.agent.ssh("box stop").ok()
@@ -130,11 +130,16 @@ func TestStoppedBoxEndsItsRunAndStaysStopped(t *testing.T) {
 	a.agent.ssh("box stop").ok()
 	a.agent.ssh("runs attach last").fails(255)
 	a.kill()
-	a.reviveLastRun()
+	a.reviveLastRun(false)
 	a.start()
 	a.agent.ssh("runs attach last").fails(255, "box stopped", "runs resume")
 	wantStopped()
-	a.agent.ssh("runs resume last").prints("done\n")
+
+	// A box that went down with its machine is started again.
+	a.kill()
+	a.reviveLastRun(true)
+	a.start()
+	a.agent.ssh("runs attach last").prints("done\n")
 }
 
 func TestDisabledOwnersRunLeavesItsBoxStopped(t *testing.T) {
@@ -151,8 +156,8 @@ func TestDisabledOwnersRunLeavesItsBoxStopped(t *testing.T) {
 	bobs.ssh("runs resume last").prints("done\n")
 }
 
-// reviveLastRun has the store say that the newest run is still going.
-func (a *agentRig) reviveLastRun() {
+// reviveLastRun has the store say that the newest run is still going, and perhaps its box too.
+func (a *agentRig) reviveLastRun(withBox bool) {
 	a.withStore(func(state *store.Store) {
 		ctx := a.t.Context()
 		runs, err := state.Runs(ctx, store.RunQuery{Limit: 1})
@@ -161,5 +166,9 @@ func (a *agentRig) reviveLastRun() {
 		must(a.t, err)
 		runs[0].Status = "running"
 		must(a.t, state.RecordStep(ctx, runs[0], store.Step{FirstMessage: len(messages)}))
+		box, err := state.Box(ctx, runs[0].Owner, runs[0].Thread)
+		must(a.t, err)
+		box.Running = withBox
+		must(a.t, state.PutBox(ctx, box))
 	})
 }
