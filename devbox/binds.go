@@ -2,6 +2,7 @@ package devbox
 
 import (
 	"fmt"
+	"io/fs"
 	"maps"
 	"slices"
 	"syscall"
@@ -25,6 +26,16 @@ type Bind struct {
 
 	// device and inode are set if a box could swap Source before it is mounted. The guest confirms them.
 	device, inode uint64
+	// outer is the bind that a guard lies in.
+	outer *wire.Bind
+}
+
+// IsGuard tells whether this is a file or folder of an earlier bind, which is mounted again in its own place.
+func (b Bind) IsGuard() bool { return b.outer != nil }
+
+func fileID(info fs.FileInfo) (device, inode uint64) {
+	stat := info.Sys().(*syscall.Stat_t)
+	return uint64(stat.Dev), stat.Ino //nolint:unconvert // its type differs by system
 }
 
 // startSpec is spec for a box that is to run: with its binds, as the grants allow them today.
@@ -33,6 +44,9 @@ func (m *Manager) startSpec(record store.Box) (Spec, error) {
 	var err error
 	if spec.Binds, err = m.binds(record.Owner, record.Template); err != nil {
 		return spec, failure(ErrRefused, "%v (if the template has changed since, `box rebuild` takes today's)", err)
+	}
+	if spec.Binds, err = withGuards(spec.Binds); err != nil {
+		return spec, failure(ErrRefused, "%v", err)
 	}
 	return spec, nil
 }
@@ -73,8 +87,8 @@ func (m *Manager) binds(owner string, template config.Template) ([]Bind, error) 
 		}
 		bind := Bind{Source: source.Path, Target: name, Write: source.Write}
 		bind.UID, bind.GID = ownership.Of(source.Info)
-		if stat := source.Info.Sys().(*syscall.Stat_t); source.Exposed {
-			bind.device, bind.inode = uint64(stat.Dev), stat.Ino //nolint:unconvert // its type differs by system
+		if source.Exposed {
+			bind.device, bind.inode = fileID(source.Info)
 		}
 		if err := checkWritable(bind, binds, template); err != nil {
 			return nil, inEntry(name, err)
@@ -119,7 +133,7 @@ func (s Spec) settings() wire.Settings {
 		settings.Users = append(settings.Users, wire.User(user))
 	}
 	for _, bind := range s.Binds {
-		settings.Binds = append(settings.Binds, wire.Bind{Path: bind.Target, Write: bind.Write, Device: bind.device, Inode: bind.inode})
+		settings.Binds = append(settings.Binds, wire.Bind{Path: bind.Target, Write: bind.Write, Device: bind.device, Inode: bind.inode, Outer: bind.outer})
 	}
 	return settings
 }

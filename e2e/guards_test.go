@@ -75,3 +75,40 @@ func TestAConfigThatWouldLeakIsRefusedWithTheFix(t *testing.T) {
 		wantPhrases(t, said, "add owners", "add it under secrets")
 	}
 }
+
+func TestABoxCannotGiveOrdersToTheHostsGit(t *testing.T) {
+	t.Parallel()
+	testrig.Need(t, "git")
+	forEachBackend(t, func(t *testing.T, on target) {
+		g := newGateway(t, on)
+		g.stock("", `git init -q project && cd project && echo old >file && git add file && git -c user.name=a -c user.email=a@b commit -qm first &&
+			git config core.hooksPath tools/hooks && git init -q --separate-git-dir .git/inner inner`).ok()
+		giveAway(t, g.path("project"))
+		g.args = append(g.args, "--bind", "project")
+		g.start()
+		box, agent := g.as(alice, "main"), g.as(alice, "agent+main")
+		guarded := func() {
+			t.Helper()
+			box.ssh(`cd project; for act in 'touch .git/hooks/pre-commit' 'git config core.fsmonitor x' 'touch .git/commondir' 'git add file' 'mv .git old' \
+				'ln .git/config c' 'touch tools/hooks/pre-push' 'mv tools old' 'touch inner/.git' 'rm inner/.git' 'mv inner old'; do
+				! $act 2>/dev/null || echo "$act"; done`).prints("")
+		}
+		guarded()
+		box.ssh("cd project && echo new | tee file tools/a >inner/b && git status --short file && git log --format=%s").prints(" M file\nfirst\n")
+
+		// A repository that comes while the box runs does not end it, and is guarded from its next start.
+		box.ssh("git init -q project/later; " + startEcho).ok()
+		g.kill()
+		g.start()
+		box.ssh(askEcho).prints("echo hello\n")
+		agent.ssh("box stop").ok()
+		if on != onLocal {
+			agent.ssh("box start").fails(255, "git repositories", "box rebuild")
+			agent.ssh("box rebuild").ok()
+		}
+		box.ssh("touch project/later/.git/hooks/a").fails(1, "Read-only")
+		agent.ssh("box stop").ok()
+		guarded()
+		agent.createFrom("workspace: {h: {bind: project/.git/hooks}}", "--thread other").fails(1, "part of a git directory")
+	})
+}

@@ -90,7 +90,9 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 func (b *Backend) box(spec devbox.Spec) hostbox.Box {
 	var binds []hostbox.Bind
 	for _, bind := range spec.Binds {
-		binds = append(binds, hostbox.Bind{Source: bind.Source, Target: bind.Target, Write: bind.Write, UID: bind.UID, GID: bind.GID})
+		binds = append(binds, hostbox.Bind{
+			Source: bind.Source, Target: bind.Target, Write: bind.Write, Guard: bind.IsGuard(), UID: bind.UID, GID: bind.GID,
+		})
 	}
 	return hostbox.Box{
 		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token, LinkDir: spec.LinkDir,

@@ -1,6 +1,7 @@
 package granted
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"devgate/internal/config"
+	"devgate/internal/gitguard"
 	"devgate/internal/treecopy"
 )
 
@@ -111,9 +114,19 @@ func (f Folders) Place(owner, path, inside string) (treecopy.Destination, string
 		}
 	}
 	path = filepath.Join(dir, name)
-	if err := g.checkApart(path); err != nil {
+	if err := cmp.Or(g.checkApart(path), g.checkNotGits(path)); err != nil {
 		return none, "", err
 	}
 	folder, err := g.openResolved(dir)
 	return treecopy.Destination{Folder: folder, Name: name, Adopt: os.Geteuid() == 0}, path, err
+}
+
+// checkNotGits refuses a destination from which git on this machine would take orders.
+func (g grant) checkNotGits(path string) error {
+	guarded, err := gitguard.Find(g.dir)
+	if strings.Contains(strings.ToLower(path)+"/", "/.git/") ||
+		slices.ContainsFunc(guarded, func(p gitguard.Path) bool { return config.Within(path, p.Name) || config.Within(p.Name, path) }) {
+		return fmt.Errorf("%q holds, or is part of, the hooks or config of a git repository, which no box may change; copy to another place", path)
+	}
+	return err
 }

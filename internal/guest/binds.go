@@ -23,6 +23,13 @@ import (
 // nothing can until this has passed.
 func (g *guest) checkBinds(binds []wire.Bind) error {
 	for _, bind := range binds {
+		if bind.Outer != nil {
+			// Behind a desktop engine no file has the gateway's numbers.
+			if g.isFile(*bind.Outer) && !g.isFile(bind) {
+				return fmt.Errorf("%q changed while it was mounted; try again", bind.Path)
+			}
+			continue
+		}
 		var stat unix.Stat_t
 		if err := unix.Lstat(filepath.Join(g.home, bind.Path), &stat); err != nil || stat.Mode&unix.S_IFMT != unix.S_IFDIR {
 			return fmt.Errorf("its backend did not mount the bind %q; use the docker or the local backend", bind.Path)
@@ -33,6 +40,16 @@ func (g *guest) checkBinds(binds []wire.Bind) error {
 		}
 	}
 	return nil
+}
+
+func (g *guest) isFile(bind wire.Bind) bool {
+	var stat unix.Stat_t
+	return unix.Lstat(filepath.Join(g.home, bind.Path), &stat) == nil && stat.Ino == bind.Inode && stat.Dev == bind.Device
+}
+
+// withoutGuards leaves out what differs from start to start, as repositories come and go in a bind.
+func withoutGuards(binds []wire.Bind) []wire.Bind {
+	return slices.DeleteFunc(slices.Clone(binds), func(bind wire.Bind) bool { return bind.Outer != nil })
 }
 
 // checkWritable runs with the rights of the box's user.

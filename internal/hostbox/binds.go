@@ -17,6 +17,8 @@ type Bind struct {
 	// Target is relative to the workspace.
 	Target string
 	Write  bool
+	// Guard means that it lies in an earlier bind, where its mount point exists.
+	Guard bool
 	// UID and GID own Source. All writable binds of a box agree on them.
 	UID, GID int
 }
@@ -66,6 +68,10 @@ func (h Host) prepareBinds(box Box) ([]string, error) {
 					"give the folder to that user, or make its grant read-only", bind.Source, bind.UID, uid)
 			}
 		}
+		arguments = append(arguments, flag, bind.Source, "/workspace/"+bind.Target)
+		if bind.Guard {
+			continue
+		}
 		dir := ""
 		for name := range strings.SplitSeq(bind.Target, "/") {
 			dir = path.Join(dir, name)
@@ -73,7 +79,6 @@ func (h Host) prepareBinds(box Box) ([]string, error) {
 				return nil, fmt.Errorf("cannot mount the bind %q: %w", bind.Target, err)
 			}
 		}
-		arguments = append(arguments, flag, bind.Source, "/workspace/"+bind.Target)
 	}
 	return arguments, nil
 }
