@@ -3,8 +3,10 @@ package docker
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/containerd/errdefs"
@@ -33,11 +35,21 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writ
 	if err := b.answers(ctx); err != nil {
 		return err
 	}
-	_, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	found, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	if err == nil {
+		if err := b.limit(ctx, found); err != nil { // the box's files matter more
+			_, _ = fmt.Fprintf(progress, "devgate: %v\n", err)
+		}
+		return checkGuards(spec, found)
+	}
 	if !errdefs.IsNotFound(err) {
 		return b.explain("look for the container", err)
 	}
 	if err := b.checkPodman(ctx, spec.Template.Resources); err != nil {
+		return err
+	}
+	asked := spec
+	if spec.Template.Resources, err = b.withUsualLimits(ctx, spec.Template.Resources); err != nil {
 		return err
 	}
 	image := cmp.Or(spec.Template.Image, DefaultImage)
@@ -73,7 +85,28 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writ
 	if err != nil {
 		return b.explain("make the container", err)
 	}
-	return b.checkLimits(ctx, spec)
+	return b.checkLimits(ctx, asked)
+}
+
+// checkGuards refuses to start a container whose guards are not today's. A box could have put a link in the place of
+// one that is left over, and the engine would mount what that leads to.
+func checkGuards(spec devbox.Spec, found container.InspectResponse) error {
+	var has, wanted []string
+	for _, point := range found.Mounts {
+		if target, ok := strings.CutPrefix(point.Destination, devbox.Workspace+"/"); ok && point.Type == mount.TypeBind {
+			has = append(has, target)
+		}
+	}
+	for _, bind := range spec.Binds {
+		wanted = append(wanted, bind.Target)
+	}
+	slices.Sort(has)
+	slices.Sort(wanted)
+	if found.State.Running || slices.Equal(has, wanted) {
+		return nil
+	}
+	return errors.New("the git repositories in this box's writable bind are not those that its container guards; " +
+		"`box rebuild` guards today's and keeps the workspace")
 }
 
 func (b *Backend) triesSocket() bool {

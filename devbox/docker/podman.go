@@ -63,6 +63,8 @@ func (b *Backend) askPodman(ctx context.Context, resource string, answer any) er
 type podmanHost struct {
 	CgroupControllers []string
 	CgroupVersion     string
+	MemTotal          int64
+	CPUs              int
 	OCIRuntime        struct{ Name string }
 	Security          struct{ Rootless bool }
 }
@@ -92,12 +94,16 @@ func (h podmanHost) check(runtime string, limits config.Resources) error {
 		key, controller string
 		set             bool
 	}{{"memory", "memory", limits.Memory != 0}, {"cpus", "cpu", limits.CPUs != 0}, {"pids", "pids", limits.PIDs != 0}} {
-		if limit.set && (h.Security.Rootless && h.CgroupVersion != "v2" || !slices.Contains(h.CgroupControllers, limit.controller)) {
+		if limit.set && !h.enforces(limit.controller) {
 			return fmt.Errorf("this Podman cannot enforce resources.%s; delegate the %s controller of cgroup v2 to its user, or remove the limit",
 				limit.key, limit.controller)
 		}
 	}
 	return nil
+}
+
+func (h podmanHost) enforces(controller string) bool {
+	return (!h.Security.Rootless || h.CgroupVersion == "v2") && slices.Contains(h.CgroupControllers, controller)
 }
 
 // ensureOwnNetwork makes a network for one box. Podman keeps networks apart, but never the containers on one.

@@ -21,6 +21,8 @@ const defaultPath = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bi
 func (g *guest) configure(ctx context.Context, _ string, settings wire.Settings) (wire.Account, error) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
+	mounts := settings.Binds
+	settings.Binds = withoutGuards(mounts)
 	if g.owner != nil {
 		if err := checkSameBinds(g.settings.Binds, settings.Binds); err != nil {
 			return wire.Account{}, err
@@ -28,9 +30,11 @@ func (g *guest) configure(ctx context.Context, _ string, settings wire.Settings)
 		g.settings = settings
 		return g.owner.Account, nil
 	}
-	owner, err := ownAccount(), g.checkBinds(settings.Binds)
+	owner, err := ownAccount(), g.checkBinds(mounts)
 	if err == nil && g.container {
 		owner, err = g.prepareContainer(settings)
+	} else if err == nil && os.Getpid() == 1 {
+		err = limitSandbox(g.becomeUID != 0)
 	}
 	if err == nil {
 		err = g.checkWritable(settings.Binds)

@@ -1,0 +1,89 @@
+package docker
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	"github.com/docker/docker/api/types/container"
+
+	"devgate/devbox"
+	"devgate/internal/boxlimit"
+	"devgate/internal/config"
+)
+
+// usualLimits holds each backend's config.Resources, once its engine has told its size.
+var usualLimits sync.Map
+
+// withUsualLimits fills in the memory and processes that a template leaves open, as far as the engine can enforce them.
+func (b *Backend) withUsualLimits(ctx context.Context, limits config.Resources) (config.Resources, error) {
+	known, ok := usualLimits.Load(b)
+	if !ok {
+		usual, err := b.askUsualLimits(ctx)
+		if err != nil {
+			return limits, b.explain("ask the engine what it can enforce", err)
+		}
+		known, _ = usualLimits.LoadOrStore(b, usual)
+	}
+	usual := known.(config.Resources)
+	limits.Memory, limits.PIDs = cmp.Or(limits.Memory, usual.Memory), cmp.Or(limits.PIDs, usual.PIDs)
+	return limits, nil
+}
+
+func (b *Backend) askUsualLimits(ctx context.Context) (usual config.Resources, err error) {
+	host, err := b.askHost(ctx)
+	if host.enforces("memory") {
+		usual.Memory = config.Size(boxlimit.Memory(host.MemTotal))
+	}
+	if host.enforces("pids") && !b.isGVisor() { // there it would count the sandbox's own threads
+		usual.PIDs = boxlimit.PIDs(host.MemTotal, host.CPUs)
+	}
+	return usual, err
+}
+
+// askHost describes the engine's machine, which need not be the gateway's, in Podman's terms.
+func (b *Backend) askHost(ctx context.Context) (podmanHost, error) {
+	if podman, err := b.isPodman(ctx); err != nil {
+		return podmanHost{}, err
+	} else if podman {
+		var info struct{ Host podmanHost }
+		err := b.askPodman(ctx, "info", &info)
+		return info.Host, err
+	}
+	info, err := b.client.Info(ctx)
+	host := podmanHost{MemTotal: info.MemTotal, CPUs: info.NCPU}
+	for controller, has := range map[string]bool{"memory": info.MemoryLimit, "pids": info.PidsLimit} {
+		if has && info.CgroupDriver != "none" { // as when it is rootless on cgroup v1
+			host.CgroupControllers = append(host.CgroupControllers, controller)
+		}
+	}
+	return host, err
+}
+
+// Limit implements devbox.Limiter.
+func (b *Backend) Limit(ctx context.Context, spec devbox.Spec) error {
+	found, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	if err != nil {
+		return b.explain("look for the container", err)
+	}
+	return b.limit(ctx, found)
+}
+
+// limit fails on a Podman that is too old to change a container.
+func (b *Backend) limit(ctx context.Context, found container.InspectResponse) error {
+	lacking, err := b.withUsualLimits(ctx, config.Resources{})
+	if found.HostConfig.Memory != 0 {
+		lacking.Memory = 0
+	}
+	if pids := found.HostConfig.PidsLimit; pids != nil && *pids > 0 {
+		lacking.PIDs = 0
+	}
+	if err == nil && lacking != (config.Resources{}) {
+		_, err = b.client.ContainerUpdate(ctx, found.ID, container.UpdateConfig{Resources: resources(lacking)})
+	}
+	if err != nil {
+		return fmt.Errorf("the engine does not bound this box's memory and processes (%s); `box rebuild` gives it limits", engineText(err))
+	}
+	return nil
+}
