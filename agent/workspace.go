@@ -161,5 +161,3 @@ func isFatal(err error) bool {
 	_, fatal := errors.AsType[*Error](err)
 	return fatal
 }
-
-func (w *workspace) enter(ctx context.Context, _ string, _ bool) error { return w.enterWorkdir(ctx) }
