@@ -10,7 +10,7 @@ listen: 127.0.0.1:2222
 # The host key and the record of boxes. Relative paths start at this file.
 #state_dir: /var/lib/devgate
 
-# Who may log in. Without it: your own ~/.ssh/*.pub, and a client key in the state directory.
+# Who may log in. Without it: your own key pairs in ~/.ssh, and a client key in the state directory.
 #authorized_keys: authorized_keys
 
 # Keys and certificates that may not log in: a list, or OpenSSH's KRL.

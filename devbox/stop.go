@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"io"
 
+	"golang.org/x/sync/errgroup"
+
 	"devgate/internal/printable"
 	"devgate/internal/store"
 )
@@ -23,6 +25,35 @@ func (m *Manager) Stop(ctx context.Context, ref Ref, progress io.Writer) error {
 	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
 		return m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), errStopped, progress)
 	})
+}
+
+// StopAll stops an owner's boxes, and those that are being made or started once they are up.
+func (m *Manager) StopAll(ctx context.Context, owner string) error {
+	refs := map[Ref]bool{}
+	m.mu.Lock()
+	for ref := range m.entries {
+		if ref.Owner == owner {
+			refs[ref] = true
+		}
+	}
+	m.mu.Unlock()
+	boxes, err := m.List(ctx, owner, Filter{})
+	for _, box := range boxes {
+		if box.Running {
+			refs[box.Ref] = true
+		}
+	}
+	var group errgroup.Group
+	group.SetLimit(16)
+	for ref := range refs {
+		group.Go(func() error {
+			if err := m.Stop(ctx, ref, nil); !errors.Is(err, ErrNotFound) {
+				return err
+			}
+			return nil
+		})
+	}
+	return errors.Join(err, group.Wait())
 }
 
 // detachForHooks is detach for a box whose before_stop is to run, which needs a link also right after a restart.

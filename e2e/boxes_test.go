@@ -225,7 +225,7 @@ func TestReportingCommandsMakeNoBox(t *testing.T) {
 	agent.ssh("box create --template gpu --json").failsWithCode(1, "not_found", `template "gpu" does not exist`, "default")
 	for line, phrase := range map[string]string{
 		"box": "needs one of", "box lst": "needs one of", "box ls extra": "one word too many", "whoami --bogus": "--bogus",
-		"box show a --thread b": "named twice", "box create --template": "needs a value", "help nothing": "no command", "ls": "not a gateway command",
+		"box show a --thread b": "named twice", "box create --template": "needs a value", "box create --template ''": "is empty", "help nothing": "no command", "ls": "not a gateway command",
 	} {
 		agent.ssh(line+" --json").failsWithCode(2, "usage", phrase)
 	}

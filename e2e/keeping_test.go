@@ -3,6 +3,7 @@ package e2e
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -207,4 +208,23 @@ func TestARestoreGivesBackNoRightThatWasTakenSince(t *testing.T) {
 	g.operate("restore", "latest").ok()
 	g.start()
 	g.as("kept", "agent").ssh("whoami").ok()
+}
+
+func TestDisablingAnOwnerStopsABoxThatIsStillBeingMade(t *testing.T) {
+	t.Parallel()
+	g := startGateway(t, onLocal, `templates: {default: {setup: ['touch begun; until test -e go; do sleep 0.05; done']}}`)
+	login := g.as(bob, "default").command("ssh", host, "true")
+	must(t, login.Start())
+	var begun []string
+	testrig.Eventually(t, "the setup to begin", func() bool {
+		begun, _ = filepath.Glob(g.path("state/local/local/workspaces/*/begun"))
+		return len(begun) > 0
+	})
+	root := g.as(admin, "agent")
+	disable := root.command("ssh", host, "owner disable bob")
+	must(t, disable.Start())
+	_ = login.Wait() // it is cut off
+	writeFile(t, filepath.Join(filepath.Dir(begun[0]), "go"), "")
+	must(t, disable.Wait())
+	wantPhrases(t, root.ssh("box show --owner bob --json default").ok(), `"state":"stopped"`)
 }

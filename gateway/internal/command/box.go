@@ -1,6 +1,7 @@
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"maps"
@@ -51,7 +52,7 @@ func createBox(flags *pflag.FlagSet) action {
 	labels := labelFlag(flags, "label it with `NAME=VALUE`; may be repeated")
 	return func(ctx context.Context, c *call) error {
 		manifest, err := readManifest(c)
-		if err != nil {
+		if err = cmp.Or(err, c.checkNotEmpty("template")); err != nil {
 			return err
 		}
 		options := devbox.Options{Template: *template, Manifest: manifest, TTL: time.Duration(*ttl), Labels: labels}

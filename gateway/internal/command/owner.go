@@ -9,7 +9,6 @@ import (
 	"strconv"
 
 	"github.com/spf13/pflag"
-	"golang.org/x/sync/errgroup"
 
 	"devgate/devbox"
 	"devgate/internal/store"
@@ -135,23 +134,6 @@ func (c *call) evict(owner, why string) (release func()) {
 func disableOwner(ctx context.Context, c *call) error { return c.setDisabled(ctx, true) }
 func enableOwner(ctx context.Context, c *call) error  { return c.setDisabled(ctx, false) }
 
-func (c *call) stopBoxesOf(ctx context.Context, owner string) error {
-	boxes, err := c.Boxes.List(ctx, owner, devbox.Filter{})
-	var group errgroup.Group
-	group.SetLimit(16)
-	for _, box := range boxes {
-		if box.Running {
-			group.Go(func() error {
-				if err := c.Boxes.Stop(ctx, box.Ref, nil); !errors.Is(err, devbox.ErrNotFound) {
-					return err
-				}
-				return nil
-			})
-		}
-	}
-	return errors.Join(err, group.Wait())
-}
-
 func (c *call) setDisabled(ctx context.Context, disabled bool) error {
 	owner, err := c.findOwner(ctx)
 	if err != nil {
@@ -163,7 +145,7 @@ func (c *call) setDisabled(ctx context.Context, disabled bool) error {
 	if disabled {
 		c.evict(owner.Name, "an admin disabled the owner "+owner.Name)()
 		// What runs in a box would go on using the network and the owner's secrets.
-		if err := c.stopBoxesOf(context.WithoutCancel(ctx), owner.Name); err != nil {
+		if err := c.Boxes.StopAll(context.WithoutCancel(ctx), owner.Name); err != nil {
 			return fmt.Errorf("%s is disabled, but not all of its boxes have stopped; give the command again: %w", owner.Name, err)
 		}
 	}

@@ -20,7 +20,7 @@ import (
 func runsChangeCommands() []spec {
 	return []spec{
 		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, anyThread: true, define: defineDiff},
-		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, anyThread: true, define: plain(undoRun)},
+		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, anyThread: true, define: defineUndo},
 		{name: "runs redo", usage: "ID", summary: "Bring back what `runs undo` took.", least: 1, most: 1, anyThread: true, define: plain(redoRun)},
 	}
 }
@@ -91,16 +91,19 @@ type putBack struct {
 	verb, past, participle, fix string
 }
 
-func undoRun(ctx context.Context, c *call) error {
-	return putBack{c.Runner.Undo, "take back", "took back", "undone",
-		"put them back as the run left them, or take a part back with `runs diff` and `git apply -R`"}.run(ctx, c)
+func defineUndo(flags *pflag.FlagSet) action {
+	partial := flags.Bool("partial", false, "exit with 0 even if a limit has kept a change from being undone")
+	return func(ctx context.Context, c *call) error {
+		return putBack{c.Runner.Undo, "take back", "took back", "undone",
+			"put them back as the run left them, or take a part back with `runs diff` and `git apply -R`"}.run(ctx, c, *partial)
+	}
 }
 
 func redoRun(ctx context.Context, c *call) error {
-	return putBack{c.Runner.Redo, "bring back", "brought back", "brought back", "move those files out of the way, and try again"}.run(ctx, c)
+	return putBack{c.Runner.Redo, "bring back", "brought back", "brought back", "move those files out of the way, and try again"}.run(ctx, c, true)
 }
 
-func (p putBack) run(ctx context.Context, c *call) error {
+func (p putBack) run(ctx context.Context, c *call, partial bool) error {
 	info, err := c.findRun(ctx)
 	if err != nil {
 		return err
@@ -122,7 +125,7 @@ func (p putBack) run(ctx context.Context, c *call) error {
 	c.notifyGaps(report)
 	switch count := report.Files.Count + report.Elsewhere.Count; {
 	case c.json:
-		return c.printJSON(changesJSON{info.ID, report})
+		err = c.printJSON(changesJSON{info.ID, report})
 	case count == 0:
 		c.notify("run %s has no files to %s", info.ID, p.verb)
 	case count == 1:
@@ -130,7 +133,11 @@ func (p putBack) run(ctx context.Context, c *call) error {
 	default:
 		c.notify("%s what run %s did to %d files", p.past, info.ID, count)
 	}
-	return nil
+	if report.Missing.Count > 0 && !partial {
+		c.notify("the undo is not whole, because of %s; mend those by hand, or add --partial to accept that", someOf(report.Missing))
+		return statusError(statusFailed)
+	}
+	return err
 }
 
 // changesFailure is boxFailure for work that the runner can refuse too.

@@ -1,0 +1,24 @@
+-- Where a box's workspace was last seen, in its backend's words; '' if it has not been seen yet.
+ALTER TABLE boxes ADD COLUMN engine TEXT NOT NULL DEFAULT '';
+-- The box is stopped, and its before_stop succeeded when it did.
+ALTER TABLE boxes ADD COLUMN settled INTEGER NOT NULL DEFAULT 0;
+
+-- The newest run of a thread in which a later one was asked for and did not start. It is no longer the thread's last.
+CREATE TABLE failed_starts (
+    after_run TEXT PRIMARY KEY REFERENCES runs ON DELETE CASCADE,
+    failure   TEXT NOT NULL -- JSON
+) STRICT;
+
+-- The last network of each template, which still binds its boxes once the template is gone.
+CREATE TABLE template_networks (
+    template TEXT PRIMARY KEY,
+    network  TEXT NOT NULL -- JSON
+) STRICT;
+
+-- The newest certificates that have logged in. The holder is an owner, but by the certificate's word, which no rename changes.
+CREATE TABLE held_certificates (
+    id          INTEGER PRIMARY KEY,
+    holder      TEXT NOT NULL,
+    certificate BLOB NOT NULL
+) STRICT;
+CREATE INDEX held_certificates_by_holder ON held_certificates (holder);
