@@ -36,7 +36,24 @@ linters:
           files:
             - "${base-path}/cmd/devgate-guest/**"
             - "!$test"
-          allow: [devgate/internal/guest$]
+          allow: [devgate/internal/box/guest$]
+          deny:
+            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+        box:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/box/**"
+            - "${base-path}/sftpfs/**"
+            - "!$test"
+          allow: [devgate/internal/box/, devgate/internal/link/, devgate/sftpfs$, devgate/internal/atomicfile, devgate/internal/printable, devgate/internal/sink, devgate/internal/text]
+          deny:
+            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+        link:
+          list-mode: lax
+          files:
+            - "${base-path}/internal/link/**"
+            - "!$test"
+          allow: [devgate/internal/link/, devgate/internal/atomicfile, devgate/internal/printable, devgate/internal/sink, devgate/internal/text]
           deny:
             - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
         gateway:
@@ -44,7 +61,7 @@ linters:
           files:
             - "${base-path}/gateway/**"
             - "!$test"
-          allow: [devgate/gateway/internal/, devgate/agent$, devgate/devbox$, devgate/devbox/snapshot$, devgate/keys$, devgate/internal/]
+          allow: [devgate/gateway/, devgate/agent, devgate/devbox$, devgate/devbox/snapshot$, devgate/devbox/egress/secrets$, devgate/keys, devgate/internal/]
           deny:
             - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
         agent:
@@ -52,24 +69,15 @@ linters:
           files:
             - "${base-path}/agent/**"
             - "!$test"
-          allow: [devgate/agent/internal/, devgate/devbox$, devgate/devbox/snapshot$, devgate/internal/]
+          allow: [devgate/agent/, devgate/devbox$, devgate/devbox/snapshot$, devgate/internal/]
           deny:
             - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
         devbox:
           list-mode: lax
           files:
             - "${base-path}/devbox/**"
-            - "${base-path}/internal/backendtest/**"
             - "!$test"
-          allow: [devgate/devbox$, devgate/internal/]
-          deny:
-            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
-        guest:
-          list-mode: lax
-          files:
-            - "${base-path}/internal/guest/**"
-            - "!$test"
-          allow: [devgate/sftpfs$, devgate/internal/]
+          allow: [devgate/devbox$, devgate/devbox/internal/, devgate/devbox/egress, devgate/devbox/guestbin$, devgate/devbox/snapshot/, devgate/internal/]
           deny:
             - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
         leaves:
@@ -77,21 +85,34 @@ linters:
           files:
             - "${base-path}/internal/**"
             - "${base-path}/keys/**"
-            - "${base-path}/sftpfs/**"
-            - "!${base-path}/internal/backendtest/**"
-            - "!${base-path}/internal/guest/**"
+            - "!${base-path}/internal/box/**"
+            - "!${base-path}/internal/link/**"
+            - "!${base-path}/internal/testing/**"
             - "!$test"
           allow: [devgate/internal/]
           deny:
             - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
-        guest-code:
+        box-code:
           list-mode: lax
           files:
             - "$all"
-            - "!${base-path}/cmd/**"
+            - "!${base-path}/cmd/devgate-guest/*"
+            - "!${base-path}/cmd/devgate/main.go" # a plain `go build` is its own guest
+            - "!${base-path}/internal/box/**"
+            - "!${base-path}/internal/testing/**"
             - "!$test"
           deny:
-            - {pkg: devgate/internal/guest$, desc: "the gateway reaches a guest through internal/wire"}
+            - {pkg: devgate/internal/box/, desc: "what holds keys links no code of the box; move what both need to internal/link"}
+            - {pkg: devgate/sftpfs, desc: "the SFTP server runs in the box"}
+        test-code:
+          list-mode: lax
+          files:
+            - "$all"
+            - "!${base-path}/internal/testing/**"
+            - "!${base-path}/devbox/internal/backendtest/**"
+            - "!$test"
+          deny:
+            - {pkg: devgate/internal/testing/, desc: "only tests use the rigs"}
         docker-sdk:
           list-mode: lax
           files:
@@ -114,10 +135,10 @@ linters:
           list-mode: lax
           files:
             - "$all"
-            - "!${base-path}/internal/model/**"
+            - "!${base-path}/agent/model/**"
             - "!$test"
           deny:
-            - {pkg: github.com/openai/, desc: "only internal/model speaks to models"}
+            - {pkg: github.com/openai/, desc: "only agent/model speaks to models"}
         ssh:
           list-mode: lax
           files:

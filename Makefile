@@ -6,7 +6,7 @@ PLATFORMS ?= linux/amd64 linux/arm64 darwin/amd64 darwin/arm64
 GUEST_ARCHS ?= amd64 arm64
 
 BUILD := CGO_ENABLED=0 go build -trimpath
-GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,$(GUEST_ARCHS))
+GUESTS := $(addprefix devbox/guestbin/bin/guest-linux-,$(GUEST_ARCHS))
 
 # Go knows what is out of date, so every target always runs.
 .PHONY: build $(GUESTS) run install dist schema test test-python test-cluster test-release test-model lint bench soak clean
@@ -14,8 +14,8 @@ GUESTS := $(addprefix internal/guestbin/bin/guest-linux-,$(GUEST_ARCHS))
 build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
 
-$(GUESTS): internal/guestbin/bin/guest-linux-%:
-	@rm -f $(filter-out $(GUESTS),$(wildcard internal/guestbin/bin/*)) # an earlier build's would be embedded too
+$(GUESTS): devbox/guestbin/bin/guest-linux-%:
+	@rm -f $(filter-out $(GUESTS),$(wildcard devbox/guestbin/bin/*)) # an earlier build's would be embedded too
 	GOOS=linux GOARCH=$* $(BUILD) -ldflags "-s -w" -o $@ ./cmd/devgate-guest
 
 # The gateway starts without these tools too, and says what is then missing.
@@ -72,4 +72,4 @@ soak: build
 	DEVGATE_TEST_PROGRAM="$(CURDIR)/bin/devgate" scripts/soak
 
 clean:
-	rm -rf bin dist internal/guestbin/bin
+	rm -rf bin dist devbox/guestbin/bin

@@ -12,8 +12,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 // Approval is a call that waits for a person. Its JSON is a stored format.

@@ -9,8 +9,8 @@ import (
 
 	"mvdan.cc/sh/v3/syntax"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 // rulesFor returns the entries of an agent's approve that make a call wait.

@@ -4,8 +4,8 @@ import (
 	"encoding/json"
 	"testing"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 func waits(settings config.Agent, tool, key, value string) bool {

@@ -4,7 +4,7 @@ import (
 	"context"
 	"log/slog"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 )
 
 // auditPart writes each call to the audit log before it runs.

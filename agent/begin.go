@@ -8,9 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/model"
 	"devgate/internal/store"
 	"devgate/internal/text"
 )

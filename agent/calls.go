@@ -10,7 +10,7 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 )
 
 const (

@@ -10,10 +10,10 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/changes"
+	"devgate/internal/box/changes"
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/sink"
-	"devgate/internal/wire"
 )
 
 // markPatience allows for a scan, its sync, and the scans of other runs that come first.

@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/changes"
+	"devgate/internal/box/changes"
 	"devgate/internal/printable"
 )
 

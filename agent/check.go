@@ -10,10 +10,10 @@ import (
 	"strings"
 	"time"
 
+	"devgate/agent/internal/pipefail"
+	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/model"
-	"devgate/internal/pipefail"
 	"devgate/internal/store"
 )
 

@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"slices"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 	"devgate/internal/store"
 )
 

@@ -9,7 +9,7 @@ import (
 	"slices"
 	"strings"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"unicode/utf8"
 
 	"devgate/internal/config"
+	"devgate/internal/link/wire"
 	"devgate/internal/text"
-	"devgate/internal/wire"
 )
 
 const (

@@ -4,7 +4,7 @@ import (
 	"encoding/json"
 	"time"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 )
 
 // EventType says what happened. Readers ignore the types that they do not know.

@@ -10,7 +10,7 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 const (

@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"time"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 	"devgate/internal/sink"
 )
 

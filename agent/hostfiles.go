@@ -12,10 +12,10 @@ import (
 	"strings"
 
 	"devgate/devbox"
+	"devgate/internal/box/search"
 	"devgate/internal/config"
-	"devgate/internal/search"
-	"devgate/internal/treecopy"
-	"devgate/internal/wire"
+	"devgate/internal/link/treecopy"
+	"devgate/internal/link/wire"
 )
 
 // hostFiles are the gateway's folders that an owner is granted. Each call goes by the grants as they are then.

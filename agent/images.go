@@ -3,8 +3,8 @@ package agent
 import (
 	"net/http"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 const maxTaskImages = 20

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"time"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 	"devgate/internal/store"
 )
 

@@ -7,9 +7,9 @@ import (
 	"strings"
 	"testing"
 
+	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/model"
 	"devgate/internal/store"
 )
 

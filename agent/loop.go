@@ -8,8 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 // part is something that plugs into the loop, which knows none of them by name. Every field is optional, and an

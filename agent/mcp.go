@@ -13,9 +13,9 @@ import (
 	"sync"
 
 	"devgate/agent/internal/mcpclient"
+	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 const (

@@ -11,10 +11,10 @@ import (
 	"slices"
 	"strings"
 
+	"devgate/internal/box/search"
 	"devgate/internal/config"
-	"devgate/internal/search"
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // MemoryFolder is where the file tools find the memory.

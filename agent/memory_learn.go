@@ -9,7 +9,7 @@ import (
 	"strings"
 	"time"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 	"devgate/internal/store"
 	"devgate/internal/text"
 )

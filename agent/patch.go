@@ -7,7 +7,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
-	"devgate/internal/patch"
+	"devgate/agent/internal/patch"
 )
 
 const patchDescription = `Adds, changes, moves and deletes files, all or none. A patch looks like this:

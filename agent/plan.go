@@ -8,7 +8,7 @@ import (
 	"slices"
 	"strings"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 )
 
 const planSchema = `{"type":"object","properties":{"plan":{"type":"array","items":{"type":"object","properties":{` +

@@ -7,10 +7,10 @@ import (
 	"strings"
 	"time"
 
+	"devgate/internal/box/search"
 	"devgate/internal/config"
-	"devgate/internal/search"
+	"devgate/internal/link/wire"
 	"devgate/internal/text"
-	"devgate/internal/wire"
 )
 
 const basePrompt = `You are a coding agent. You work in the user's devbox, a machine that the user also reaches by SSH and SFTP, and

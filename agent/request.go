@@ -12,9 +12,9 @@ import (
 	"time"
 	"unicode/utf8"
 
+	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/model"
 	"devgate/internal/text"
 )
 

@@ -6,8 +6,8 @@ import (
 	"encoding/json"
 	"slices"
 
+	"devgate/agent/model"
 	"devgate/devbox"
-	"devgate/internal/model"
 	"devgate/internal/store"
 )
 

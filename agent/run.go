@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 // Run is one task in progress, or ended. Its methods are safe for concurrent use.

@@ -10,10 +10,10 @@ import (
 	"log/slog"
 	"sync"
 
+	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
 	"devgate/internal/config"
-	"devgate/internal/model"
 	"devgate/internal/store"
 	"devgate/internal/telemetry"
 )

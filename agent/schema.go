@@ -4,7 +4,7 @@ import (
 	"context"
 	"fmt"
 
-	"devgate/internal/schemas"
+	"devgate/agent/internal/schemas"
 )
 
 type schema = schemas.Schema

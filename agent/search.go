@@ -7,7 +7,7 @@ import (
 	"fmt"
 	"strings"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 const maxPattern = 8 << 10

@@ -17,9 +17,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"devgate/internal/search"
-	"devgate/internal/skills"
-	"devgate/internal/wire"
+	"devgate/internal/box/search"
+	"devgate/internal/link/skills"
+	"devgate/internal/link/wire"
 )
 
 const (

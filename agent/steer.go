@@ -6,8 +6,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 // steer has the model told text before its next reply. A run that takes it does not complete before that.

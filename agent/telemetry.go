@@ -5,8 +5,8 @@ import (
 	"context"
 	"errors"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 	"devgate/internal/telemetry"
 )
 

@@ -10,7 +10,7 @@ import (
 	"strconv"
 	"strings"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 	"devgate/internal/store"
 )
 

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 )
 
 type sampleArguments struct {

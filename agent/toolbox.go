@@ -10,8 +10,8 @@ import (
 	"strings"
 	"sync"
 
+	"devgate/agent/model"
 	"devgate/devbox"
-	"devgate/internal/model"
 	"devgate/internal/store"
 )
 

@@ -5,7 +5,7 @@ import (
 	"fmt"
 	"strings"
 
-	"devgate/internal/model"
+	"devgate/agent/model"
 )
 
 // tokensPerImage is about what endpoints count for a large one.

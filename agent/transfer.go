@@ -13,8 +13,8 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/treecopy"
-	"devgate/internal/wire"
+	"devgate/internal/link/treecopy"
+	"devgate/internal/link/wire"
 )
 
 const transferPatience = 10 * time.Minute

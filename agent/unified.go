@@ -7,7 +7,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"devgate/internal/search"
+	"devgate/internal/box/search"
 	"devgate/internal/text"
 )
 

@@ -12,8 +12,8 @@ import (
 	"io"
 	"net/http"
 
+	"devgate/agent/model"
 	"devgate/internal/config"
-	"devgate/internal/model"
 )
 
 // The limits of the strictest common endpoints.

@@ -10,8 +10,8 @@ import (
 	"time"
 
 	"devgate/devbox"
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // workspace is a box as tools use it: with a working directory, and over a link that may drop.

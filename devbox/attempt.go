@@ -7,7 +7,7 @@ import (
 	"io"
 	"sync"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 // attempt is work on a box, such as one try at getting it ready, shared by all who wait for it. It keeps its

@@ -8,9 +8,9 @@ import (
 	"syscall"
 
 	"devgate/internal/config"
-	"devgate/internal/ownership"
+	"devgate/internal/link/ownership"
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // Bind is a folder of the gateway's that a backend mounts in a workspace, on a folder that is reached through no link.

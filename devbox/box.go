@@ -8,8 +8,8 @@ import (
 	"sync"
 
 	"devgate/internal/config"
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // Errors of boxes, for errors.Is.

@@ -9,8 +9,8 @@ import (
 	"syscall"
 	"time"
 
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // entry is the state in memory of one owner and thread, kept while anyone holds it.

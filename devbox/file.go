@@ -6,7 +6,7 @@ import (
 	"io"
 	"time"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 // FileInfo describes a file in a box.

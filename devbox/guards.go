@@ -10,8 +10,8 @@ import (
 	"slices"
 	"strings"
 
-	"devgate/internal/gitguard"
-	"devgate/internal/wire"
+	"devgate/devbox/internal/gitguard"
+	"devgate/internal/link/wire"
 )
 
 // maxGuards bounds the guards of one bind, each of which is a mount.

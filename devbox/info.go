@@ -4,8 +4,8 @@ import (
 	"context"
 	"time"
 
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 type (

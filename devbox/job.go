@@ -5,7 +5,7 @@ import (
 	"errors"
 	"time"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 type (

@@ -8,7 +8,7 @@ import (
 	"syscall"
 	"time"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 const (

@@ -11,9 +11,9 @@ import (
 	"path/filepath"
 	"time"
 
+	"devgate/internal/link/unixsock"
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/unixsock"
-	"devgate/internal/wire"
 )
 
 const (

@@ -14,10 +14,10 @@ import (
 	"sync"
 	"time"
 
+	"devgate/devbox/egress"
+	"devgate/devbox/egress/secrets"
+	"devgate/devbox/internal/granted"
 	"devgate/internal/config"
-	"devgate/internal/egress"
-	"devgate/internal/granted"
-	"devgate/internal/secrets"
 	"devgate/internal/store"
 )
 

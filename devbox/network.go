@@ -4,9 +4,9 @@ import (
 	"context"
 	"errors"
 
-	"devgate/internal/egress"
+	"devgate/devbox/egress"
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // network is the way out of a box in the mode proxy.

@@ -7,7 +7,7 @@ import (
 	"net"
 	"sync/atomic"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 type (

@@ -7,8 +7,8 @@ import (
 	"io"
 	"time"
 
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // errUnsettled means that a box is kept because its before_stop has not succeeded.

@@ -4,7 +4,7 @@ import (
 	"context"
 	"io"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 type (

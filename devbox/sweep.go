@@ -7,9 +7,9 @@ import (
 	"sync"
 	"time"
 
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 const (

@@ -3,9 +3,9 @@ package devbox
 import (
 	"context"
 
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/store"
-	"devgate/internal/wire"
 )
 
 // Terminal describes a job with a PTY, whose screen the box keeps. Every StartJob with a PTY makes one.

@@ -7,7 +7,7 @@ import (
 	"slices"
 	"time"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 // Processes are at work above either of these. A loop that polls and sleeps stays well below them.

@@ -7,9 +7,9 @@ import (
 	"path/filepath"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // whereServer is an MCP server with one tool, which says where it runs.

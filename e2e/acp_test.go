@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
 )
 
 // An editor speaks the Agent Client Protocol through `ssh -s`. It writes the JSON itself, so that the server's SDK

@@ -4,8 +4,8 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func TestRunRmLeavesASnapshotAndNoBox(t *testing.T) {

@@ -11,9 +11,9 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func patchOf(lines ...string) toolArgs {
@@ -77,6 +77,8 @@ func checkPrompt(t *testing.T, a *agentRig) {
 	a.box.ssh("rm p/AGENTS.md; mkfifo p/AGENTS.md").ok()
 	wantPhrases(t, prompt(), "outer rule\n</file>\n\n<file path=\"/workspace/p/q/AGENTS.md\">\ninner rule")
 	a.box.ssh("rm -r p AGENTS.md").ok()
+	a.model.Script(modeltest.Text("done"))
+	a.agent.ssh("run --new leave that folder").ok()
 }
 
 func checkPatches(t *testing.T, a *agentRig) {

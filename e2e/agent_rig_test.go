@@ -9,9 +9,9 @@ import (
 	"sync"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // An agentRig is a gateway with a scripted model, and alice's two logins to the thread "default".

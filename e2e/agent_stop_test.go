@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func (a *agentRig) scriptSleeping() {

@@ -9,8 +9,8 @@ import (
 	"sync"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestAgentMakesAReportFromAnUploadedFile(t *testing.T) {

@@ -5,8 +5,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func (a *agentRig) exec(cmd string) string {

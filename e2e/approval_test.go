@@ -4,8 +4,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func TestRunWaitsForApprovalAcrossRestarts(t *testing.T) {

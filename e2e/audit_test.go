@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestAuditSaysWhoDidWhat(t *testing.T) {

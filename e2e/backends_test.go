@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // onMachine is the config that puts the default template on a machine that has sshd.

@@ -14,9 +14,9 @@ import (
 
 	"github.com/klauspost/compress/zstd"
 
-	"devgate/internal/modeltest"
 	"devgate/internal/store"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // operate runs one of the operator's commands with the gateway's config.

@@ -7,7 +7,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // dialFrom connects to the gateway from another of loopback's addresses, and sends the pieces.

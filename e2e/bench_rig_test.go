@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // A contest is a row of the table: work that devgate and a baseline do in turns.

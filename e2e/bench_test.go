@@ -8,8 +8,8 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func BenchmarkLogin(b *testing.B) {

@@ -11,7 +11,7 @@ import (
 	"time"
 
 	"devgate/internal/store"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func decodeJSON[T any](t testing.TB, text string) (value T) {

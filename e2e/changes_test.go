@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // change has the agent run a script.

@@ -7,7 +7,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/modeltest"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestApprovalsOnATerminal(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
 )
 
 const (

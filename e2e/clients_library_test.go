@@ -13,7 +13,7 @@ import (
 	"github.com/pkg/sftp"
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // debianPython returns the command of a Python that has Debian's package of the module.

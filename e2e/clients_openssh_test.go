@@ -8,7 +8,7 @@ import (
 
 	"golang.org/x/sys/cpu"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // currentOpenSSH returns the folder of a recent release's programs, with a slash at its end.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // ownLoopback keeps a box out of the tests' network, so that whatever answers on its 127.0.0.1 is in the box.

@@ -3,7 +3,7 @@ package e2e
 import (
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func BenchmarkClusterLink(b *testing.B) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // TestClusterRunsTheGatewaysImage takes the steps of docs/kubernetes.md.

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestClusterGivesItsOwnReasonForAPodThatCannotStart(t *testing.T) {

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 var clusterScript, _ = filepath.Abs("../scripts/cluster")

@@ -10,7 +10,7 @@ import (
 	"sync"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // relays counts the far ends of exec streams in a box.

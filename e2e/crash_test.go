@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 const twoStepSetup = "templates: {default: {network: {mode: none}, setup: ['echo one >>made', 'echo two >>made']}}"

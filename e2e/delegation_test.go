@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestSubagentsAndHandoffsAreCoveredByAllThatCoversARun(t *testing.T) {

@@ -9,7 +9,7 @@ import (
 	"syscall"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // proveTheImage builds the Dockerfile around a program, and runs it with the release's Compose file.

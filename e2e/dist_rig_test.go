@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 const releaseVersion = "1.2.0~rc1"

@@ -18,7 +18,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // relay passes each connection on to an address, until the test ends.

@@ -10,8 +10,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // wantLines checks that for each pattern a line of the doctor's starts with it.

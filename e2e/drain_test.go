@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func (g *gateway) awaitExit() int {

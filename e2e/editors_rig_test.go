@@ -13,7 +13,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // replayOnBackends runs an editor's sequence against a box that does not exist yet, as at an editor's first use. The

@@ -7,8 +7,8 @@ import (
 	"regexp"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func example(t *testing.T, name string) string {

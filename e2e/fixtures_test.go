@@ -11,8 +11,8 @@ import (
 	"testing"
 
 	"devgate/internal/config"
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // Each folder here holds what one version of devgate wrote. A folder is added, and never changed or removed.

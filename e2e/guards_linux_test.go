@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"devgate/internal/boxlimit"
+	"devgate/internal/link/boxlimit"
 )
 
 func TestABoxHasLimitsWithoutBeingGivenAny(t *testing.T) {

@@ -8,7 +8,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestAReloadKeepsTemplatesOnAnEngineThatIsDown(t *testing.T) {

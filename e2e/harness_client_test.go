@@ -18,7 +18,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/crypto/ssh/knownhosts"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // host is the name by which a client's config knows its server: `scp FILE box:`.

@@ -1,6 +1,7 @@
 package e2e
 
 import (
+	"bytes"
 	"context"
 	"fmt"
 	"io"
@@ -14,7 +15,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // A crashRig is a Docker gateway that can be killed at each step of its work on the engine.
@@ -25,6 +26,8 @@ type crashRig struct {
 	// left counts down the points before the kill: one before and one after each request that changes something.
 	left   atomic.Int64
 	victim atomic.Pointer[os.Process]
+	// atTag is set if the kill came at the writing of a workspace's tag, for which no command waits.
+	atTag atomic.Bool
 }
 
 func startCrashRig(t *testing.T, configs ...string) *crashRig {
@@ -42,6 +45,7 @@ func startCrashRig(t *testing.T, configs ...string) *crashRig {
 		if request.Method == http.MethodGet || request.Method == http.MethodHead || r.left.Add(-1) != 0 {
 			return false
 		}
+		r.atTag.Store(request.Header.Get("Tag") != "")
 		_ = r.victim.Load().Kill()
 		return true
 	}
@@ -59,6 +63,13 @@ func startCrashRig(t *testing.T, configs ...string) *crashRig {
 		ErrorLog: log.New(io.Discard, "", 0),
 	}
 	server := &http.Server{Handler: http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		if strings.Contains(request.URL.Path, "/volumes/") {
+			body, _ := io.ReadAll(request.Body)
+			request.Body = io.NopCloser(bytes.NewReader(body))
+			if strings.Contains(request.URL.Path+string(body), "-tag") {
+				request.Header.Set("Tag", "yes")
+			}
+		}
 		if !point(request) {
 			engine.ServeHTTP(w, request)
 		}
@@ -90,7 +101,9 @@ func (r *crashRig) crashAtEachStep(line string, prepare, check func()) {
 			check()
 			return
 		}
-		outcome.fails(255)
+		if outcome.status != 0 || !r.atTag.Load() {
+			outcome.fails(255)
+		}
 		r.kill()
 		r.start()
 		check()

@@ -15,7 +15,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // A target is a backend and its kind of link.

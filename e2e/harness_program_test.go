@@ -14,7 +14,7 @@ import (
 	"sync"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // built is the program under test. The first test to need it builds it.
@@ -56,7 +56,7 @@ func program(t testing.TB) string {
 // buildProgram embeds the guest as `make build` does, but through an overlay, so that the checkout is not written to.
 // With the race detector, a static program has the C library linked in, which spares compiling everything again.
 func buildProgram(dir, guest string, static bool) error {
-	embedded, err := filepath.Abs("../internal/guestbin/bin/guest-linux-" + runtime.GOARCH)
+	embedded, err := filepath.Abs("../devbox/guestbin/bin/guest-linux-" + runtime.GOARCH)
 	if err != nil {
 		return err
 	}

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // sshdScript runs Debian's sshd with its stock config, but for limits that parallel tests would reach. The user's home is

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
+	"devgate/internal/testing/modeltest"
 )
 
 const guardrail = `#!/bin/sh

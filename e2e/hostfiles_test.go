@@ -8,8 +8,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestHostFilesAreConfinedToTheirGrants(t *testing.T) {

@@ -11,8 +11,8 @@ import (
 	"github.com/fxamacker/cbor/v2"
 	"github.com/libp2p/go-yamux/v5"
 
-	"devgate/internal/unixsock"
-	"devgate/internal/wire"
+	"devgate/internal/link/unixsock"
+	"devgate/internal/link/wire"
 )
 
 // A standIn is what a box's root could put in the place of its guest. It serves one connection to the gateway.

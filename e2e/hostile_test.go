@@ -6,8 +6,8 @@ import (
 	"sync"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
+	"devgate/internal/testing/modeltest"
 )
 
 const restartHint = "`box stop` restarts it"

@@ -6,7 +6,7 @@ import (
 
 	"golang.org/x/text/encoding/unicode"
 
-	"devgate/internal/modeltest"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestWhatUsersSaveIsReadOrRefusedWithTheCause(t *testing.T) {

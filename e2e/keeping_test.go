@@ -8,8 +8,8 @@ import (
 	"sync"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func TestWorkInTheBackgroundIsUseAndPollingIsNot(t *testing.T) {

@@ -12,7 +12,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // newKey makes a key of this name, and returns its public line.

@@ -16,7 +16,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // A securityKey signs as a FIDO token does (OpenSSH's PROTOCOL.u2f), with the flags that it is given.

@@ -11,7 +11,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/modeltest"
+	"devgate/internal/testing/modeltest"
 )
 
 // A reach says whose keys a row of the table is for. The rows are about alice's thread "main", her run RUN and her

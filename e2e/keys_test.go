@@ -7,8 +7,8 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func TestRemovingAKeyEndsItsLoginsAndRunsAndNoOthers(t *testing.T) {

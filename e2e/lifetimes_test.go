@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func awaitBoxes(agent *client, want string) {

@@ -8,8 +8,8 @@ import (
 	"syscall"
 	"testing"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // reload adds to the config, and returns whether the gateway put that in force.

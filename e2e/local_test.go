@@ -9,9 +9,9 @@ import (
 	"syscall"
 	"testing"
 
-	"devgate/internal/boxnet"
-	"devgate/internal/proctree"
-	"devgate/internal/testrig"
+	"devgate/internal/link/boxnet"
+	"devgate/internal/link/proctree"
+	"devgate/internal/testing/testrig"
 )
 
 // killLocalBox ends a box of the local backend, as a restart of the machine does.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestCommandsGetUTF8OrTheClientsLocale(t *testing.T) {

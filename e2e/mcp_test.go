@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // An mcpPeer writes the protocol itself, so that it can write it wrongly.

@@ -5,9 +5,9 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func isLesson(r modeltest.Request) bool {

@@ -13,9 +13,9 @@ import (
 	tracepb "go.opentelemetry.io/proto/otlp/trace/v1"
 	"google.golang.org/protobuf/proto"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // get returns the status and the body of a page of the monitor, as "200 ok\n".

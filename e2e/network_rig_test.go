@@ -25,7 +25,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 const openNetwork = "templates: {default: {network: {mode: open}}}"

@@ -7,7 +7,7 @@ import (
 	"syscall"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestBoxesReachWhatTheirTemplateNames(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // sshd has no counterpart to this: its forwards are on its host. The parity cases show that forwards work, but where a

@@ -12,7 +12,7 @@ import (
 	"syscall"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // A parityCase does something to a server and tells what it saw. It must see the same from devgate as from sshd.

@@ -9,7 +9,7 @@ import (
 	"sync"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // warmContainers returns the containers that have been ready, and that the gateway still holds for no box.

@@ -4,7 +4,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestStatusIsTheChecksAndTheSchemasNotTheModels(t *testing.T) {

@@ -5,7 +5,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestConversationKeepsItsAgentFolderAndModel(t *testing.T) {

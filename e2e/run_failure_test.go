@@ -5,10 +5,10 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
 	"devgate/internal/store"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 func TestReplyThatIsNoAnswerFailsTheRun(t *testing.T) {

@@ -9,8 +9,8 @@ import (
 	"sync/atomic"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
 )
 
 // counter is a model that takes steps up to last. All that it remembers is what it is sent, and it refuses

@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/modeltest"
+	"devgate/internal/testing/modeltest"
 )
 
 func TestToolsAndRunAsAreEnforced(t *testing.T) {

@@ -6,10 +6,10 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
 	"devgate/internal/store"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 type runRecord struct {

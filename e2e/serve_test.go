@@ -11,7 +11,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // newBareGateway prepares `devgate serve` with no config file, as alice runs it. Its state is in stateHome/devgate,

@@ -5,7 +5,7 @@ import (
 	"syscall"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestSIGHUPLeavesTheGatewayServingAndSIGTERMTellsARunWhy(t *testing.T) {

@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // growFiles adds 1 GiB to 50,000 files in 500 folders. Nine in ten get 4 KiB. The content is cut from the image's

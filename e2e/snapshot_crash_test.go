@@ -9,7 +9,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestACrashAtEachStepOfSnapshotRestoreOrForkLeavesTheOldStateOrTheNew(t *testing.T) {

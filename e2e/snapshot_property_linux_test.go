@@ -7,11 +7,11 @@ import (
 	"strconv"
 	"testing"
 
-	"devgate/internal/testrig"
-	"devgate/internal/treetest"
+	"devgate/internal/testing/testrig"
+	"devgate/internal/testing/treetest"
 )
 
-// The boxes take most of the time, so each holds many trees. internal/archive checks them one by one, and shrinks a failure.
+// The boxes take most of the time, so each holds many trees. internal/link/archive checks them one by one, and shrinks a failure.
 func TestRandomTreesComeBackFromSnapshotExportImportAndFork(t *testing.T) {
 	t.Parallel()
 	testrig.Need(t, "tar", "zstd")

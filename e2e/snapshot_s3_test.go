@@ -11,7 +11,7 @@ import (
 	"github.com/minio/minio-go/v7"
 	"github.com/minio/minio-go/v7/pkg/credentials"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 const s3Bucket, s3Access, s3Secret = "saved", "test-access", "test-secret"
@@ -96,9 +96,12 @@ func TestSnapshotsLiveInABucketAndACrashLeavesNothingThere(t *testing.T) {
 	wantHeld(2)
 	agent.ssh("snapshot restore early").ok()
 	box.ssh("cat f").prints("early\n")
+	wantHeld(3)
+	replaced, _, _ := strings.Cut(snapshotNames(agent), " ")
+	agent.ssh("snapshot rm " + replaced).ok()
 	agent.ssh("snapshot rm early").ok()
 	agent.run("", "sh", "-c", "ssh box snapshot export large | ssh box snapshot import --force large").ok()
-	agent.ssh("snapshot restore large").ok()
+	agent.ssh("snapshot restore --force large").ok()
 	box.ssh("cksum f").prints(sum)
 	if files, _ := os.ReadDir(g.path("state", "snapshots")); len(files) > 0 {
 		t.Errorf("the state directory holds %v", files)

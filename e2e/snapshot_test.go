@@ -8,7 +8,7 @@ import (
 	"time"
 
 	"devgate/internal/store"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 const offlineBoxes = "templates: {default: {network: {mode: none}}}"
@@ -84,7 +84,7 @@ func TestSnapshotNamesBelongToTheirOwnerAndAreNotOverwrittenByAccident(t *testin
 	agent.ssh("snapshot restore v1 --thread new").ok()
 	g.as(alice, "new").ssh("cat f").prints("one\n")
 	agent.ssh("snapshot create --force v1").ok()
-	agent.ssh("snapshot restore v1 --thread new").ok()
+	agent.ssh("snapshot restore --force v1 --thread new").ok()
 	g.as(alice, "new").ssh("cat f").prints("two\n")
 	g.wantSnapshots("v1")
 

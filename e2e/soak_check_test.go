@@ -10,7 +10,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // settles waits until look has no complaint, and otherwise fails the test with its last one.

@@ -11,8 +11,8 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/modeltest"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/modeltest"
+	"devgate/internal/testing/testrig"
 )
 
 // A soakRig is a gateway under load, and what its clients were told.

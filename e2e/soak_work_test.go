@@ -10,8 +10,8 @@ import (
 	"strings"
 	"time"
 
-	"devgate/internal/model"
-	"devgate/internal/modeltest"
+	"devgate/agent/model"
+	"devgate/internal/testing/modeltest"
 )
 
 // A soakWorker is one user at work in one thread. Each of its commands adds an id of its own to the file "ledger".

@@ -11,7 +11,7 @@ import (
 	"syscall"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // giveAway makes sure that a folder is not root's, and returns its user and group.

@@ -10,7 +10,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // forEachBackend is forEachTarget for what does not depend on the kind of link.

@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/screen"
+	"devgate/internal/box/screen"
 )
 
 type listedTerminal struct {

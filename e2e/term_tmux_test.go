@@ -7,7 +7,7 @@ import (
 	"strings"
 	"testing"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // A pane is a terminal in a tmux of its own. tmux is the judge of what a client shows.

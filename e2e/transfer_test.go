@@ -8,7 +8,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestTransfersReachTheBoxUnderAgentNames(t *testing.T) {

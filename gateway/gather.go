@@ -4,7 +4,7 @@ import (
 	"io"
 	"time"
 
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 const (

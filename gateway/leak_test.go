@@ -16,7 +16,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sync/errgroup"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // cutConn ends its connection in the middle of a write, once it has made so many.

@@ -8,7 +8,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 // linger is how long data that a client sent before closing its channel may take to be delivered.

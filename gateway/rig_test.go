@@ -15,11 +15,11 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
+	"devgate/devbox/guestbin"
 	"devgate/devbox/local"
 	"devgate/internal/config"
-	"devgate/internal/guestbin"
 	"devgate/internal/store"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 	"devgate/keys"
 )
 

@@ -5,7 +5,7 @@ import (
 	"testing"
 	"time"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestASilentClientHoldsUpNoLogin(t *testing.T) {

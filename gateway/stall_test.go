@@ -9,7 +9,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // deafConn stops reading on request, as the socket of a frozen or unplugged client does.

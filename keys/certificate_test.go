@@ -15,7 +15,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func newSigner(t *testing.T, seed byte) ssh.Signer {

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"devgate/internal/guest"
+	"devgate/internal/box/guest"
 )
 
 func main() { os.Exit(guest.Main(os.Args[1:])) }

@@ -13,12 +13,12 @@ import (
 
 	"devgate/devbox"
 	"devgate/devbox/docker"
+	"devgate/devbox/egress/secrets"
+	"devgate/devbox/guestbin"
 	"devgate/devbox/kubernetes"
 	"devgate/devbox/local"
 	"devgate/devbox/remote"
 	"devgate/internal/config"
-	"devgate/internal/guestbin"
-	"devgate/internal/secrets"
 )
 
 // probeTimeout bounds the wait for an engine at start.

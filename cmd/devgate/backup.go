@@ -12,10 +12,10 @@ import (
 	"github.com/mattn/go-isatty"
 	"github.com/spf13/cobra"
 
+	"devgate/devbox/egress/secrets"
 	"devgate/internal/atomicfile"
 	"devgate/internal/backup"
 	"devgate/internal/config"
-	"devgate/internal/secrets"
 	"devgate/internal/store"
 	"devgate/keys"
 )

@@ -10,8 +10,8 @@ import (
 	"sync"
 	"time"
 
-	"devgate/internal/model"
-	"devgate/internal/shelf"
+	"devgate/agent/model"
+	"devgate/devbox/snapshot/shelf"
 	"devgate/internal/store"
 )
 

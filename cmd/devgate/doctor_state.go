@@ -14,7 +14,7 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/unix"
 
-	"devgate/internal/secrets"
+	"devgate/devbox/egress/secrets"
 	"devgate/internal/store"
 	"devgate/keys"
 )

@@ -12,9 +12,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"devgate/internal/box/guest"
 	"devgate/internal/config"
-	"devgate/internal/guest"
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 // version is set by `make build`.

@@ -16,7 +16,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/atomicfile"
-	"devgate/internal/sshconfig"
+	"devgate/keys/sshconfig"
 )
 
 // hostKeyAlias pins the host key whatever the address.

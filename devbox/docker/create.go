@@ -16,7 +16,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 const (

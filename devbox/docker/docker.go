@@ -20,8 +20,8 @@ import (
 	"github.com/docker/docker/client"
 
 	"devgate/devbox"
+	"devgate/devbox/guestbin"
 	"devgate/internal/config"
-	"devgate/internal/guestbin"
 )
 
 // DefaultImage is the image of a template that names none. It has bash, git, curl, rsync, python3 and a compiler.

@@ -9,9 +9,9 @@ import (
 
 	"devgate/devbox"
 	"devgate/devbox/docker"
-	"devgate/internal/backendtest"
+	"devgate/devbox/internal/backendtest"
 	"devgate/internal/config"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestContract(t *testing.T) {

@@ -12,9 +12,9 @@ import (
 
 	"devgate/devbox"
 	"devgate/devbox/docker"
-	"devgate/internal/backendtest"
+	"devgate/devbox/internal/backendtest"
 	"devgate/internal/config"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func backendWith(settings config.Backend) func(backendtest.Gateway) devbox.Backend {

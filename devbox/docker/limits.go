@@ -9,8 +9,8 @@ import (
 	"github.com/docker/docker/api/types/container"
 
 	"devgate/devbox"
-	"devgate/internal/boxlimit"
 	"devgate/internal/config"
+	"devgate/internal/link/boxlimit"
 )
 
 // usualLimits holds each backend's config.Resources, once its engine has told its size.

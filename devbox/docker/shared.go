@@ -15,8 +15,8 @@ import (
 	"github.com/docker/docker/api/types/volume"
 
 	"devgate/devbox"
-	"devgate/internal/guestbin"
-	"devgate/internal/wire"
+	"devgate/devbox/guestbin"
+	"devgate/internal/link/wire"
 )
 
 // A backend's boxes share one network (except on Podman), and for each architecture a read-only volume with the guest.

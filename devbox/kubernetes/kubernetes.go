@@ -18,8 +18,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"devgate/devbox"
+	"devgate/devbox/guestbin"
 	"devgate/internal/config"
-	"devgate/internal/guestbin"
 )
 
 // The labels of what the backend makes.

@@ -11,9 +11,9 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"devgate/devbox"
-	"devgate/internal/backendtest"
+	"devgate/devbox/internal/backendtest"
 	"devgate/internal/config"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 // Starting pods is what takes the time, and is the same for both links. e2e has the parity cases run over each.

@@ -13,7 +13,7 @@ import (
 	core "k8s.io/api/core/v1"
 
 	"devgate/devbox"
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 // callPatience is how long a guest has to take a call, before the exec stream is tried.

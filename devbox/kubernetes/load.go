@@ -8,8 +8,8 @@ import (
 	"io"
 	"strings"
 
+	"devgate/internal/link/wire"
 	"devgate/internal/sink"
-	"devgate/internal/wire"
 )
 
 // shell is a whole path, because an image need not set PATH.

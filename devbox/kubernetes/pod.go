@@ -11,7 +11,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 )
 
 // A pod's containers. The loader runs first, and ends once it has been sent the guest.

@@ -11,10 +11,10 @@ import (
 	"sync"
 
 	"devgate/devbox"
+	"devgate/devbox/guestbin"
+	"devgate/devbox/internal/hostcheck"
 	"devgate/internal/config"
-	"devgate/internal/guestbin"
-	"devgate/internal/hostbox"
-	"devgate/internal/hostcheck"
+	"devgate/internal/link/hostbox"
 )
 
 // Config is what the backend needs.

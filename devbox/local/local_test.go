@@ -6,10 +6,10 @@ import (
 	"testing"
 
 	"devgate/devbox"
+	"devgate/devbox/internal/backendtest"
 	"devgate/devbox/local"
-	"devgate/internal/backendtest"
 	"devgate/internal/config"
-	"devgate/internal/testrig"
+	"devgate/internal/testing/testrig"
 )
 
 func TestContract(t *testing.T) {

@@ -10,9 +10,9 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/text"
-	"devgate/internal/wire"
 )
 
 const (

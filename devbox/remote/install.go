@@ -14,10 +14,10 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
-	"devgate/internal/guestbin"
+	"devgate/devbox/guestbin"
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/sink"
-	"devgate/internal/wire"
 )
 
 const (

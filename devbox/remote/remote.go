@@ -13,12 +13,12 @@ import (
 	"time"
 
 	"devgate/devbox"
+	"devgate/devbox/guestbin"
+	"devgate/devbox/internal/hostcheck"
 	"devgate/internal/config"
-	"devgate/internal/guestbin"
-	"devgate/internal/hostbox"
-	"devgate/internal/hostcheck"
+	"devgate/internal/link/hostbox"
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
-	"devgate/internal/wire"
 )
 
 // removeTimeout bounds the deletion of a box's files, of which there can be millions.

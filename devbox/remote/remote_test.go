@@ -15,13 +15,13 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"devgate/devbox"
+	"devgate/devbox/guestbin"
+	"devgate/devbox/internal/backendtest"
 	"devgate/devbox/remote"
-	"devgate/internal/backendtest"
 	"devgate/internal/config"
-	"devgate/internal/guestbin"
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
-	"devgate/internal/testrig"
-	"devgate/internal/wire"
+	"devgate/internal/testing/testrig"
 )
 
 func startMachine(t *testing.T, sshdSettings ...string) (*testrig.Machine, config.Backend) {

@@ -6,9 +6,9 @@ import (
 	"fmt"
 	"io"
 
-	"devgate/internal/hostbox"
+	"devgate/internal/link/hostbox"
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
-	"devgate/internal/wire"
 )
 
 // maxTags bounds the bytes of all of a machine's tags, of which each has about a thousand.

@@ -11,11 +11,11 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/archive"
-	"devgate/internal/changes"
+	"devgate/internal/box/changes"
+	"devgate/internal/link/archive"
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/sink"
-	"devgate/internal/wire"
 )
 
 // patience is how long a transfer may stand still. It allows for the sync of a large workspace.

@@ -10,7 +10,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"devgate/devbox"
-	"devgate/internal/archive"
+	"devgate/internal/link/archive"
 	"devgate/internal/store"
 )
 

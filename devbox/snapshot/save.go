@@ -12,8 +12,8 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"devgate/devbox"
-	"devgate/internal/archive"
-	"devgate/internal/archive/foreign"
+	"devgate/devbox/snapshot/foreign"
+	"devgate/internal/link/archive"
 	"devgate/internal/store"
 )
 

@@ -15,9 +15,9 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/archive"
+	"devgate/devbox/snapshot/shelf"
 	"devgate/internal/config"
-	"devgate/internal/shelf"
+	"devgate/internal/link/archive"
 	"devgate/internal/store"
 )
 

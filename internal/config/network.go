@@ -7,7 +7,7 @@ import (
 	"strconv"
 	"strings"
 
-	"devgate/internal/netrule"
+	"devgate/internal/config/netrule"
 )
 
 // maxRules bounds an allow list, which every connection goes through.

@@ -7,7 +7,7 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"devgate/internal/spelling"
+	"devgate/internal/text/spelling"
 )
 
 // guardKeys are the keys that allow more when they are left out. Any other key without a value has its default, but one of

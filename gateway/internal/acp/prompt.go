@@ -14,7 +14,7 @@ import (
 	sdk "github.com/coder/acp-go-sdk"
 
 	"devgate/agent"
-	"devgate/internal/model"
+	"devgate/agent/model"
 	"devgate/internal/printable"
 )
 

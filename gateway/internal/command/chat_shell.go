@@ -8,7 +8,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"devgate/devbox"
-	"devgate/internal/screen"
+	"devgate/internal/box/screen"
 	"devgate/keys"
 )
 

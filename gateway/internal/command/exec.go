@@ -18,7 +18,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/wire"
+	"devgate/internal/link/wire"
 	"devgate/keys"
 )
 

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"devgate/internal/userjson"
+	"devgate/internal/text/userjson"
 )
 
 // readRequest takes the task and flags from the JSON object on stdin. A flag of the command line beats its key.

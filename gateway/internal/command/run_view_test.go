@@ -9,7 +9,7 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
-	"devgate/internal/screen"
+	"devgate/internal/box/screen"
 )
 
 // busyRun has overlapping calls, and an answer that a check turns down. Its events are a second apart.

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/agent"
-	"devgate/internal/changes"
+	"devgate/internal/box/changes"
 	"devgate/internal/printable"
 )
 

@@ -12,8 +12,8 @@ import (
 
 	"github.com/spf13/pflag"
 
-	"devgate/internal/netrule"
-	"devgate/internal/secrets"
+	"devgate/devbox/egress/secrets"
+	"devgate/internal/config/netrule"
 	"devgate/internal/store"
 	"devgate/internal/text"
 )

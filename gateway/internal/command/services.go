@@ -5,10 +5,10 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
+	"devgate/devbox/egress/secrets"
 	"devgate/devbox/snapshot"
 	"devgate/internal/audit"
 	"devgate/internal/config"
-	"devgate/internal/secrets"
 	"devgate/internal/store"
 	"devgate/keys"
 )

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/screen"
+	"devgate/internal/box/screen"
 )
 
 // The detach key is prefixKey and then detachKey.

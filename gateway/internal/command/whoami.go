@@ -7,7 +7,7 @@ import (
 	"io"
 	"net"
 
-	"devgate/internal/sshconfig"
+	"devgate/keys/sshconfig"
 )
 
 func whoamiCommand() spec {

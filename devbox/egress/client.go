@@ -1,0 +1,211 @@
+package egress
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"time"
+
+	"devgate/internal/config/netrule"
+)
+
+// client is one connection to the proxy.
+type client struct {
+	*Session
+	conn *peeked
+	port int
+}
+
+func (s *Session) serveClient(ctx context.Context, from Client) {
+	defer from.Close()
+	defer context.AfterFunc(ctx, func() { _ = from.Close() })()
+	c := &client{Session: s, conn: peek(from), port: from.Port}
+	select {
+	case <-c.conn.ready:
+	case <-time.After(headTimeout):
+		return
+	}
+	if c.conn.startsWith(socksVersion) {
+		c.serveSOCKS(ctx)
+	} else {
+		serveHTTP(ctx, c.conn, func(w http.ResponseWriter, r *http.Request) { c.serveRequest(ctx, w, r) })
+	}
+	// A hang-up would cut off a client that is slow to read the last of its answer.
+	_ = from.CloseWrite()
+	_ = from.SetReadDeadline(time.Now().Add(idleTimeout))
+	_, _ = io.CopyN(io.Discard, from, 1<<20)
+}
+
+// serveHTTP serves the requests of one connection, and returns when they are over. It leaves conn open.
+func serveHTTP(ctx context.Context, conn net.Conn, handle http.HandlerFunc) {
+	over := make(chan struct{})
+	end := sync.OnceFunc(func() { close(over) })
+	hijacked := false // only the connection's goroutine uses it
+	server := &http.Server{
+		ReadHeaderTimeout: headTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHead, ErrorLog: silent,
+		BaseContext: func(net.Listener) context.Context { return ctx },
+		ConnState: func(_ net.Conn, state http.ConnState) {
+			if hijacked = state == http.StateHijacked; state == http.StateClosed {
+				end()
+			}
+		},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			defer func() {
+				if hijacked {
+					end()
+				}
+			}()
+			handle(w, r)
+		}),
+	}
+	_ = server.Serve(&oneConn{conn: unclosed{conn}})
+	<-over
+}
+
+// silent keeps what boxes and their hosts send out of the gateway's log.
+var silent = log.New(io.Discard, "", 0)
+
+type oneConn struct {
+	conn  net.Conn
+	taken bool
+}
+
+func (l *oneConn) Accept() (net.Conn, error) {
+	if l.taken {
+		return nil, net.ErrClosed
+	}
+	l.taken = true
+	return l.conn, nil
+}
+
+func (l *oneConn) Close() error   { return nil }
+func (l *oneConn) Addr() net.Addr { return l.conn.LocalAddr() }
+
+// unclosed ends the reads of a connection at Close, and leaves the rest to its owner.
+type unclosed struct{ net.Conn }
+
+func (u unclosed) Close() error { return u.SetReadDeadline(time.Unix(1, 0)) }
+
+// peeked is a connection whose first byte can be awaited and looked at.
+type peeked struct {
+	Conn
+	// ready is closed when first or err is set.
+	ready chan struct{}
+	first []byte
+	err   error
+}
+
+func peek(conn Conn) *peeked {
+	p := &peeked{Conn: conn, ready: make(chan struct{})}
+	go func() {
+		defer close(p.ready)
+		first := make([]byte, 1)
+		n, err := io.ReadFull(conn, first)
+		p.first, p.err = first[:n], err
+	}()
+	return p
+}
+
+func (p *peeked) startsWith(b byte) bool { return len(p.first) == 1 && p.first[0] == b }
+
+func (p *peeked) Read(into []byte) (int, error) {
+	<-p.ready
+	switch {
+	case p.err != nil:
+		return 0, p.err
+	case len(p.first) > 0 && len(into) > 0:
+		into[0], p.first = p.first[0], nil
+		return 1, nil
+	}
+	return p.Conn.Read(into)
+}
+
+// carry passes on a tunnel, which it intercepts if that is TLS to a host for which the box's owner has a secret.
+func (c *client) carry(ctx context.Context, near Conn, conn *far, to netrule.Target, intercept bool) {
+	defer conn.Close()
+	defer context.AfterFunc(ctx, func() { _ = conn.Close() })()
+	if !intercept {
+		splice(near, conn)
+		return
+	}
+	const handshakeRecord = 22
+	fromBox, fromHost := peek(near), peek(conn)
+	select {
+	case <-fromHost.ready: // in TLS the client speaks first
+	case <-fromBox.ready:
+		if fromBox.startsWith(handshakeRecord) {
+			c.intercept(ctx, fromBox, fromHost, to, conn.rule)
+			return
+		}
+	}
+	splice(fromBox, fromHost)
+}
+
+// splice copies both ways until both have ended, or one has failed.
+func splice(near, far Conn) {
+	var both sync.WaitGroup
+	both.Go(func() {
+		_, err := io.Copy(far, near)
+		_ = far.CloseWrite()
+		if err != nil {
+			// The host may have answered before it stopped reading.
+			time.AfterFunc(time.Second, func() { _ = far.Close() })
+		}
+	})
+	_, err := io.Copy(near, far)
+	_ = near.CloseWrite()
+	if err != nil {
+		_ = far.Close()
+		_ = near.SetReadDeadline(time.Unix(1, 0))
+	} else {
+		_ = near.SetReadDeadline(time.Now().Add(halfOpenTimeout))
+	}
+	both.Wait()
+}
+
+// open connects for a tunnel, and tells whether it may have to be intercepted.
+func (c *client) open(ctx context.Context, to netrule.Target) (conn *far, intercept bool, err error) {
+	if conn, err = c.dial(ctx, to, tunnel); err != nil || conn.inside {
+		return conn, false, err
+	}
+	found, err := c.credentials(ctx, to)
+	if err != nil {
+		_ = conn.Close()
+		return nil, false, err
+	}
+	return conn, len(found) > 0, nil
+}
+
+// explain returns an error as one line of ASCII, which fits a status line and a terminal.
+func explain(err error) string {
+	const longest = 1000
+	text := strings.Map(func(r rune) rune {
+		if r < ' ' || r > '~' {
+			return '?'
+		}
+		return r
+	}, err.Error())
+	return "devgate: " + text[:min(len(text), longest)]
+}
+
+func statusOf(err error) int {
+	if _, refused := errors.AsType[*refusal](err); refused {
+		return http.StatusForbidden
+	}
+	return http.StatusBadGateway
+}
+
+// tell shows an error on the client's stderr. In a flood, most clients are not told.
+func (c *client) tell(ctx context.Context, err error) {
+	if c.telling.TryLock() {
+		defer c.telling.Unlock()
+		ctx, cancel := context.WithTimeout(ctx, 2*time.Second)
+		defer cancel()
+		c.guest.Tell(ctx, c.port, explain(err))
+	}
+}

@@ -1,0 +1,158 @@
+//go:build linux
+
+package guest
+
+import (
+	"bytes"
+	"errors"
+	"math/rand/v2"
+	"os"
+	"os/signal"
+	"strconv"
+	"strings"
+	"sync"
+	"syscall"
+
+	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/proctree"
+	"devgate/internal/link/wire"
+)
+
+// reaper is the only caller of wait, for the guest's children and for the box's orphans.
+type reaper struct {
+	// mu is held from fork until the child is in children, and from wait until it is out again. So while it is
+	// held, a child that has not exited keeps its process id.
+	mu       sync.Mutex
+	children map[int]*child
+}
+
+// child is a process that the guest started, in a session of its own.
+type child struct {
+	reaper *reaper
+	pid    int
+	// mark, unless 0, is a limit of every process that descends from this one.
+	mark   uint64
+	exited chan struct{}
+	exit   wire.Exit // set before exited is closed
+}
+
+func (r *reaper) start() {
+	r.children = map[int]*child{}
+	changed := make(chan os.Signal, 1)
+	signal.Notify(changed, syscall.SIGCHLD)
+	go func() {
+		for range changed {
+			for r.reapOne() {
+				continue
+			}
+		}
+	}()
+}
+
+func (r *reaper) reapOne() bool {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	var status syscall.WaitStatus
+	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+	if c := r.children[pid]; c != nil {
+		delete(r.children, pid)
+		c.exit = wire.Exit{Code: status.ExitStatus()}
+		if status.Signaled() {
+			name := strings.TrimPrefix(unix.SignalName(status.Signal()), "SIG")
+			if name == "" {
+				name = strconv.Itoa(int(status.Signal()))
+			}
+			c.exit = wire.Exit{Code: 128 + int(status.Signal()), Signal: name, CoreDumped: status.CoreDump()}
+		}
+		close(c.exited)
+	}
+	return pid > 0 || errors.Is(err, syscall.EINTR)
+}
+
+// markLimit returns a limit that is passed on to children and otherwise ignored: that on file locks or, since
+// gVisor lets nobody set that one, on resident memory.
+var markLimit = sync.OnceValue(func() int {
+	var limit unix.Rlimit
+	if unix.Getrlimit(unix.RLIMIT_LOCKS, &limit) == nil && unix.Setrlimit(unix.RLIMIT_LOCKS, &limit) == nil {
+		return unix.RLIMIT_LOCKS
+	}
+	return unix.RLIMIT_RSS
+})
+
+func hasMark(p proctree.Process, mark uint64) bool {
+	// The file shows other users' limits too, but gVisor lacks it.
+	if limits := p.Read("limits"); len(limits) > 0 {
+		return bytes.Contains(limits, []byte(" "+strconv.FormatUint(mark, 10)+" "))
+	}
+	var limit unix.Rlimit
+	return unix.Prlimit(p.PID, markLimit(), nil, &limit) == nil && limit.Cur == mark
+}
+
+// fork starts a child. With marked, killFamily also finds descendants that leave its session and lose their parent.
+func (r *reaper) fork(path string, argv []string, attributes *syscall.ProcAttr, marked bool) (*child, error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	c := &child{reaper: r, exited: make(chan struct{})}
+	// Unlike a variable, a limit survives `env -i`.
+	var limit unix.Rlimit
+	if marked && unix.Getrlimit(markLimit(), &limit) == nil {
+		mark := 1<<40 + rand.Uint64N(1<<40) //nolint:gosec // it only has to differ from the others
+		if unix.Setrlimit(markLimit(), &unix.Rlimit{Cur: mark, Max: limit.Max}) == nil {
+			defer func() { _ = unix.Setrlimit(markLimit(), &limit) }()
+			c.mark = mark
+		}
+	}
+	var err error
+	if c.pid, err = forkWithDefaultSignals(path, argv, attributes); err != nil {
+		return nil, err
+	}
+	r.children[c.pid] = c
+	// When memory runs out, the kernel must pick anything but the guest. The file is root's until exec is over.
+	for range 50 {
+		err := os.WriteFile("/proc/"+strconv.Itoa(c.pid)+"/oom_score_adj", []byte("1000"), 0)
+		if !errors.Is(err, syscall.EACCES) {
+			break
+		}
+		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
+	}
+	return c, nil
+}
+
+func (c *child) hasExited() bool {
+	select {
+	case <-c.exited:
+		return true
+	default:
+		return false
+	}
+}
+
+// signal sends a signal to the child's process group.
+func (c *child) signal(name string) error {
+	sig := unix.SignalNum("SIG" + name)
+	if sig == 0 {
+		return errors.New("there is no such signal")
+	}
+	c.reaper.mu.Lock()
+	defer c.reaper.mu.Unlock()
+	if c.hasExited() {
+		return wire.NotFound("the process has ended")
+	}
+	return syscall.Kill(-c.pid, sig)
+}
+
+// killFamily ends the child and all that descends from it.
+func (c *child) killFamily() error {
+	// Once the child is gone, its id may come to mean another session.
+	ownSession := !c.hasExited()
+	self := os.Getpid()
+	gone := proctree.Kill(func(p proctree.Process) bool {
+		// The guest has the mark too, while it forks.
+		return p.PID != self && (ownSession && p.Session == c.pid || c.mark != 0 && hasMark(p, c.mark))
+	})
+	if !gone {
+		return errors.New("some of its processes did not end")
+	}
+	return nil
+}

@@ -1,0 +1,179 @@
+//go:build linux
+
+package guest
+
+import (
+	"flag"
+	"net"
+	"os"
+	"os/signal"
+	"runtime"
+	"runtime/debug"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/proctree"
+	"devgate/internal/link/wire"
+)
+
+// guest is the state of one run of a box. It outlives links.
+type guest struct {
+	// container means that the guest is root in a container of its own, and so looks after its users.
+	container bool
+	// becomeUID and becomeGID, unless 0, are who the guest gives up root for: in a container, once that is set up.
+	becomeUID, becomeGID int
+	home, socket         string
+	reaper               reaper
+	jobs                 jobs
+	terminals            terminals
+	arrivals             arrivals
+	disk                 diskMeter
+	lastTold             atomic.Pointer[string]
+
+	mu       sync.Mutex
+	settings wire.Settings
+	// owner is the box's own user as first found, in case the passwd file is lost.
+	owner *account
+	// proxyClients is nil unless the box has a proxy, and proxyEnv leads programs to it.
+	proxyClients <-chan net.Conn
+	proxyEnv     []string
+}
+
+func serve(arguments []string) error {
+	g := &guest{}
+	flags := flag.NewFlagSet("serve", flag.ContinueOnError)
+	flags.BoolVar(&g.container, "container", false, "keep the passwd file, and take links from `relay`")
+	flags.StringVar(&g.home, "home", "/workspace", "the home directory")
+	listen := flags.String("listen", "", "the address at which the gateway calls")
+	tokenFile := flags.String("token-file", "", "where the token is, if not in the environment")
+	flags.StringVar(&g.socket, "socket", "", "the gateway's socket")
+	flags.IntVar(&g.becomeUID, "become", 0, "give up root for this user id")
+	flags.IntVar(&g.becomeGID, "group", 0, "and this group id, if that is another number")
+	flags.String("box", "", "marks this process for its backend")
+	if err := flags.Parse(arguments); err != nil {
+		return err
+	}
+	token := os.Getenv(wire.TokenVariable)
+	if err := os.Unsetenv(wire.TokenVariable); err != nil {
+		return err
+	}
+	if *tokenFile != "" {
+		line, err := os.ReadFile(*tokenFile)
+		if err != nil {
+			return err
+		}
+		token = strings.TrimSpace(string(line))
+	}
+	if g.becomeGID == 0 {
+		g.becomeGID = g.becomeUID
+	}
+	if g.becomeUID != 0 && !g.container {
+		if err := giveUpRoot(g.becomeUID, g.becomeGID); err != nil {
+			return err
+		}
+	}
+	if err := harden(); err != nil {
+		return err
+	}
+	// Caught, not ignored: commands would inherit that.
+	signal.Notify(make(chan os.Signal, 1))
+	stop := make(chan os.Signal, 1)
+	signal.Notify(stop, syscall.SIGPWR)
+	g.reaper.start()
+
+	handlers := g.handlers()
+	if g.container {
+		if err := acceptRelays(token, handlers); err != nil {
+			return err
+		}
+	}
+	if *listen != "" {
+		if err := acceptCalls(*listen, token, handlers); err != nil {
+			return err
+		}
+	}
+	if g.socket != "" {
+		go dialGateway(g.socket, token, handlers)
+	}
+	<-stop
+	endProcesses()
+	return nil
+}
+
+func (g *guest) handlers() wire.Handlers {
+	handlers := wire.Handlers{}
+	wire.OpConfigure.Handle(handlers, g.configure)
+	wire.OpUsage.Handle(handlers, g.usage)
+	wire.OpWork.Handle(handlers, (&workMeter{guest: g}).measure)
+	wire.OpStart.HandleStream(handlers, g.runTied)
+	wire.OpStartOnLane.HandleStream(handlers, g.runOnLane)
+	wire.OpStartJob.Handle(handlers, g.startJob)
+	wire.OpReadJob.Handle(handlers, g.readJob)
+	wire.OpWriteJob.Handle(handlers, g.writeJob)
+	wire.OpKillJob.Handle(handlers, g.killJob)
+	wire.OpForgetJob.Handle(handlers, g.forgetJob)
+	wire.OpStat.Handle(handlers, g.stat)
+	wire.OpReadFile.HandleStream(handlers, g.readFile)
+	wire.OpWriteFile.HandleStream(handlers, g.writeFile)
+	wire.OpDial.HandleStream(handlers, g.dial)
+	wire.OpListen.HandleStream(handlers, g.listen)
+	wire.OpClaim.HandleStream(handlers, g.claim)
+	wire.OpProxy.HandleStream(handlers, g.proxy)
+	wire.OpTell.Handle(handlers, g.tell)
+	g.handleTerminals(handlers)
+	trimWhenIdle(handlers)
+	return handlers
+}
+
+func harden() error {
+	// Keeps the token and the link from processes of the same user.
+	if err := unix.Prctl(unix.PR_SET_DUMPABLE, 0, 0, 0, 0); err != nil {
+		return err
+	}
+	// Where the guest is not process 1, orphans must still come to it.
+	if os.Getpid() != 1 {
+		if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+			return err
+		}
+	}
+	syscall.Umask(0o022)
+	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
+	debug.SetGCPercent(50)
+	reserveThreads(2*maxBlocking + 4)
+	return os.Chdir("/")
+}
+
+// reserveThreads makes the runtime's threads now. It never ends one, and aborts when it cannot make one.
+func reserveThreads(count int) {
+	var locked, done sync.WaitGroup
+	locked.Add(count)
+	for range count {
+		done.Go(func() {
+			runtime.LockOSThread()
+			defer runtime.UnlockOSThread()
+			locked.Done()
+			locked.Wait()
+		})
+	}
+	done.Wait()
+}
+
+// endProcesses gives the box's processes a moment to save their work, as a machine that shuts down does.
+func endProcesses() {
+	self := os.Getpid()
+	ours := func(p proctree.Process) bool { return p.Parent == self }
+	for _, pid := range proctree.Family(ours) {
+		for _, sig := range []syscall.Signal{syscall.SIGTERM, syscall.SIGHUP, syscall.SIGCONT} {
+			_ = syscall.Kill(pid, sig)
+		}
+	}
+	for deadline := time.Now().Add(2 * time.Second); len(proctree.Family(ours)) > 0 && time.Now().Before(deadline); {
+		time.Sleep(10 * time.Millisecond)
+	}
+	proctree.Kill(ours)
+}

@@ -1,0 +1,209 @@
+package modeltest
+
+import (
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"devgate/agent/model"
+)
+
+// freeTextKey is the parameter of the one free-text tool that there is.
+const freeTextKey = "patch"
+
+// Request is what a client sent, in the same form for both APIs.
+type Request struct {
+	// API is chat or responses.
+	API           string
+	Model         string
+	Authorization string
+	Instructions  string
+	Messages      []model.Message
+	// Tools holds the tools' names.
+	Tools []string
+	// FreeText holds the names of those that take free text. In Messages, such a call has its text as {"patch": …}.
+	FreeText []string
+	// Body is the request as it was sent.
+	Body []byte
+}
+
+// Last returns the newest message.
+func (r Request) Last() model.Message {
+	if len(r.Messages) == 0 {
+		return model.Message{}
+	}
+	return r.Messages[len(r.Messages)-1]
+}
+
+// Texts returns the text of every message of a role; for model.RoleTool these are the tools' results.
+func (r Request) Texts(role model.Role) []string {
+	var texts []string
+	for _, m := range r.Messages {
+		if m.Role == role {
+			texts = append(texts, m.Text)
+		}
+	}
+	return texts
+}
+
+// check refuses the histories that real endpoints refuse.
+func (r Request) check() error {
+	if len(r.Messages) == 0 {
+		return errors.New("the request has no messages")
+	}
+	var open []string
+	for _, m := range r.Messages {
+		if m.Role == model.RoleTool {
+			i := slices.Index(open, m.CallID)
+			if i < 0 {
+				return fmt.Errorf("no tool call found for the output with call_id %q", m.CallID)
+			}
+			if m.Text == "" {
+				return fmt.Errorf("the output of tool call %q is empty", m.CallID)
+			}
+			open = slices.Delete(open, i, i+1)
+			continue
+		}
+		if len(open) > 0 {
+			break
+		}
+		for _, call := range m.ToolCalls {
+			if !json.Valid([]byte(call.Arguments)) {
+				return fmt.Errorf("the arguments of tool call %q are not JSON", call.ID)
+			}
+			open = append(open, call.ID)
+		}
+	}
+	if len(open) > 0 {
+		return fmt.Errorf("no tool output found for tool call %q", open[0])
+	}
+	return nil
+}
+
+// content is a message's content in either API: a string or a list of parts.
+type content struct {
+	text   string
+	images []model.Image
+}
+
+func (c *content) UnmarshalJSON(data []byte) error {
+	if json.Unmarshal(data, &c.text) == nil {
+		return nil
+	}
+	var parts []struct {
+		Text     string
+		ImageURL json.RawMessage `json:"image_url"`
+	}
+	if err := json.Unmarshal(data, &parts); err != nil {
+		return err
+	}
+	for _, part := range parts {
+		c.text += part.Text
+		if part.ImageURL == nil {
+			continue
+		}
+		var image struct{ URL string }
+		if json.Unmarshal(part.ImageURL, &image) != nil && json.Unmarshal(part.ImageURL, &image.URL) != nil {
+			return errors.New("image_url is not a URL")
+		}
+		mediaType, encoded, _ := strings.Cut(strings.TrimPrefix(image.URL, "data:"), ";base64,")
+		decoded, err := base64.StdEncoding.DecodeString(encoded)
+		if err != nil {
+			return err
+		}
+		c.images = append(c.images, model.Image{MediaType: mediaType, Data: decoded})
+	}
+	return nil
+}
+
+func parseChat(data []byte) (Request, error) {
+	type function struct{ Name, Arguments string }
+	var body struct {
+		Model    string
+		Tools    []struct{ Function function }
+		Messages []struct {
+			Role      model.Role
+			Content   content
+			CallID    string `json:"tool_call_id"`
+			ToolCalls []struct {
+				ID       string
+				Function function
+			} `json:"tool_calls"`
+		}
+	}
+	err := json.Unmarshal(data, &body)
+	req := Request{API: "chat", Model: body.Model}
+	for _, tool := range body.Tools {
+		req.Tools = append(req.Tools, tool.Function.Name)
+	}
+	for _, m := range body.Messages {
+		if m.Role == "system" {
+			req.Instructions += m.Content.text
+			continue
+		}
+		if m.Role == model.RoleTool && len(m.Content.images) > 0 {
+			err = errors.New("a tool message cannot hold an image")
+		}
+		message := model.Message{Role: m.Role, Text: m.Content.text, Images: m.Content.images, CallID: m.CallID}
+		for _, call := range m.ToolCalls {
+			message.ToolCalls = append(message.ToolCalls,
+				model.ToolCall{ID: call.ID, Name: call.Function.Name, Arguments: call.Function.Arguments})
+		}
+		req.Messages = append(req.Messages, message)
+	}
+	return req, err
+}
+
+func parseResponses(data []byte) (Request, error) {
+	var body struct {
+		Model, Instructions string
+		Tools               []struct{ Type, Name string }
+		Input               []struct {
+			Type, Name, Arguments string
+			ID, Input             string
+			Role                  model.Role
+			Content, Output       content
+			CallID                string `json:"call_id"`
+		}
+	}
+	err := json.Unmarshal(data, &body)
+	req := Request{API: "responses", Model: body.Model, Instructions: body.Instructions}
+	for _, tool := range body.Tools {
+		req.Tools = append(req.Tools, tool.Name)
+		if tool.Type == "custom" {
+			req.FreeText = append(req.FreeText, tool.Name)
+		}
+	}
+	callTypes := map[string]string{}
+	for _, item := range body.Input {
+		switch item.Type {
+		case "", "message":
+			req.Messages = append(req.Messages,
+				model.Message{Role: item.Role, Text: item.Content.text, Images: item.Content.images})
+		case "function_call", "custom_tool_call":
+			callTypes[item.CallID] = item.Type
+			if item.Type == "custom_tool_call" {
+				item.Arguments = string(encode(object{freeTextKey: item.Input}))
+			}
+			if item.ID != "" && strings.HasPrefix(item.ID, "ctc_") != (item.Type == "custom_tool_call") {
+				err = fmt.Errorf("the id %q is not that of a %s", item.ID, item.Type)
+			}
+			if req.Last().Role != model.RoleAssistant {
+				req.Messages = append(req.Messages, model.Message{Role: model.RoleAssistant})
+			}
+			last := &req.Messages[len(req.Messages)-1]
+			last.ToolCalls = append(last.ToolCalls,
+				model.ToolCall{ID: item.CallID, Name: item.Name, Arguments: item.Arguments})
+		case "function_call_output", "custom_tool_call_output":
+			if called, ok := callTypes[item.CallID]; ok && called+"_output" != item.Type {
+				err = fmt.Errorf("a %s cannot answer a %s", item.Type, called)
+			}
+			req.Messages = append(req.Messages,
+				model.Message{Role: model.RoleTool, CallID: item.CallID, Text: item.Output.text, Images: item.Output.images})
+		}
+	}
+	return req, err
+}
