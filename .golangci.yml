@@ -28,7 +28,7 @@ linters:
     - usestdlibvars
     - wastedassign
   settings:
-    # The imports of docs/architecture.md. The longer of an allow and a deny counts, and $ ends a whole path.
+    # The imports of docs/developing/architecture.md. The longer of an allow and a deny counts, and $ ends a whole path.
     depguard:
       rules:
         guest-main:
@@ -38,7 +38,7 @@ linters:
             - "!$test"
           allow: [devgate/internal/box/guest$]
           deny:
-            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+            - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         box:
           list-mode: lax
           files:
@@ -47,7 +47,7 @@ linters:
             - "!$test"
           allow: [devgate/internal/box/, devgate/internal/link/, devgate/sftpfs$, devgate/internal/atomicfile, devgate/internal/printable, devgate/internal/sink, devgate/internal/text]
           deny:
-            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+            - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         link:
           list-mode: lax
           files:
@@ -55,7 +55,7 @@ linters:
             - "!$test"
           allow: [devgate/internal/link/, devgate/internal/atomicfile, devgate/internal/printable, devgate/internal/sink, devgate/internal/text]
           deny:
-            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+            - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         gateway:
           list-mode: lax
           files:
@@ -63,7 +63,7 @@ linters:
             - "!$test"
           allow: [devgate/gateway/, devgate/agent, devgate/devbox$, devgate/devbox/snapshot$, devgate/devbox/egress/secrets$, devgate/keys, devgate/internal/]
           deny:
-            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+            - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         agent:
           list-mode: lax
           files:
@@ -71,7 +71,7 @@ linters:
             - "!$test"
           allow: [devgate/agent/, devgate/devbox$, devgate/devbox/snapshot$, devgate/internal/]
           deny:
-            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+            - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         devbox:
           list-mode: lax
           files:
@@ -79,7 +79,7 @@ linters:
             - "!$test"
           allow: [devgate/devbox$, devgate/devbox/internal/, devgate/devbox/egress, devgate/devbox/guestbin$, devgate/devbox/snapshot/, devgate/internal/]
           deny:
-            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+            - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         leaves:
           list-mode: lax
           files:
@@ -91,7 +91,7 @@ linters:
             - "!$test"
           allow: [devgate/internal/]
           deny:
-            - {pkg: devgate/, desc: "see the packages in docs/architecture.md"}
+            - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         box-code:
           list-mode: lax
           files:

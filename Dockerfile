@@ -1,4 +1,4 @@
-# The gateway's image: `docker build -t devgate .`. docs/install.md says how to run it.
+# The gateway's image: `docker build -t devgate .`. docs/hosting/install.md says how to run it.
 
 ARG BUILDER=golang:1.26
 # The gateway needs no other program. Hooks and MCP servers that run beside it do: name an image that has theirs.

@@ -1,4 +1,4 @@
-# Settings for `devgate serve --config FILE`. Every key is optional; docs/config.md describes them all.
+# Settings for `devgate serve --config FILE`. Every key is optional; docs/reference/config.md describes them all.
 # To use a setting that is commented out, remove the # in front of it.
 
 # 0.0.0.0:2222 serves other machines too.
@@ -66,7 +66,7 @@ templates:
     #resources: {cpus: 2, memory: 4GiB, pids: 4096}
     # proxy, none or open. "*" is every public host; a private one must be named.
     #network: {mode: proxy, allow: ["*", git.corp.example]}
-    # Laid out once, in a new box; docs/templates.md has the rules.
+    # Laid out once, in a new box; docs/hosting/templates.md has the rules.
     #workspace:
     #  task.md: {content: "Review the repo.", mode: "0644"}
     #  out: {dir: true, owner: analyst}

@@ -77,7 +77,7 @@ func (o outcome) row() string {
 	return fmt.Sprintf("| %s | %s | %s: %s | %.2f | %s |\n", o.work, o.cell(0), o.baseline, o.cell(1), o.ratio(), target)
 }
 
-// reportBenchmarks prints the tables of docs/performance.md, and writes them and the chart to DEVGATE_BENCH_DIR.
+// reportBenchmarks prints the tables of docs/reference/performance.md, and writes them and the chart to DEVGATE_BENCH_DIR.
 func reportBenchmarks() error {
 	var tables string
 	if len(outcomes) > 0 {

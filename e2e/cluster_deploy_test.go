@@ -10,7 +10,7 @@ import (
 	"devgate/internal/testing/testrig"
 )
 
-// TestClusterRunsTheGatewaysImage takes the steps of docs/kubernetes.md.
+// TestClusterRunsTheGatewaysImage takes the steps of docs/hosting/kubernetes.md.
 func TestClusterRunsTheGatewaysImage(t *testing.T) {
 	t.Parallel()
 	testrig.Cluster(t)

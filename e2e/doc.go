@@ -1,2 +1,2 @@
-// Package e2e tests the built program with real clients and engines. docs/testing.md describes its harness.
+// Package e2e tests the built program with real clients and engines. docs/developing/testing.md describes its harness.
 package e2e

@@ -2,6 +2,7 @@ package e2e
 
 import (
 	"encoding/json"
+	"io/fs"
 	"maps"
 	"path/filepath"
 	"regexp"
@@ -21,7 +22,7 @@ type commandHelp struct {
 var (
 	flagPattern = regexp.MustCompile(`(?:^|[\s\[` + "`" + `])(--[a-z][a-z0-9-]*)`)
 	codeSpan    = regexp.MustCompile("`([^`]+)`")
-	pageLink    = regexp.MustCompile(`\]\((\w+\.md)`)
+	pageLink    = regexp.MustCompile(`\]\(([\w./]+\.md)`)
 	// sshExample ends at the command. Its line is indented, or has a prompt.
 	sshExample = regexp.MustCompile(`(?m)^(?:    |\$ ).*?\bssh (?:-[tp](?: \d+)? |-F \S+ )*(?:agent\S*@\S+|devgate) "?([a-z].*)`)
 )
@@ -29,6 +30,20 @@ var (
 // foreignFlags are the flags of other programs that the docs give without the program's name.
 var foreignFlags = []string{
 	"--delete", "--overlay2", "--network", "--host-uds", "--proxy", "--noproxy", "--threads", "--out",
+}
+
+const docsIndex = "../docs/README.md"
+
+// docPages returns the path of every page under docs.
+func docPages(t *testing.T) (pages []string) {
+	t.Helper()
+	must(t, filepath.WalkDir("../docs", func(path string, _ fs.DirEntry, err error) error {
+		if filepath.Ext(path) == ".md" {
+			pages = append(pages, path)
+		}
+		return err
+	}))
+	return pages
 }
 
 func flagsIn(text string) (flags []string) {
@@ -63,8 +78,7 @@ func TestTheDocsHaveEveryCommandAndFlagAndNoOther(t *testing.T) {
 
 	all := maps.Clone(remote)
 	maps.Copy(all, own)
-	pages, _ := filepath.Glob("../docs/*.md")
-	for _, page := range append(pages, "../README.md", "../examples/README.md") {
+	for _, page := range append(docPages(t), "../README.md", "../examples/README.md") {
 		all.wantOnlyReal(t, page)
 	}
 }
@@ -97,7 +111,7 @@ func (s commandSet) find(line string) (commandHelp, bool) {
 // links speak of each.
 func (s commandSet) wantTable(t *testing.T, page string, common []string) {
 	t.Helper()
-	text := readFile(t, "../docs/"+page)
+	text := readFile(t, "../docs/reference/"+page)
 	for _, flag := range without(common, flagsIn(text)) {
 		t.Errorf("%s lacks %s", page, flag)
 	}
@@ -118,7 +132,7 @@ func (s commandSet) wantTable(t *testing.T, page string, common []string) {
 		}
 		var described string
 		for _, link := range pageLink.FindAllStringSubmatch(row[3], -1) {
-			described += readFile(t, "../docs/"+link[1])
+			described += readFile(t, "../docs/reference/"+link[1])
 		}
 		if described != "" && !strings.Contains(described, c.Name) {
 			t.Errorf("%s: the pages that it names for %s lack that command", page, c.Name)
@@ -170,15 +184,15 @@ func (s commandSet) wantOnlyReal(t *testing.T, page string) {
 
 func TestTheDocsLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
-	pages, _ := filepath.Glob("../docs/*.md")
-	readme := readFile(t, "../README.md")
+	pages := docPages(t)
+	index := readFile(t, docsIndex)
 	for _, page := range pages {
-		if name := strings.TrimPrefix(page, "../"); !strings.Contains(readme, "("+name+")") {
-			t.Errorf("the README does not list %s", name)
+		if name := strings.TrimPrefix(page, "../docs/"); page != docsIndex && !strings.Contains(index, "("+name+")") {
+			t.Errorf("the index of the docs does not list %s", name)
 		}
 	}
 	heading, notInAnchor := regexp.MustCompile(`(?m)^#+ (.*)`), regexp.MustCompile(`[^\w -]`)
-	for _, page := range append(pages, "../README.md", "../CONTRIBUTING.md", "../examples/README.md") {
+	for _, page := range append(pages, "../README.md", "../CONTRIBUTING.md", "../CHANGELOG.md", "../examples/README.md") {
 		for _, link := range regexp.MustCompile(`\]\(([^):#]*)(?:#([^)]*))?\)`).FindAllStringSubmatch(readFile(t, page), -1) {
 			target := page
 			if link[1] != "" {

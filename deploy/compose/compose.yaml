@@ -1,4 +1,4 @@
-# The gateway in a container, with its boxes beside it on the same engine. docs/install.md has the steps.
+# The gateway in a container, with its boxes beside it on the same engine. docs/hosting/install.md has the steps.
 name: devgate
 
 services:

@@ -1,4 +1,4 @@
-# docs/config.md has every key.
+# docs/reference/config.md has every key.
 state_dir: /var/lib/devgate/state
 authorized_keys: authorized_keys
 metrics_listen: 0.0.0.0:9122

@@ -1,4 +1,4 @@
-# The gateway and its boxes in one cluster. docs/kubernetes.md says what to fill in.
+# The gateway and its boxes in one cluster. docs/hosting/kubernetes.md says what to fill in.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:

@@ -1,4 +1,4 @@
-# The settings of devgate.service. config.example.yaml shows more, and docs/config.md describes them all.
+# The settings of devgate.service. config.example.yaml shows more, and docs/reference/config.md describes them all.
 # Variables such as OPENAI_API_KEY go in /etc/devgate/env, which only root needs to read.
 
 # 0.0.0.0:2222 serves other machines too.

@@ -1,4 +1,4 @@
-# Copy this to .github/workflows/. devgate's docs/ci.md lists the secret and the variables that it needs.
+# Copy this to .github/workflows/. devgate's docs/using/ci.md lists the secret and the variables that it needs.
 name: agent
 on:
   workflow_dispatch:

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"io/fs"
 	"maps"
 	"os"
 	"path/filepath"
@@ -14,30 +15,30 @@ import (
 // describedIn names, for each section of the config, the parts of the docs that describe its keys: a page up to its first
 // subheading, or the text under one.
 var describedIn = map[string][]string{
-	"Config":     {"config.md"},
-	"Backend":    {"config.md#Backends", "kubernetes.md#Settings"},
-	"Toleration": {"kubernetes.md#Settings"},
-	"Requests":   {"kubernetes.md#Settings"},
-	"Template":   {"config.md#Templates"},
-	"Resources":  {"config.md#Templates"},
-	"Network":    {"config.md#Templates"},
-	"User":       {"config.md#Templates"},
-	"Entry":      {"templates.md#The workspace"},
-	"Manifest":   {"templates.md#Manifests"},
-	"Grant":      {"templates.md#Grants"},
-	"Model":      {"config.md#Models"},
-	"Price":      {"config.md#Models"},
-	"Agent":      {"config.md#Agents"},
-	"Hooks":      {"approvals.md#Hooks"},
-	"Hook":       {"approvals.md#Hooks"},
-	"MCPServer":  {"mcp.md#Servers for the agent"},
-	"Secret":     {"secrets.md#In the config"},
-	"Limits":     {"limits.md"},
-	"Owner":      {"limits.md"},
-	"Caps":       {"admin.md#Caps"},
-	"Audit":      {"audit.md#Rotation and recordings"},
-	"Snapshots":  {"config.md"},
-	"S3":         {"snapshots.md#Where they are kept"},
+	"Config":     {"reference/config.md"},
+	"Backend":    {"reference/config.md#Backends", "hosting/kubernetes.md#Settings"},
+	"Toleration": {"hosting/kubernetes.md#Settings"},
+	"Requests":   {"hosting/kubernetes.md#Settings"},
+	"Template":   {"reference/config.md#Templates"},
+	"Resources":  {"reference/config.md#Templates"},
+	"Network":    {"reference/config.md#Templates"},
+	"User":       {"reference/config.md#Templates"},
+	"Entry":      {"hosting/templates.md#The workspace"},
+	"Manifest":   {"hosting/templates.md#Manifests"},
+	"Grant":      {"hosting/templates.md#Grants"},
+	"Model":      {"reference/config.md#Models"},
+	"Price":      {"reference/config.md#Models"},
+	"Agent":      {"reference/config.md#Agents"},
+	"Hooks":      {"hosting/approvals.md#Hooks"},
+	"Hook":       {"hosting/approvals.md#Hooks"},
+	"MCPServer":  {"using/mcp.md#Servers for the agent"},
+	"Secret":     {"using/secrets.md#In the config"},
+	"Limits":     {"hosting/limits.md"},
+	"Owner":      {"hosting/limits.md"},
+	"Caps":       {"hosting/admin.md#Caps"},
+	"Audit":      {"hosting/audit.md#Rotation and recordings"},
+	"Snapshots":  {"reference/config.md"},
+	"S3":         {"using/snapshots.md#Where they are kept"},
 }
 
 var (
@@ -143,16 +144,19 @@ func TestTheDocsHaveEveryVariableAndNoOther(t *testing.T) {
 	}); err != nil {
 		t.Fatal(err)
 	}
-	documented := regexp.MustCompile(`DEVGATE_[A-Z_]+`).FindAllString(docPart(t, "config.md"), -1)
+	documented := regexp.MustCompile(`DEVGATE_[A-Z_]+`).FindAllString(docPart(t, "reference/config.md"), -1)
 	slices.Sort(documented)
 	equal(t, slices.Compact(documented), slices.Sorted(maps.Keys(read)))
 }
 
 func TestTheDocsConfigsLoad(t *testing.T) {
-	pages, _ := filepath.Glob("../../docs/*.md")
+	pages, _ := fs.Glob(os.DirFS("../../docs"), "*/*.md")
+	if len(pages) == 0 {
+		t.Fatal("the docs have no pages")
+	}
 	for _, page := range pages {
-		for _, block := range yamlBlock.FindAllStringSubmatch(readDoc(t, filepath.Base(page)), -1) {
-			t.Run(filepath.Base(page), func(t *testing.T) {
+		for _, block := range yamlBlock.FindAllStringSubmatch(readDoc(t, page), -1) {
+			t.Run(page, func(t *testing.T) {
 				mustLoad(t, block[1], Flags{}, env{"AWS_ACCESS_KEY_ID": "id", "AWS_SECRET_ACCESS_KEY": "key"})
 			})
 		}

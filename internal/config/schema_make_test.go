@@ -17,7 +17,7 @@ func makeSchema() object {
 	defs := object{}
 	root := sectionSchema(reflect.TypeFor[Config](), defs)
 	root["$schema"], root["title"], root["definitions"] = "http://json-schema.org/draft-07/schema#", "devgate's config", defs
-	root["description"] = "Made by `make schema`. docs/config.md describes the keys."
+	root["description"] = "Made by `make schema`. docs/reference/config.md describes the keys."
 	return root
 }
 

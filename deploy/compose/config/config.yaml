@@ -1,4 +1,4 @@
-# The settings of the gateway in compose.yaml. config.example.yaml shows more, and docs/config.md describes them all.
+# The settings of the gateway in compose.yaml. config.example.yaml shows more, and docs/reference/config.md describes them all.
 
 authorized_keys: authorized_keys
 

@@ -45,7 +45,7 @@ with connect(key_file) as client:
     outward.shutdown_write()
     print("remote and local forward:", transport.accept().makefile("rb").read())
 
-# The limit that docs/clients.md describes.
+# The limit that docs/using/clients.md describes.
 try:
     connect(["unknown_key", key_file]).close()
     print("an unknown key first: let in")
