@@ -5,6 +5,7 @@ import (
 	"bufio"
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"maps"
@@ -16,7 +17,6 @@ import (
 
 	"devgate/internal/config"
 	"devgate/internal/printable"
-	"devgate/internal/sink"
 )
 
 // layoutTimeout bounds each copy and each clone.
@@ -114,50 +114,18 @@ func addOne(ctx context.Context, box *Box, header *tar.Header, content string) e
 func layoutStep(ctx context.Context, box *Box, input func(io.Writer) error, arguments ...string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, layoutTimeout, failure(ErrSetup, "it was ended after %v", config.Duration(layoutTimeout)))
 	defer cancel()
-	process, err := box.Start(ctx, Command{Builtin: append([]string{"layout"}, arguments...)})
-	if err != nil {
-		return err
-	}
-	hangUp := func() { _ = process.Close() }
-	defer context.AfterFunc(ctx, hangUp)()
-	stdin, sent := &watchedWriter{to: process}, make(chan error, 1)
-	go func() {
-		var err error
-		if input != nil {
+	step := Builtin{Args: append([]string{"layout"}, arguments...)}
+	if input != nil {
+		step.Stdin = func(_ context.Context, stdin io.Writer) error {
 			buffer := bufio.NewWriterSize(stdin, 64<<10)
-			err = cmp.Or(input(buffer), buffer.Flush())
+			return cmp.Or(input(buffer), buffer.Flush())
 		}
-		_ = process.CloseWrite()
-		sent <- err
-	}()
-	complaint := sink.Head(4 << 10)
-	exit, err := process.Wait(Output{Stderr: complaint})
-	hangUp()
-	inputErr := <-sent
-	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
-	case inputErr != nil && !stdin.failed: // else the guest knows the cause
-		return inputErr
-	case err != nil:
-		return err
-	case exit.Code != 0:
-		text := strings.TrimPrefix(strings.TrimSpace(printable.Line(complaint.String())), "devgate-guest: ")
-		return failure(ErrSetup, "%s", cmp.Or(text, fmt.Sprintf("it ended with status %d", exit.Code)))
 	}
-	return inputErr
-}
-
-// watchedWriter notes whether a write has failed.
-type watchedWriter struct {
-	to     io.Writer
-	failed bool
-}
-
-func (w *watchedWriter) Write(p []byte) (int, error) {
-	n, err := w.to.Write(p)
-	w.failed = w.failed || err != nil
-	return n, err
+	err := box.RunBuiltin(ctx, step)
+	if ended, ok := errors.AsType[*BuiltinError](err); ok {
+		return failure(ErrSetup, "%s", printable.Line(ended.Error()))
+	}
+	return err
 }
 
 // copyReport tells now and then how far a copy is.

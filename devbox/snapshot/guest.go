@@ -13,7 +13,6 @@ import (
 	"devgate/devbox"
 	"devgate/internal/box/changes"
 	"devgate/internal/link/archive"
-	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/sink"
 )
@@ -21,101 +20,75 @@ import (
 // patience is how long a transfer may stand still. It allows for the sync of a large workspace.
 const patience = 10 * time.Minute
 
-var (
-	errStalled = errors.New("the box has moved no data for ten minutes; stop it, and try again")
-	errEnded   = errors.New("the box's program has ended")
-)
+var errStalled = errors.New("the box has moved no data for ten minutes; stop it, and try again")
 
-// program is the guest's pack or unpack, running in a box.
-type program struct {
-	process *devbox.Process
-	ctx     context.Context
-	cancel  context.CancelCauseFunc
-	stall   *time.Timer
-	// stderr is the end of what it has said.
-	stderr *sink.Buffer
+// runArchiver runs the guest's pack or unpack, as root if the box has one. If that succeeds, what it said is added to
+// the notices.
+func runArchiver(ctx context.Context, box *devbox.Box, name string, stdin func(context.Context, io.Writer) error, stdout io.Writer, said *notices) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	stall := time.AfterFunc(patience, func() { cancel(errStalled) })
+	defer stall.Stop()
+	stderr := sink.Tail(4 << 10)
+	builtin := devbox.Builtin{Args: archiverArgs(box, name), KillOnHangUp: true, Stdout: watched{stall, stdout}, Stderr: stderr}
+	if stdin != nil {
+		builtin.Stdin = func(ctx context.Context, w io.Writer) error { return stdin(ctx, watched{stall, w}) }
+	}
+	root, _ := box.Root()
+	err := root.RunBuiltin(ctx, builtin)
+	switch ended, ok := errors.AsType[*devbox.BuiltinError](err); {
+	case err == nil:
+		said.add(strings.FieldsFunc(stderr.String(), func(r rune) bool { return r == '\n' }))
+	case ok && ended.Reason != "":
+		return failure(nil, "%s", printable.Line(ended.Reason))
+	case ok:
+		return fmt.Errorf("the box's archiver was ended (status %d); the box may be out of memory or processes", ended.Code)
+	}
+	return err
 }
 
-// start runs a program as root, if the box has one. The caller must cancel it.
-func start(ctx context.Context, box *devbox.Box, name string) (*program, error) {
-	command := devbox.Command{Builtin: []string{name}, KillOnHangUp: true}
-	root, manyUsers := box.Root()
-	if manyUsers {
-		command.Builtin = append(command.Builtin, "-user="+box.User())
+func archiverArgs(box *devbox.Box, name string) []string {
+	args := []string{name}
+	if _, manyUsers := box.Root(); manyUsers {
+		args = append(args, "-user="+box.User())
 	}
 	for path, entry := range box.Template().Workspace {
 		if entry.Bind != "" {
-			command.Builtin = append(command.Builtin, "-bind="+path)
+			args = append(args, "-bind="+path)
 		}
 	}
 	for _, pattern := range box.Template().SnapshotExclude {
-		command.Builtin = append(command.Builtin, "-exclude="+pattern)
+		args = append(args, "-exclude="+pattern)
 	}
 	// A snapshot carries no runs, so their records would be dead weight, with old copies of deleted files.
-	command.Builtin = append(command.Builtin, "-exclude=/"+changes.OwnFolder, "-exclude=/"+changes.SharedFolder)
-	p := &program{stderr: sink.Tail(4 << 10)}
-	p.ctx, p.cancel = context.WithCancelCause(ctx)
-	p.stall = time.AfterFunc(patience, func() { p.cancel(errStalled) })
-	context.AfterFunc(p.ctx, func() { p.stall.Stop() })
-	var err error
-	if p.process, err = root.Start(p.ctx, command); err != nil {
-		p.cancel(err)
-		return nil, err
-	}
-	context.AfterFunc(p.ctx, func() { _ = p.process.Close() })
-	return p, nil
+	return append(args, "-exclude=/"+changes.OwnFolder, "-exclude=/"+changes.SharedFolder)
 }
 
-// watched is a writer whose use shows that the program has not stalled.
+// watched is a writer whose use shows that the archiver has not stalled.
 type watched struct {
-	p *program
-	w io.Writer
+	stall *time.Timer
+	w     io.Writer
 }
 
 func (w watched) Write(data []byte) (int, error) {
-	if w.p.ctx.Err() != nil {
-		return 0, context.Cause(w.p.ctx)
-	}
-	w.p.stall.Reset(patience)
+	w.stall.Reset(patience)
 	return w.w.Write(data)
-}
-
-// wait returns why the program failed, or else adds what it said to the notices.
-func (p *program) wait(stdout io.Writer, said *notices) error {
-	exit, err := p.process.Wait(devbox.Output{Stdout: stdout, Stderr: p.stderr})
-	if err != nil {
-		return cmp.Or(context.Cause(p.ctx), err)
-	}
-	lines := strings.FieldsFunc(p.stderr.String(), func(r rune) bool { return r == '\n' })
-	if exit.Code == 0 {
-		said.add(lines)
-		return nil
-	}
-	if len(lines) > 0 {
-		if reason, ok := strings.CutPrefix(lines[len(lines)-1], wire.GuestName+": "); ok {
-			return failure(nil, "%s", printable.Line(reason))
-		}
-	}
-	return fmt.Errorf("the box's archiver was ended (status %d); the box may be out of memory or processes", exit.Code)
 }
 
 // pack writes a box's workspace as an archive that has been checked.
 func (s *Service) pack(ctx context.Context, box *devbox.Box, to io.Writer, said *notices) (archive.Totals, error) {
-	p, err := start(ctx, box, "pack")
-	if err != nil {
-		return archive.Totals{}, err
-	}
-	defer p.cancel(nil)
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
 	output, input := io.Pipe()
 	ended := make(chan error, 1)
 	go func() {
-		ended <- p.wait(watched{p, input}, said)
+		ended <- runArchiver(ctx, box, "pack", nil, input, said)
 		_ = input.Close()
 	}()
 	totals, err := archive.Copy(to, output, s.limits)
 	_ = output.Close() // whatever follows the archive's end is an error
 	if err != nil && !errors.Is(err, archive.ErrCutShort) {
-		p.cancel(err)
+		cancel()
 		<-ended
 		return totals, failure(nil, "cannot copy the workspace: %v; snapshot_exclude leaves files out", err)
 	}
@@ -125,31 +98,7 @@ func (s *Service) pack(ctx context.Context, box *devbox.Box, to io.Writer, said 
 
 // unpack fills a new workspace from the archive that write writes.
 func unpack(ctx context.Context, box *devbox.Box, said *notices, write func(context.Context, io.Writer) error) error {
-	p, err := start(ctx, box, "unpack")
-	if err != nil {
-		return err
-	}
-	defer p.cancel(nil)
-	ended := make(chan error, 1)
-	go func() {
-		err := p.wait(nil, said)
-		if err != nil {
-			p.cancel(errEnded) // the guest would take the rest of the input, and drop it
-		}
-		ended <- err
-	}()
-	input := &meter{w: watched{p, p.process}}
-	if err := write(p.ctx, input); err != nil && input.err == nil && p.ctx.Err() == nil {
-		p.cancel(err)
-		<-ended
-		return err
-	} else if err != nil {
-		// The box's side failed first, and its end has the reason.
-		_ = p.process.CloseWrite()
-		return cmp.Or(<-ended, err)
-	}
-	_ = p.process.CloseWrite()
-	return <-ended
+	return runArchiver(ctx, box, "unpack", write, io.Discard, said)
 }
 
 // notices holds what guests have said until the work has succeeded. That work can outlast whoever asked for it.

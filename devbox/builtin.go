@@ -1,0 +1,95 @@
+package devbox
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"io"
+	"strings"
+
+	"devgate/internal/link/wire"
+	"devgate/internal/sink"
+)
+
+// Builtin is a run of one of the guest's own programs.
+type Builtin struct {
+	// Args begins with the program's name.
+	Args []string
+	Dir  string
+	// KillOnHangUp kills the program when the run is called off or Stdin fails. Without it, the program may tidy up.
+	KillOnHangUp bool
+	// Stdin, unless nil, writes the input. Its context ends, and its writes fail, once the program has failed.
+	Stdin func(context.Context, io.Writer) error
+	// Stdout and Stderr may be nil.
+	Stdout, Stderr io.Writer
+}
+
+// BuiltinError is a builtin's end with a status other than 0.
+type BuiltinError struct {
+	Code int
+	// Reason is the guest's own explanation, which is untrusted. A program that was killed or has crashed gives none.
+	Reason string
+}
+
+func (e *BuiltinError) Error() string {
+	return cmp.Or(e.Reason, fmt.Sprintf("it ended with status %d", e.Code))
+}
+
+// RunBuiltin runs a builtin to its end, as the acting user. It returns whichever failure came first: the cause of
+// ctx's end, an error of Stdin, Stdout or the link, or a *BuiltinError.
+func (b *Box) RunBuiltin(ctx context.Context, builtin Builtin) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	process, err := b.Start(ctx, Command{Builtin: builtin.Args, Dir: builtin.Dir, KillOnHangUp: builtin.KillOnHangUp})
+	if err != nil {
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	defer context.AfterFunc(ctx, func() { _ = process.Close() })()
+	sent := make(chan error, 1)
+	go func() {
+		var err error
+		if builtin.Stdin != nil {
+			err = builtin.Stdin(ctx, builtinInput{ctx, process})
+		}
+		if err != nil && builtin.KillOnHangUp {
+			fail(err)
+		}
+		if err != nil {
+			err = cmp.Or(context.Cause(ctx), err)
+		}
+		sent <- err
+		_ = process.CloseWrite()
+	}()
+	if err = builtin.wait(ctx, process); err != nil {
+		fail(err)
+	}
+	_ = process.Close()
+	return cmp.Or(<-sent, err)
+}
+
+func (b Builtin) wait(ctx context.Context, process *Process) error {
+	said := sink.Tail(16 << 10)
+	exit, err := process.Wait(Output{Stdout: b.Stdout, Stderr: io.MultiWriter(said, cmp.Or(b.Stderr, io.Discard))})
+	switch {
+	case err != nil:
+		return cmp.Or(context.Cause(ctx), err)
+	case exit.Code == 0:
+		return nil
+	}
+	_, reason, _ := strings.Cut("\n"+said.String(), "\n"+wire.GuestName+": ")
+	return &BuiltinError{Code: exit.Code, Reason: strings.TrimSpace(reason)}
+}
+
+// builtinInput drops what cannot be sent. That happens when the program or the link has ended, and the wait says why.
+type builtinInput struct {
+	ctx     context.Context
+	process *Process
+}
+
+func (i builtinInput) Write(data []byte) (int, error) {
+	if i.ctx.Err() != nil {
+		return 0, context.Cause(i.ctx)
+	}
+	_, _ = i.process.Write(data)
+	return len(data), nil
+}
