@@ -10,7 +10,6 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/box/changes"
 	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/sink"
@@ -57,8 +56,8 @@ func splitRefusal(err error) (refusal, other error) {
 	return nil, err
 }
 
-func changesRequest(box *devbox.Box, run, dir string) changes.Request {
-	request := changes.Request{Run: run, Dir: dir}
+func changesRequest(box *devbox.Box, run, dir string) wire.ChangesRequest {
+	request := wire.ChangesRequest{Run: run, Dir: dir}
 	if box.User() != box.As("").User() {
 		request.User = box.User()
 	}
@@ -71,7 +70,7 @@ func changesRequest(box *devbox.Box, run, dir string) changes.Request {
 }
 
 // askChanges runs the guest's program as the box's acting user. If the program fails, the error is an *Error.
-func askChanges(ctx context.Context, box *devbox.Box, verb string, request changes.Request, stdout io.Writer) error {
+func askChanges(ctx context.Context, box *devbox.Box, verb string, request wire.ChangesRequest, stdout io.Writer) error {
 	argument, err := json.Marshal(request)
 	if err != nil {
 		return err

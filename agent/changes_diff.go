@@ -9,7 +9,7 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/box/changes"
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 )
 
@@ -26,7 +26,7 @@ var errBadChanges = errorf(CodeBoxFailed, "the box's account of the changes is m
 // DiffOutput takes a run's changes.
 type DiffOutput struct {
 	// Report is called first, once. Its texts are printable.
-	Report func(changes.Report) error
+	Report func(wire.ChangesReport) error
 	// Patch gets the box's bytes as they are.
 	Patch io.Writer
 	// UTF8 asks for text in other encodings to be given as binary patches.
@@ -39,12 +39,12 @@ func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
 		return err
 	}
 	if !info.Marked {
-		return out.Report(printableReport(changes.Report{}))
+		return out.Report(printableReport(wire.ChangesReport{}))
 	}
 	if info.boxGone {
 		return errBoxGone(info)
 	}
-	var report *changes.Report
+	var report *wire.ChangesReport
 	patch := &spool{owner: info.Ref.Owner, dir: r.config.Settings.Get().StateDir}
 	defer patch.close()
 	err := r.config.Boxes.Read(ctx, info.Ref, func(ctx context.Context, box *devbox.Box) error {
@@ -52,7 +52,7 @@ func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
 			return askAbout(ctx, box, "diff", info, out)
 		}
 		// A stopped box is locked while it is read, so the client must not set the pace.
-		return askAbout(ctx, box, "diff", info, DiffOutput{Patch: patch, UTF8: out.UTF8, Report: func(got changes.Report) error {
+		return askAbout(ctx, box, "diff", info, DiffOutput{Patch: patch, UTF8: out.UTF8, Report: func(got wire.ChangesReport) error {
 			report = &got
 			return nil
 		}})
@@ -67,19 +67,19 @@ func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
 }
 
 // Undo takes back what a run changed. If the report has conflicts, it has changed nothing.
-func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (changes.Report, error) {
+func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (wire.ChangesReport, error) {
 	return r.putBack(ctx, "undo", info, progress, r.config.Store.RecordUndo)
 }
 
 // Redo brings back what Undo removed or overwrote. If the report has conflicts, it has changed nothing.
-func (r *Runner) Redo(ctx context.Context, info Info, progress io.Writer) (changes.Report, error) {
+func (r *Runner) Redo(ctx context.Context, info Info, progress io.Writer) (wire.ChangesReport, error) {
 	return r.putBack(ctx, "redo", info, progress, r.config.Store.RecordRedo)
 }
 
 func (r *Runner) putBack(ctx context.Context, verb string, info Info, progress io.Writer,
 	record func(ctx context.Context, run string) error,
-) (changes.Report, error) {
-	report := printableReport(changes.Report{})
+) (wire.ChangesReport, error) {
+	report := printableReport(wire.ChangesReport{})
 	if err := info.checkMeant(); err != nil {
 		return report, err
 	}
@@ -98,7 +98,7 @@ func (r *Runner) putBack(ctx context.Context, verb string, info Info, progress i
 		return report, err
 	}
 	defer box.Close()
-	err = askAbout(ctx, box, verb, info, DiffOutput{Patch: io.Discard, Report: func(got changes.Report) error {
+	err = askAbout(ctx, box, verb, info, DiffOutput{Patch: io.Discard, Report: func(got wire.ChangesReport) error {
 		report = got
 		return nil
 	}})
@@ -158,8 +158,8 @@ func (a *changesAnswer) Write(p []byte) (int, error) {
 		return len(p), nil
 	}
 	// An item takes far more memory than "{}", so they are counted first, with room for paths that have such marks.
-	const mostMarks = 100 * changes.MaxListed
-	var report changes.Report
+	const mostMarks = 100 * wire.MaxChangesListed
+	var report wire.ChangesReport
 	if bytes.Count(a.line, []byte("{"))+bytes.Count(a.line, []byte(",")) > mostMarks || json.Unmarshal(a.line, &report) != nil {
 		return 0, errBadChanges
 	}
@@ -172,17 +172,17 @@ func (a *changesAnswer) Write(p []byte) (int, error) {
 }
 
 // printableReport also gives each list that is shown a value, so that JSON has no null for it.
-func printableReport(report changes.Report) changes.Report {
-	lists := []*changes.List{&report.Files, &report.Elsewhere, &report.LeftOut, &report.Unseen, &report.Missing}
+func printableReport(report wire.ChangesReport) wire.ChangesReport {
+	lists := []*wire.ChangeList{&report.Files, &report.Elsewhere, &report.LeftOut, &report.Unseen, &report.Missing}
 	if report.Conflicts.Count > 0 {
 		lists = append(lists, &report.Conflicts)
 	} else {
-		report.Conflicts = changes.List{}
+		report.Conflicts = wire.ChangeList{}
 	}
 	for _, list := range lists {
-		list.Items = append([]changes.Item{}, list.Items[:min(len(list.Items), changes.MaxListed)]...)
+		list.Items = append([]wire.Change{}, list.Items[:min(len(list.Items), wire.MaxChangesListed)]...)
 		for i, item := range list.Items {
-			list.Items[i] = changes.Item{Path: printable.Line(item.Path), Status: printable.Line(item.Status)}
+			list.Items[i] = wire.Change{Path: printable.Line(item.Path), Status: printable.Line(item.Status)}
 		}
 	}
 	const mostNotes = 10

@@ -12,10 +12,10 @@ import (
 	"strings"
 
 	"devgate/devbox"
-	"devgate/internal/box/search"
 	"devgate/internal/config"
 	"devgate/internal/link/treecopy"
 	"devgate/internal/link/wire"
+	"devgate/internal/printable"
 )
 
 // hostFiles are the gateway's folders that an owner is granted. Each call goes by the grants as they are then.
@@ -51,7 +51,7 @@ func (h hostFiles) describeGrants() string {
 		if g.Write {
 			access = "writable"
 		}
-		fmt.Fprintf(&list, "- %s (%s)\n", search.Quote(g.Path), access)
+		fmt.Fprintf(&list, "- %s (%s)\n", printable.Quote(g.Path), access)
 	}
 	return list.String()
 }
@@ -89,7 +89,7 @@ func (h hostFiles) list(_ string, a listHostArguments) (action, error) {
 				more = true
 				break
 			}
-			text.WriteString(search.Quote(info.Name()) + describeHostFile(info) + "\n")
+			text.WriteString(printable.Quote(info.Name()) + describeHostFile(info) + "\n")
 		}
 		if more {
 			text.WriteString("[the folder has more entries]\n")

@@ -11,9 +11,10 @@ import (
 	"slices"
 	"strings"
 
-	"devgate/internal/box/search"
 	"devgate/internal/config"
+	"devgate/internal/link/match"
 	"devgate/internal/link/wire"
+	"devgate/internal/printable"
 	"devgate/internal/store"
 )
 
@@ -95,7 +96,7 @@ func memoryName(full string) (string, error) {
 		return "", fmt.Errorf(`a path in %s/ cannot have ".."; give it without`, MemoryFolder)
 	}
 	name := strings.TrimPrefix(strings.TrimPrefix(path.Clean(full), MemoryFolder), "/")
-	if len(name) > maxMemoryName || search.Quote(name) != name {
+	if len(name) > maxMemoryName || printable.Quote(name) != name {
 		return "", fmt.Errorf("a name in %s/ has at most %d bytes, and no quotes or control characters", MemoryFolder, maxMemoryName)
 	}
 	return name, nil
@@ -184,7 +185,7 @@ func (m *memory) search(ctx context.Context, tool string, request wire.Search) (
 	if _, found := files[name]; !found && !isMemoryFolder(files, name) {
 		return "", errors.New(request.Path + " does not exist")
 	}
-	texts := search.Texts{}
+	texts := match.Texts{}
 	for name, content := range files {
 		texts[MemoryFolder+"/"+name] = content
 	}

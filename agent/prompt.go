@@ -7,9 +7,9 @@ import (
 	"strings"
 	"time"
 
-	"devgate/internal/box/search"
 	"devgate/internal/config"
 	"devgate/internal/link/wire"
+	"devgate/internal/printable"
 	"devgate/internal/text"
 )
 
@@ -64,7 +64,7 @@ func (a *role) environmentPart(ctx context.Context) part {
 		prompt.WriteString(guideSection(found, a.journal.notify) + treeSection(found.Tree))
 	}
 	fmt.Fprintf(&prompt, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",
-		search.Quote(w.dir), search.Quote(clip(w.box.Home(), maxPath)), search.Quote(clip(w.box.User(), 100)))
+		printable.Quote(w.dir), printable.Quote(clip(w.box.Home(), maxPath)), printable.Quote(clip(w.box.User(), 100)))
 	if w.box.Template().Network.Mode == "none" {
 		prompt.WriteString("- There is no network, so nothing can be downloaded or installed from outside.\n")
 	} else if network := w.box.Template().Network; network.Proxied() {

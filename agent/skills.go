@@ -17,9 +17,9 @@ import (
 
 	"go.yaml.in/yaml/v3"
 
-	"devgate/internal/box/search"
 	"devgate/internal/link/skills"
 	"devgate/internal/link/wire"
+	"devgate/internal/printable"
 )
 
 const (
@@ -89,7 +89,7 @@ func (c *catalog) complain(format string, values ...any) {
 
 // list adds a skill to the prompt, in place of any other of its name.
 func (c *catalog) list(s skill, dir string) error {
-	line := asText(fmt.Sprintf("- %s (%s): %s", s.Name, search.Quote(dir+"/"+s.file), s.Description))
+	line := asText(fmt.Sprintf("- %s (%s): %s", s.Name, printable.Quote(dir+"/"+s.file), s.Description))
 	size := c.size + len(line) - len(c.lines[s.Name])
 	if size > maxSkillList {
 		return fmt.Errorf("the list of skills has at most %d KiB; keep fewer, or shorten their descriptions", maxSkillList>>10)

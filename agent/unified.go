@@ -7,7 +7,7 @@ import (
 
 	"github.com/aymanbagabas/go-udiff"
 
-	"devgate/internal/box/search"
+	"devgate/internal/printable"
 	"devgate/internal/text"
 )
 
@@ -24,7 +24,7 @@ func (e *edits) diff() string {
 		if !exists {
 			return "/dev/null"
 		}
-		return search.Quote(side + strings.TrimPrefix(strings.TrimPrefix(d.path, e.dir+"/"), "/"))
+		return printable.Quote(side + strings.TrimPrefix(strings.TrimPrefix(d.path, e.dir+"/"), "/"))
 	}
 	var out strings.Builder
 	for _, d := range e.drafts {

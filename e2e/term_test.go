@@ -10,6 +10,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/internal/box/screen"
+	"devgate/internal/link/wire"
 )
 
 type listedTerminal struct {
@@ -148,7 +149,7 @@ func TestStalledClientBlocksNothingAndCatchesUp(t *testing.T) {
 		t.Errorf("%d bytes were kept for the stalled client", len(received))
 	}
 	client := screen.New(screen.Size{Columns: 80, Rows: 24})
-	client.Write(bytes.TrimSuffix(received, screen.Leave()))
+	client.Write(bytes.TrimSuffix(received, []byte(wire.LeaveScreen)))
 	if got, want := client.Text(), agent.ssh("term read --lines 100 t").ok(); !strings.HasSuffix(got, want) || !strings.HasSuffix(want, "\n30\n") {
 		t.Errorf("the client ends with %q, want %q", got[max(len(got)-len(want), 0):], want)
 	}

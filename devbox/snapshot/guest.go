@@ -11,8 +11,8 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/box/changes"
 	"devgate/internal/link/archive"
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/sink"
 )
@@ -61,7 +61,7 @@ func archiverArgs(box *devbox.Box, name string) []string {
 		args = append(args, "-exclude="+pattern)
 	}
 	// A snapshot carries no runs, so their records would be dead weight, with old copies of deleted files.
-	return append(args, "-exclude=/"+changes.OwnFolder, "-exclude=/"+changes.SharedFolder)
+	return append(args, "-exclude=/"+wire.OwnChangesFolder, "-exclude=/"+wire.SharedChangesFolder)
 }
 
 // watched is a writer whose use shows that the archiver has not stalled.

@@ -2,8 +2,10 @@
 package printable
 
 import (
+	"strconv"
 	"strings"
 	"unicode"
+	"unicode/utf8"
 )
 
 // Line returns s on one line: white space becomes blanks, and other control characters become U+FFFD.
@@ -35,4 +37,13 @@ func visible(r rune) rune {
 		return unicode.ReplacementChar
 	}
 	return r
+}
+
+// Quote returns a name as it is or, if it could pass for something else, as a string literal.
+func Quote(name string) string {
+	odd := func(r rune) bool { return !strconv.IsPrint(r) || r == utf8.RuneError || r == '"' }
+	if strings.ContainsFunc(name, odd) || name != strings.TrimSpace(name) {
+		return strconv.Quote(name)
+	}
+	return name
 }

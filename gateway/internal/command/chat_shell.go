@@ -8,7 +8,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"devgate/devbox"
-	"devgate/internal/box/screen"
+	"devgate/internal/link/wire"
 	"devgate/keys"
 )
 
@@ -42,7 +42,7 @@ func (ch *chat) shell(ctx context.Context) error {
 	ch.settle()
 	ch.control(ansi.ResetModeBracketedPaste + saveTitle + "\n")
 	exit, err := ch.relay(ctx, process)
-	ch.control(string(screen.Leave()) + ansi.SetModeBracketedPaste)
+	ch.control(wire.LeaveScreen + ansi.SetModeBracketedPaste)
 	if ch.resize(ch.window); ch.turn != nil && ch.turn.events != nil {
 		ch.activity(ch.turn.progress.now)
 	}
@@ -50,7 +50,7 @@ func (ch *chat) shell(ctx context.Context) error {
 	return cmp.Or(box.Interrupted(), err)
 }
 
-// saveTitle is for screen.Leave to restore.
+// saveTitle is for wire.LeaveScreen to restore.
 const saveTitle = "\x1b[22;0t"
 
 // relay joins the terminal to a process until that ends, and closes it.

@@ -13,7 +13,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/agent"
-	"devgate/internal/box/changes"
+	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 )
 
@@ -27,7 +27,7 @@ func runsChangeCommands() []spec {
 
 type changesJSON struct {
 	ID string `json:"id"`
-	changes.Report
+	wire.ChangesReport
 }
 
 func defineDiff(flags *pflag.FlagSet) action {
@@ -47,8 +47,8 @@ func diffRun(ctx context.Context, c *call, partial bool) error {
 	} else if c.Terminal == nil {
 		out.Patch = c.Stdout
 	}
-	var missing changes.List
-	out.Report = func(report changes.Report) error {
+	var missing wire.ChangeList
+	out.Report = func(report wire.ChangesReport) error {
 		missing = report.Missing
 		if c.words[0] == "last" && !c.json {
 			c.notify("these are the changes of run %s, started %s", info.ID, ago(info.Started))
@@ -87,7 +87,7 @@ func diffRun(ctx context.Context, c *call, partial bool) error {
 
 // putBack is undo or redo, and the words for its outcomes.
 type putBack struct {
-	do                          func(context.Context, agent.Info, io.Writer) (changes.Report, error)
+	do                          func(context.Context, agent.Info, io.Writer) (wire.ChangesReport, error)
 	verb, past, participle, fix string
 }
 
@@ -149,7 +149,7 @@ func changesFailure(err error) error {
 }
 
 // notifyGaps says what a report does not cover.
-func (c *call) notifyGaps(report changes.Report) {
+func (c *call) notifyGaps(report wire.ChangesReport) {
 	c.notifyList("changed, but left out", report.LeftOut)
 	c.notifyList("folders left out", report.Unseen)
 	for _, note := range report.Notes {
@@ -157,13 +157,13 @@ func (c *call) notifyGaps(report changes.Report) {
 	}
 }
 
-func (c *call) notifyList(what string, list changes.List) {
+func (c *call) notifyList(what string, list wire.ChangeList) {
 	if list.Count > 0 {
 		c.notify("%s: %s", what, someOf(list))
 	}
 }
 
-func someOf(list changes.List) string {
+func someOf(list wire.ChangeList) string {
 	const most = 20
 	var names []string
 	for _, item := range list.Items[:min(len(list.Items), most)] {

@@ -7,7 +7,7 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/internal/box/screen"
+	"devgate/internal/link/wire"
 )
 
 // The detach key is prefixKey and then detachKey.
@@ -48,9 +48,9 @@ func attachTerminal(ctx context.Context, c *call) error {
 		}
 	}()
 
-	_, _ = c.Terminal.Raw.Write(screen.Enter(int(pty.Window.Rows)))
+	_, _ = io.WriteString(c.Terminal.Raw, wire.EnterScreen(int(pty.Window.Rows)))
 	exit, err := view.Wait(devbox.Output{Stdout: c.Terminal.Raw})
-	_, _ = c.Terminal.Raw.Write(screen.Leave())
+	_, _ = io.WriteString(c.Terminal.Raw, wire.LeaveScreen)
 	switch cause := context.Cause(ctx); {
 	case box.Interrupted() != nil && cause == nil:
 		return boxFailure(box.Interrupted())

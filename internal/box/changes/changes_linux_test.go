@@ -13,19 +13,21 @@ import (
 	"strings"
 	"testing"
 	"time"
+
+	"devgate/internal/link/wire"
 )
 
 // rig is a workspace, and a run in it.
 type rig struct {
 	Workspace
 	t       testing.TB
-	request Request
+	request wire.ChangesRequest
 }
 
 func newRig(t testing.TB, setup string) *rig {
 	dir := t.TempDir()
 	t.Cleanup(func() { _ = exec.Command("chmod", "-R", "u+rwx", dir).Run() })
-	r := &rig{Workspace: In(dir), t: t, request: Request{Run: "one", Dir: dir}}
+	r := &rig{Workspace: In(dir), t: t, request: wire.ChangesRequest{Run: "one", Dir: dir}}
 	r.sh(setup)
 	return r
 }
@@ -54,7 +56,7 @@ func (r *rig) run(script string) {
 	r.must(r.End(r.request))
 }
 
-func (r *rig) diff() (report Report, patch []byte) {
+func (r *rig) diff() (report wire.ChangesReport, patch []byte) {
 	r.t.Helper()
 	var out bytes.Buffer
 	r.must(r.Diff(r.request, &out))
@@ -63,14 +65,14 @@ func (r *rig) diff() (report Report, patch []byte) {
 	return report, patch
 }
 
-func (r *rig) undo() Report {
+func (r *rig) undo() wire.ChangesReport {
 	r.t.Helper()
 	report, err := r.Undo(r.request)
 	r.must(err)
 	return report
 }
 
-func (r *rig) want(list List, want string) {
+func (r *rig) want(list wire.ChangeList, want string) {
 	r.t.Helper()
 	var got []string
 	for _, item := range list.Items {
@@ -270,7 +272,7 @@ func TestWriteWithinTheClocksTickIsSeen(t *testing.T) {
 
 func TestRunsAtOnceSaySo(t *testing.T) {
 	r := newRig(t, "")
-	other := Request{Run: "two", Dir: r.path}
+	other := wire.ChangesRequest{Run: "two", Dir: r.path}
 	started := make(chan error)
 	go func() { started <- r.Start(other) }()
 	r.must(r.Start(r.request))
@@ -289,9 +291,9 @@ func TestOldRunsArePrunedWithTheirPacks(t *testing.T) {
 	for i := range 6 {
 		r.request.Run = fmt.Sprint(i)
 		r.run(fmt.Sprintf("echo %d >a", i))
-		r.must(os.Chtimes(filepath.Join(r.path, OwnFolder, r.request.Run+runSuffix), time.Time{}, time.Unix(int64(i+1), 0)))
+		r.must(os.Chtimes(filepath.Join(r.path, wire.OwnChangesFolder, r.request.Run+runSuffix), time.Time{}, time.Unix(int64(i+1), 0)))
 	}
-	r.sh("cd " + OwnFolder + "; test $(ls *.pack | wc -l) = 3; test $(ls | wc -l) = 6")
+	r.sh("cd " + wire.OwnChangesFolder + "; test $(ls *.pack | wc -l) = 3; test $(ls | wc -l) = 6")
 	r.undo()
 	r.request.Run = "4"
 	r.undo()
@@ -305,7 +307,7 @@ func TestOldRunsArePrunedWithTheirPacks(t *testing.T) {
 func TestDamagedRecordChangesNothing(t *testing.T) {
 	r := newRig(t, "echo first >a; echo second >b")
 	r.run("echo 2 | tee a b")
-	r.sh("sed -i s/second/SECOND/ " + OwnFolder + "/*.pack")
+	r.sh("sed -i s/second/SECOND/ " + wire.OwnChangesFolder + "/*.pack")
 	before := r.files(r.path)
 	if _, err := r.Undo(r.request); err == nil || !strings.Contains(err.Error(), "damaged; nothing was changed") {
 		t.Errorf("got %v", err)

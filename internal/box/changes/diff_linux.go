@@ -15,10 +15,12 @@ import (
 
 	"github.com/rogpeppe/go-internal/diff"
 	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/wire"
 )
 
-// Diff writes a Report, and then the patch. It writes nothing in the workspace.
-func (w Workspace) Diff(request Request, to io.Writer) error {
+// Diff writes a wire.ChangesReport, and then the patch. It writes nothing in the workspace.
+func (w Workspace) Diff(request wire.ChangesRequest, to io.Writer) error {
 	s, err := w.open(request, reading)
 	if err != nil {
 		return err

@@ -10,10 +10,12 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/wire"
 )
 
 // While a run goes on, it has an inbox, to which transfers append notes. The inbox is one of the store's packs, so
-// the contents in it need no second copy. A hard link in SharedFolder lets transfers find it, whoever the run's user is.
+// the contents in it need no second copy. A hard link in wire.SharedChangesFolder lets transfers find it, whoever the run's user is.
 
 // maxInbox bounds an inbox. Contents may take half.
 const maxInbox = 512 << 20
@@ -40,7 +42,7 @@ type note struct {
 }
 
 func inboxesOf(workspace string) (inboxes []string) {
-	folder := filepath.Join(workspace, SharedFolder)
+	folder := filepath.Join(workspace, wire.SharedChangesFolder)
 	entries, _ := os.ReadDir(folder)
 	for _, e := range entries {
 		if e.Type().IsRegular() && strings.HasSuffix(e.Name(), packSuffix) {
@@ -61,7 +63,7 @@ func (s *session) dropStaleInboxes() {
 }
 
 func (s *session) inboxPath(id uint64) string {
-	return filepath.Join(s.workspace, SharedFolder, packName(id))
+	return filepath.Join(s.workspace, wire.SharedChangesFolder, packName(id))
 }
 
 func (s *session) openInbox() (id uint64, err error) {

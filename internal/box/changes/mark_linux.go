@@ -11,11 +11,13 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/wire"
 )
 
 // session is one request's use of a store.
 type session struct {
-	Request
+	wire.ChangesRequest
 	workspace string
 	binds     []string
 	limits    limits
@@ -33,11 +35,11 @@ type Workspace struct {
 // In returns the workspace at dir.
 func In(dir string) Workspace { return Workspace{dir, defaultLimits()} }
 
-func (w Workspace) open(request Request, mode access) (*session, error) {
+func (w Workspace) open(request wire.ChangesRequest, mode access) (*session, error) {
 	if request.Run == "" || strings.ContainsAny(request.Run, "/.") {
 		return nil, fmt.Errorf("%.60q is not a run's id", request.Run)
 	}
-	s := &session{Request: request, limits: w.limits}
+	s := &session{ChangesRequest: request, limits: w.limits}
 	if request.EndedAgo > 0 {
 		s.ended = time.Now().Add(-request.EndedAgo).UnixNano()
 	}
@@ -114,7 +116,7 @@ func (s *session) saveRecord(r *record) error {
 }
 
 // Start notes the files as a run finds them. If the last start has had no end, that one stands.
-func (w Workspace) Start(request Request) error {
+func (w Workspace) Start(request wire.ChangesRequest) error {
 	s, err := w.open(request, creating)
 	if err != nil {
 		return explain(err)
@@ -191,7 +193,7 @@ func (s *session) mark(scan *scanner, dir string) (tree, error) {
 }
 
 // End notes what has changed since Start.
-func (w Workspace) End(request Request) error {
+func (w Workspace) End(request wire.ChangesRequest) error {
 	s, err := w.open(request, writing)
 	if err != nil {
 		return err

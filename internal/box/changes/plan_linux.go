@@ -45,7 +45,7 @@ func (u *undo) plan() {
 // isHalfWay reports whether an undo may have removed a file and not yet made the folder that it replaced.
 func (u *undo) isHalfWay(c change) bool { return u.record.Undoing && c.Old.isFolder() }
 
-func (u *undo) conflict(name, why string) { u.conflicts.add(u.record.shown(name), why) }
+func (u *undo) conflict(name, why string) { addTo(&u.conflicts, u.record.shown(name), why) }
 
 // checkPlace makes sure that a step's folder can be written, and that no file of someone else's would have to go.
 func (u *undo) checkPlace(s step) {

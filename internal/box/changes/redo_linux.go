@@ -1,15 +1,17 @@
 package changes
 
+import "devgate/internal/link/wire"
+
 // Redo brings back what Undo removed or overwrote. It goes as Undo does, in the other direction.
-func (w Workspace) Redo(request Request) (Report, error) {
+func (w Workspace) Redo(request wire.ChangesRequest) (wire.ChangesReport, error) {
 	s, err := w.open(request, writing)
 	if err != nil {
-		return Report{}, err
+		return wire.ChangesReport{}, err
 	}
 	defer s.store.close()
 	r, err := s.loadEnded()
 	if err != nil {
-		return Report{}, err
+		return wire.ChangesReport{}, err
 	}
 	undone, shelved := r.Changes, r.Shelved
 	switch {
@@ -17,7 +19,7 @@ func (w Workspace) Redo(request Request) (Report, error) {
 	case len(shelved) > 0:
 		undone, shelved = shelved[len(shelved)-1], shelved[:len(shelved)-1]
 	default:
-		return Report{}, nil
+		return wire.ChangesReport{}, nil
 	}
 	u := &undo{session: s, redo: true, record: &record{Dir: r.Dir, Changes: reversed(undone), Undoing: r.Undoing || r.Redoing}}
 	done, err := u.apply(func(finished bool) error {
@@ -27,7 +29,7 @@ func (w Workspace) Redo(request Request) (Report, error) {
 		return s.saveRecord(r)
 	})
 	if u.conflicts.Count > 0 {
-		return Report{Conflicts: u.conflicts}, nil
+		return wire.ChangesReport{Conflicts: u.conflicts}, nil
 	}
 	return s.report(&record{Dir: r.Dir, Changes: reversed(done)}), err
 }

@@ -5,6 +5,8 @@ import (
 	"maps"
 	"slices"
 	"strings"
+
+	"devgate/internal/link/wire"
 )
 
 // shown returns a path as reports give it.
@@ -26,31 +28,31 @@ func (c change) status() string {
 // isRepeat reports whether the change at i is not the first of its path.
 func (r *record) isRepeat(i int) bool { return i > 0 && r.Changes[i-1].Path == r.Changes[i].Path }
 
-func (s *session) report(r *record) Report {
-	var report Report
-	var shared List
+func (s *session) report(r *record) wire.ChangesReport {
+	var report wire.ChangesReport
+	var shared wire.ChangeList
 	for i, c := range r.Changes {
 		switch {
 		case !c.Old.hasContent() && !c.New.hasContent():
 		case r.isRepeat(i):
-			shared.add(r.shown(c.Path), "")
+			addTo(&shared, r.shown(c.Path), "")
 		case within(c.Path, r.Dir):
-			report.Files.add(r.shown(c.Path), c.status())
+			addTo(&report.Files, r.shown(c.Path), c.status())
 		default:
-			report.Elsewhere.add(c.Path, c.status())
+			addTo(&report.Elsewhere, c.Path, c.status())
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.LeftOut)) {
 		why := r.LeftOut[name]
-		if report.LeftOut.add(r.shown(name), why.String()); why.isLimit() && within(name, r.Dir) {
-			report.Missing.add(r.shown(name), why.String())
+		if addTo(&report.LeftOut, r.shown(name), why.String()); why.isLimit() && within(name, r.Dir) {
+			addTo(&report.Missing, r.shown(name), why.String())
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(r.Unseen)) {
 		why := r.Unseen[name]
 		// The run could not read such a folder either, as with a volume's lost+found.
-		if report.Unseen.add(r.shown(name), why.String()); why.isLimit() && why != unreadable && within(name, r.Dir) {
-			report.Missing.add(r.shown(name), why.String())
+		if addTo(&report.Unseen, r.shown(name), why.String()); why.isLimit() && why != unreadable && within(name, r.Dir) {
+			addTo(&report.Missing, r.shown(name), why.String())
 		}
 	}
 	note := func(format string, arguments ...any) {

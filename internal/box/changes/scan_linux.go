@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"devgate/internal/box/ignore"
+	"devgate/internal/link/wire"
 )
 
 // limits bound a scan and the store.
@@ -148,7 +149,7 @@ func (s *scanner) folder(parent int, base, name string, e *entry, rules *ignore.
 // isOwn reports whether name is the gateway's, and not the user's.
 func (s *scanner) isOwn(name string) bool {
 	fromTop, _ := below(name, s.workspace)
-	return fromTop == ".devgate" && !s.tracked[name] || fromTop == OwnFolder || fromTop == SharedFolder
+	return fromTop == ".devgate" && !s.tracked[name] || fromTop == wire.OwnChangesFolder || fromTop == wire.SharedChangesFolder
 }
 
 func (s *scanner) add(parent int, base, name string, rules *ignore.Rules) error {

@@ -12,6 +12,8 @@ import (
 
 	"github.com/fxamacker/cbor/v2"
 	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/wire"
 )
 
 // The files of a store, beside its packs.
@@ -37,10 +39,10 @@ func Share(workspace string) error {
 		return err
 	}
 	defer top.Close()
-	if err := makeFolder(top, SharedFolder); err != nil {
+	if err := makeFolder(top, wire.SharedChangesFolder); err != nil {
 		return err
 	}
-	return top.Chmod(SharedFolder, 0o777|fs.ModeSticky)
+	return top.Chmod(wire.SharedChangesFolder, 0o777|fs.ModeSticky)
 }
 
 func makeFolder(top *os.Root, name string) error {
@@ -73,9 +75,9 @@ func openStore(workspace, user string, mode access) (*store, error) {
 		return nil, err
 	}
 	defer top.Close()
-	name := OwnFolder
+	name := wire.OwnChangesFolder
 	if user != "" {
-		name = SharedFolder + "/" + url.PathEscape(user)
+		name = wire.SharedChangesFolder + "/" + url.PathEscape(user)
 	}
 	if mode == creating && user == "" {
 		err = makeFolder(top, name)

@@ -6,10 +6,11 @@ import (
 	"testing"
 	"time"
 
+	"devgate/internal/link/wire"
 	"devgate/internal/testing/testrig"
 )
 
-func (r *rig) redo() Report {
+func (r *rig) redo() wire.ChangesReport {
 	r.t.Helper()
 	report, err := r.Redo(r.request)
 	r.must(err)
@@ -76,7 +77,7 @@ func TestTransfersAreNotTheRuns(t *testing.T) {
 			r.sh(c.undone)
 			r.want(r.redo().Files, c.files)
 			r.wantFiles(r.files(r.path), after)
-			r.sh(`test -z "$(ls ` + SharedFolder + `)"`)
+			r.sh(`test -z "$(ls ` + wire.SharedChangesFolder + `)"`)
 		})
 	}
 }
@@ -151,7 +152,7 @@ func FuzzInbox(f *testing.F) {
 		s, err := r.open(r.request, creating)
 		r.must(err)
 		defer s.store.close()
-		r.must(os.WriteFile(r.path+"/"+OwnFolder+"/"+packName(1), inbox, 0o600))
+		r.must(os.WriteFile(r.path+"/"+wire.OwnChangesFolder+"/"+packName(1), inbox, 0o600))
 		top := tree{"/a": {Mode: 0o40755}, "/a/b": {Mode: 0o100644}}
 		(&record{start: top, LeftOut: map[string]reason{}}).rebase(s.readInbox(1, time.Now()), top, true)
 	})

@@ -7,21 +7,23 @@ import (
 	"slices"
 
 	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/wire"
 )
 
 // Undo puts back what the run changed. If the report has conflicts, it has changed nothing.
 //
 // It writes each old file beside its place first, so that a full disk or a damaged record changes nothing either.
 // Every state that follows is one that it accepts, so it can be killed and repeated.
-func (w Workspace) Undo(request Request) (Report, error) {
+func (w Workspace) Undo(request wire.ChangesRequest) (wire.ChangesReport, error) {
 	s, err := w.open(request, writing)
 	if err != nil {
-		return Report{}, err
+		return wire.ChangesReport{}, err
 	}
 	defer s.store.close()
 	r, err := s.loadEnded()
 	if err != nil {
-		return Report{}, err
+		return wire.ChangesReport{}, err
 	}
 	shown := *r
 	shown.Undoing = r.Undoing || r.Redoing
@@ -31,7 +33,7 @@ func (w Workspace) Undo(request Request) (Report, error) {
 		return s.saveRecord(r)
 	})
 	if u.conflicts.Count > 0 {
-		return Report{Conflicts: u.conflicts}, nil
+		return wire.ChangesReport{Conflicts: u.conflicts}, nil
 	}
 	return s.report(&shown), err
 }
@@ -61,7 +63,7 @@ type undo struct {
 	// changes has the record's by path.
 	changes   map[string]change
 	steps     []step
-	conflicts List
+	conflicts wire.ChangeList
 }
 
 // step is a change that is not back yet.

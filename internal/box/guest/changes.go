@@ -8,11 +8,12 @@ import (
 	"os"
 
 	"devgate/internal/box/changes"
+	"devgate/internal/link/wire"
 )
 
 // runChanges records, prints or takes back what a run changed. The working directory is the workspace.
 func runChanges(arguments []string) error {
-	var request changes.Request
+	var request wire.ChangesRequest
 	if len(arguments) != 2 || json.Unmarshal([]byte(arguments[1]), &request) != nil {
 		return fmt.Errorf("unknown request %q", arguments)
 	}
@@ -33,7 +34,7 @@ func runChanges(arguments []string) error {
 	return fmt.Errorf("unknown request %q", arguments)
 }
 
-func printReport(report changes.Report, err error) error {
+func printReport(report wire.ChangesReport, err error) error {
 	if err != nil {
 		return err
 	}

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"github.com/charmbracelet/x/ansi"
+
+	"devgate/internal/link/wire"
 )
 
 const (
@@ -16,20 +18,6 @@ const (
 	// plain ends a link and a style, and drops the scroll region without moving the cursor.
 	plain = "\x1b]8;;\x1b\\\x1b[m\x1b7\x1b[r\x1b8"
 )
-
-// maxViewRows bounds the work for a real terminal that claims to be huge.
-const maxViewRows = 1000
-
-// Enter readies a real terminal for a screen: it saves the title and scrolls what shows into the scrollback.
-func Enter(rows int) []byte {
-	return []byte("\x1b[22;0t\r" + strings.Repeat("\n", max(min(rows, maxViewRows)-1, 0)))
-}
-
-// Leave undoes whatever a screen did to a real terminal, and ends on an empty line.
-func Leave() []byte {
-	out := modes{}.appendTo([]byte("\x18" + toMainPage + plain)) // CAN, in case the link broke inside a sequence
-	return append(appendMode(out, synchronized, false), "\x1b[23;0t\r\n\x1b[J"...)
-}
 
 // Mark says how far a real terminal has followed a screen. The zero Mark is that of one that has seen nothing.
 type Mark struct {
@@ -45,7 +33,7 @@ func (s *Screen) Mark() Mark { return Mark{true, s.history.added, s.switches, s.
 // Paint brings a real terminal up to date, with the scrollback that it has missed. One of the screen's own size can
 // then follow the output of Write. A smaller one gets the left part of the rows around the cursor.
 func (s *Screen) Paint(size Size, from Mark) []byte {
-	size.Rows = min(size.Rows, maxViewRows)
+	size.Rows = min(size.Rows, wire.MaxViewRows)
 	out := appendMode(nil, synchronized, true)
 	// The main page changes behind the alternate one only through a resize.
 	withMain := !from.set || from.switches != s.switches || s.behind != nil && from.history != s.history.added

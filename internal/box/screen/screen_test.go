@@ -9,6 +9,8 @@ import (
 	"testing"
 
 	"pgregory.net/rapid"
+
+	"devgate/internal/link/wire"
 )
 
 func TestTextIsWhatATerminalShows(t *testing.T) {
@@ -148,7 +150,7 @@ func TestPaintedTerminalFollowsTheScreen(t *testing.T) {
 				t.Fatalf("the client shows\n%s\nand the screen\n%s", appearance(client), appearance(s))
 			}
 		}
-		if client.Write(Leave()); client.modes != (modes{}) || client.behind != nil || client.pen != (style{}) || client.top != 0 {
+		if client.Write([]byte(wire.LeaveScreen)); client.modes != (modes{}) || client.behind != nil || client.pen != (style{}) || client.top != 0 {
 			t.Fatalf("the client is left with\n%s", appearance(client))
 		}
 	})
@@ -163,5 +165,11 @@ func BenchmarkWrite(b *testing.B) {
 				s.Write(chunk)
 			}
 		})
+	}
+}
+
+func TestLeavingResetsEveryModeThatAScreenSets(t *testing.T) {
+	if want := toMainPage + plain + string(appendMode(modes{}.appendTo(nil), synchronized, false)); !strings.Contains(wire.LeaveScreen, want) {
+		t.Errorf("%q lacks %q", wire.LeaveScreen, want)
 	}
 }

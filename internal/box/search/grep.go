@@ -16,15 +16,14 @@ import (
 
 	"github.com/bmatcuk/doublestar/v4"
 
+	"devgate/internal/link/match"
 	"devgate/internal/link/wire"
+	"devgate/internal/printable"
 	"devgate/internal/text"
 )
 
-const (
-	// maxHeld is the longest line that is held in memory, and maxExcerpt how much of a line is shown.
-	maxHeld    = 1 << 20
-	maxExcerpt = 400
-)
+// maxHeld is the longest line that is held in memory.
+const maxHeld = 1 << 20
 
 type grep struct {
 	*report
@@ -40,17 +39,17 @@ func Grep(request wire.Search) (string, error) {
 		return "", fmt.Errorf(`%w; the syntax is RE2, so put \ before a ( [ { * + or ? that is meant as text`, err)
 	}
 	filter, exclude := strings.CutPrefix(request.Glob, "!")
-	if filter, err = anchor(filter); err != nil {
+	if filter, err = match.Anchor(filter); err != nil {
 		return "", err
 	}
-	return collect(patience, "no line matches", func(r *report) error {
+	return collect(match.Patience, "no line matches", func(r *report) error {
 		g := grep{r, pattern, bufio.NewReaderSize(nil, 64<<10), bufio.NewReaderSize(nil, maxHeld)}
 		if info, err := os.Stat(request.Path); err != nil || !info.IsDir() {
-			return g.file(request.Path, relative(request.Dir, request.Path))
+			return g.file(request.Path, match.Relative(request.Dir, request.Path))
 		}
 		return r.walk(request.Path, math.MaxInt, func(path string, entry fs.DirEntry) {
-			name := relative(request.Dir, path)
-			named := doublestar.MatchUnvalidated(filter, relative(request.Path, path)) ||
+			name := match.Relative(request.Dir, path)
+			named := doublestar.MatchUnvalidated(filter, match.Relative(request.Path, path)) ||
 				doublestar.MatchUnvalidated(filter, name) || doublestar.MatchUnvalidated(filter, path)
 			if named != exclude && entry.Type().IsRegular() && g.file(path, name) != nil {
 				r.count(&r.unreadable)
@@ -99,7 +98,7 @@ func (g grep) file(path, name string) error {
 		}
 		if more {
 			if at := g.findInLongLine(line); at != nil {
-				g.add("%s:%d:[a match near byte %d of a line too long to show]", Quote(name), number, at[0])
+				g.add("%s:%d:[a match near byte %d of a line too long to show]", printable.Quote(name), number, at[0])
 			}
 			continue
 		}
@@ -110,7 +109,7 @@ func (g grep) file(path, name string) error {
 			}
 		}
 		if at := g.pattern.FindIndex(line); at != nil {
-			g.add("%s:%d:%s", Quote(name), number, excerpt(string(line), at[0]))
+			g.add("%s:%d:%s", printable.Quote(name), number, match.Excerpt(string(line), at[0]))
 		}
 	}
 	return nil
@@ -137,18 +136,4 @@ func (l *restOfLine) Read(p []byte) (int, error) {
 		l.piece.Reset(piece)
 	}
 	return l.piece.Read(p)
-}
-
-// excerpt returns a line, or the part of a long one around a match.
-func excerpt(line string, at int) string {
-	if len(line) <= maxExcerpt {
-		return line
-	}
-	if before := text.Cut(line, max(at-maxExcerpt/4, 0)); before != "" {
-		line = "…" + line[len(before):]
-	}
-	if len(line) > maxExcerpt {
-		line = text.Cut(line, maxExcerpt) + "…"
-	}
-	return line
 }

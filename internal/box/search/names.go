@@ -1,51 +1,36 @@
 package search
 
 import (
-	"cmp"
 	"fmt"
 	"io/fs"
 	"math"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/bmatcuk/doublestar/v4"
 
 	"devgate/internal/box/ignore"
+	"devgate/internal/link/match"
 	"devgate/internal/link/wire"
+	"devgate/internal/printable"
 )
 
 // ownFolder holds what the agent keeps for itself.
 const ownFolder = ".devgate"
-
-// Quote returns a name as it is or, if it could pass for something else, as a string literal.
-func Quote(name string) string {
-	odd := func(r rune) bool { return !strconv.IsPrint(r) || r == utf8.RuneError || r == '"' }
-	if strings.ContainsFunc(name, odd) || name != strings.TrimSpace(name) {
-		return strconv.Quote(name)
-	}
-	return name
-}
-
-// relative returns path as a tool that works in dir takes it.
-func relative(dir, path string) string {
-	return strings.TrimPrefix(path, strings.TrimSuffix(dir, "/")+"/")
-}
 
 // join leaves ".." to the kernel, which knows where links lead.
 func join(dir, name string) string { return strings.TrimSuffix(dir, "/") + "/" + name }
 
 // List names everything in a folder.
 func List(request wire.Search) (string, error) {
-	return collect(patience, "the folder is empty", func(r *report) error {
+	return collect(match.Patience, "the folder is empty", func(r *report) error {
 		info, err := os.Stat(request.Path)
 		if err != nil {
 			return err
 		}
 		if !info.IsDir() {
-			r.add("%s%s", Quote(relative(request.Dir, request.Path)), detail(request.Path, fs.FileInfoToDirEntry(info)))
+			r.add("%s%s", printable.Quote(match.Relative(request.Dir, request.Path)), detail(request.Path, fs.FileInfoToDirEntry(info)))
 			return nil
 		}
 		entries, err := os.ReadDir(request.Path)
@@ -53,7 +38,7 @@ func List(request wire.Search) (string, error) {
 			if r.full() {
 				break
 			}
-			r.add("%s%s", Quote(entry.Name()), detail(join(request.Path, entry.Name()), entry))
+			r.add("%s%s", printable.Quote(entry.Name()), detail(join(request.Path, entry.Name()), entry))
 		}
 		return err
 	})
@@ -65,7 +50,7 @@ func detail(path string, entry fs.DirEntry) string {
 	}
 	if entry.Type() == fs.ModeSymlink {
 		target, _ := os.Readlink(path)
-		return " -> " + Quote(target)
+		return " -> " + printable.Quote(target)
 	}
 	if !entry.Type().IsRegular() {
 		return " (not a regular file)"
@@ -78,7 +63,7 @@ func detail(path string, entry fs.DirEntry) string {
 
 // Glob names the files that match a pattern.
 func Glob(request wire.Search) (string, error) {
-	pattern, err := anchor(request.Pattern)
+	pattern, err := match.Anchor(request.Pattern)
 	if err != nil {
 		return "", err
 	}
@@ -93,24 +78,13 @@ func Glob(request wire.Search) (string, error) {
 	if !strings.Contains(pattern, "**") {
 		depth = strings.Count(pattern, "/")
 	}
-	return collect(patience, "no file matches", func(r *report) error {
+	return collect(match.Patience, "no file matches", func(r *report) error {
 		return r.walk(root, depth, func(path string, _ fs.DirEntry) {
-			if doublestar.MatchUnvalidated(pattern, relative(root, path)) {
-				r.add("%s", Quote(relative(request.Dir, path)))
+			if doublestar.MatchUnvalidated(pattern, match.Relative(root, path)) {
+				r.add("%s", printable.Quote(match.Relative(request.Dir, path)))
 			}
 		})
 	})
-}
-
-// anchor checks a pattern, and makes one without a slash match at any depth.
-func anchor(pattern string) (string, error) {
-	if !doublestar.ValidatePattern(pattern) {
-		return "", fmt.Errorf(`%.200q is not a glob pattern; close each [ and {, or put \ before it`, pattern)
-	}
-	if !strings.Contains(pattern, "/") {
-		return "**/" + cmp.Or(pattern, "*"), nil
-	}
-	return strings.TrimPrefix(pattern, "./"), nil
 }
 
 // walk visits in order what is neither a folder nor ignored, down to depth folders below root. It follows no links.

@@ -8,15 +8,16 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	"devgate/internal/link/match"
+	"devgate/internal/printable"
 )
 
 const (
-	// maxShown is the most that the model gets, and maxFound the size at which a search ends.
-	maxShown = 16 << 10
+	// maxFound is the size at which a search ends.
 	maxFound = 8 << 20
 	// maxNamed bounds the files that a note names.
 	maxNamed = 5
-	patience = 30 * time.Second
 )
 
 // report collects the lines of a result, and counts what was passed over.
@@ -66,7 +67,7 @@ func (r *report) nameNotUTF8(name string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	if r.notUTF8++; r.notUTF8 <= maxNamed {
-		r.named = append(r.named, Quote(name))
+		r.named = append(r.named, printable.Quote(name))
 	}
 }
 
@@ -108,11 +109,11 @@ func (r *report) describe(nothing string) string {
 
 // shorten gives the first and last lines of a long text, and saves the whole.
 func shorten(text []byte) string {
-	if len(text) <= maxShown {
+	if len(text) <= match.MaxShown {
 		return string(text)
 	}
-	head := bytes.LastIndexByte(text[:maxShown*3/4], '\n') + 1
-	tail := len(text) - maxShown/4
+	head := bytes.LastIndexByte(text[:match.MaxShown*3/4], '\n') + 1
+	tail := len(text) - match.MaxShown/4
 	tail += bytes.IndexByte(text[tail:], '\n') + 1
 	where := "there was no room to save them"
 	if path, err := save(text); err == nil {

@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"devgate/internal/link/match"
 	"devgate/internal/link/wire"
 )
 
@@ -46,7 +47,7 @@ func TestGrepOfLongLinesAndOfTooManyIsBounded(t *testing.T) {
 		}
 	}
 	got, err := Grep(wire.Search{Path: dir, Dir: dir, Pattern: "y", Glob: "many"})
-	if len(got) > maxShown+300 || !strings.Contains(got, "stopped at 8 MiB") || err != nil {
+	if len(got) > match.MaxShown+300 || !strings.Contains(got, "stopped at 8 MiB") || err != nil {
 		t.Errorf("got %d bytes, %v", len(got), err)
 	}
 }

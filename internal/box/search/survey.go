@@ -9,7 +9,9 @@ import (
 	"strings"
 
 	"devgate/internal/box/ignore"
+	"devgate/internal/link/match"
 	"devgate/internal/link/wire"
+	"devgate/internal/printable"
 	"devgate/internal/text"
 )
 
@@ -123,14 +125,14 @@ func scan(top *node) (deeper []string) {
 			if isClutter(name) || n.rules.Ignores(name, entry.IsDir()) {
 				continue
 			}
-			child := &node{path: join(n.path, name), label: Quote(name), depth: n.depth + 1, rules: n.rules}
+			child := &node{path: join(n.path, name), label: printable.Quote(name), depth: n.depth + 1, rules: n.rules}
 			if entry.IsDir() {
 				child.label += "/"
 				if name[0] != '.' || name == ".github" {
 					queue = append(queue, child)
 				}
 			} else if strings.EqualFold(name, guideName) && n != top {
-				deeper = append(deeper, Quote(relative(top.path, child.path)))
+				deeper = append(deeper, printable.Quote(match.Relative(top.path, child.path)))
 			}
 			size := 2*n.depth + len(child.label) + 1 + countLine
 			if !n.open || n.more > 0 || len(n.children) == most || entries == maxEntries || size > room {

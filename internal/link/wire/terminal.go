@@ -75,3 +75,20 @@ func CheckTerminalName(name string) error {
 func NoTerminal(name string) error {
 	return NotFound(fmt.Sprintf("there is no terminal %s; `term ls` lists them, and they end when their box stops", name))
 }
+
+// MaxViewRows bounds the work for a real terminal that claims to be huge.
+const MaxViewRows = 1000
+
+// EnterScreen readies a real terminal for a box's: it saves the title and scrolls what shows into the scrollback.
+func EnterScreen(rows int) string {
+	return "\x1b[22;0t\r" + strings.Repeat("\n", max(min(rows, MaxViewRows)-1, 0))
+}
+
+// LeaveScreen undoes whatever a box's terminal did to a real one, and ends on an empty line.
+const LeaveScreen = "\x18" + // CAN, in case the link broke inside a sequence
+	"\x1b[?1049h\x1b[?1049l" + // the main page
+	"\x1b]8;;\x1b\\\x1b[m\x1b7\x1b[r\x1b8" + // no link, style or scroll region
+	"\x1b[?9l\x1b[?1000l\x1b[?1002l\x1b[?1003l" + // no mouse
+	"\x1b[?1l\x1b[?5l\x1b[?1004l\x1b[?1005l\x1b[?1015l\x1b[?1006l\x1b[?1016l\x1b[?2004l\x1b[?7h\x1b[?25h" + // the other modes
+	"\x1b>\x1b[4l\x1b[0 q\x1b[?2026l" + // keypad, insertion, cursor shape and synchronized drawing
+	"\x1b[23;0t\r\n\x1b[J" // the saved title

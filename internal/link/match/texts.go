@@ -1,4 +1,4 @@
-package search
+package match
 
 import (
 	"context"
@@ -27,9 +27,9 @@ const (
 var errCostlyPattern = fmt.Errorf("here a pattern has at most %d bytes, %d pairs of braces and no large counts; use a simpler one",
 	maxTextsPattern, maxTextsBraces)
 
-// Search does what List, Glob or Grep does.
+// Search does what a box does for wire.ToolList, ToolGlob or ToolGrep.
 func (t Texts) Search(ctx context.Context, tool string, request wire.Search) (string, error) {
-	ctx, cancel := context.WithTimeoutCause(ctx, patience, errors.New("the search took too long; use a simpler pattern"))
+	ctx, cancel := context.WithTimeoutCause(ctx, Patience, errors.New("the search took too long; use a simpler pattern"))
 	defer cancel()
 	filter, exclude := strings.CutPrefix(request.Glob, "!")
 	if tool == wire.ToolGlob {
@@ -38,13 +38,13 @@ func (t Texts) Search(ctx context.Context, tool string, request wire.Search) (st
 	if max(len(filter), len(request.Pattern)) > maxTextsPattern || strings.Count(filter, "{") > maxTextsBraces {
 		return "", errCostlyPattern
 	}
-	filter, err := anchor(filter)
+	filter, err := Anchor(filter)
 	if err != nil {
 		return "", err
 	}
 	var paths, lines []string
 	for _, path := range slices.Sorted(maps.Keys(t)) {
-		named := doublestar.MatchUnvalidated(filter, relative(request.Path, path)) || doublestar.MatchUnvalidated(filter, path)
+		named := doublestar.MatchUnvalidated(filter, Relative(request.Path, path)) || doublestar.MatchUnvalidated(filter, path)
 		if path == request.Path || strings.HasPrefix(path, request.Path+"/") && named != exclude {
 			paths = append(paths, path)
 		}
@@ -58,7 +58,7 @@ func (t Texts) Search(ctx context.Context, tool string, request wire.Search) (st
 		nothing = "[no line matches]\n"
 	default:
 		for _, path := range paths {
-			lines = append(lines, fmt.Sprintf("%s (%d bytes)", relative(request.Path, path), len(t[path])))
+			lines = append(lines, fmt.Sprintf("%s (%d bytes)", Relative(request.Path, path), len(t[path])))
 		}
 	}
 	if len(lines) == 0 {
@@ -86,8 +86,8 @@ func (t Texts) grep(ctx context.Context, paths []string, expression string) (lin
 				return nil, context.Cause(ctx)
 			}
 			if at := pattern.FindStringIndex(line); at != nil {
-				lines = append(lines, fmt.Sprintf("%s:%d:%s", path, i+1, excerpt(line, at[0])))
-				if size += len(lines[len(lines)-1]); size > maxShown {
+				lines = append(lines, fmt.Sprintf("%s:%d:%s", path, i+1, Excerpt(line, at[0])))
+				if size += len(lines[len(lines)-1]); size > MaxShown {
 					return append(lines, "[the search was stopped here, so there may be more; narrow it]"), nil
 				}
 			}
