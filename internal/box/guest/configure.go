@@ -193,7 +193,7 @@ func (g *guest) environment(user *account, own []string) []string {
 	login := []string{"USER=" + user.Name, "LOGNAME=" + user.Name, "HOME=" + user.Home, "SHELL=" + user.Shell}
 	var env []string
 	index := map[string]int{}
-	for _, pair := range slices.Concat([]string{"PATH=" + defaultPath, "LANG=C.UTF-8"}, image, login, proxy, template, own) {
+	for _, pair := range slices.Concat([]string{"PATH=" + defaultPath, "LANG=C.UTF-8"}, image, g.ownEnv, login, proxy, template, own) {
 		name, _, _ := strings.Cut(pair, "=")
 		if i, ok := index[name]; ok {
 			env[i] = pair

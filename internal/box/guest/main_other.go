@@ -5,6 +5,8 @@ package guest
 import (
 	"fmt"
 	"os"
+
+	"devgate/internal/link/wire"
 )
 
 // Main fails: boxes are Linux.
@@ -12,3 +14,6 @@ func Main([]string) int {
 	fmt.Fprintln(os.Stderr, "devgate-guest runs only on Linux")
 	return 1
 }
+
+// InProcess returns a guest that can do nothing.
+func InProcess(string) (handlers wire.Handlers, kill func()) { return wire.Handlers{}, func() {} }

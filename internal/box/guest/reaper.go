@@ -25,6 +25,8 @@ type reaper struct {
 	// held, a child that has not exited keeps its process id.
 	mu       sync.Mutex
 	children map[int]*child
+	// shared means that the process has other children, which the reaper must neither wait for nor mark.
+	shared bool
 }
 
 // child is a process that the guest started, in a session of its own.
@@ -43,18 +45,19 @@ func (r *reaper) start() {
 	signal.Notify(changed, syscall.SIGCHLD)
 	go func() {
 		for range changed {
-			for r.reapOne() {
+			for r.reapOne(-1) {
 				continue
 			}
 		}
 	}()
 }
 
-func (r *reaper) reapOne() bool {
+// reapOne takes the status of a child that has ended: this one, or any for -1.
+func (r *reaper) reapOne(which int) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var status syscall.WaitStatus
-	pid, err := syscall.Wait4(-1, &status, syscall.WNOHANG, nil)
+	pid, err := syscall.Wait4(which, &status, syscall.WNOHANG, nil)
 	if c := r.children[pid]; c != nil {
 		delete(r.children, pid)
 		c.exit = wire.Exit{Code: status.ExitStatus()}
@@ -96,7 +99,7 @@ func (r *reaper) fork(path string, argv []string, attributes *syscall.ProcAttr, 
 	c := &child{reaper: r, exited: make(chan struct{})}
 	// Unlike a variable, a limit survives `env -i`.
 	var limit unix.Rlimit
-	if marked && unix.Getrlimit(markLimit(), &limit) == nil {
+	if marked && !r.shared && unix.Getrlimit(markLimit(), &limit) == nil {
 		mark := 1<<40 + rand.Uint64N(1<<40) //nolint:gosec // it only has to differ from the others
 		if unix.Setrlimit(markLimit(), &unix.Rlimit{Cur: mark, Max: limit.Max}) == nil {
 			defer func() { _ = unix.Setrlimit(markLimit(), &limit) }()
@@ -108,6 +111,9 @@ func (r *reaper) fork(path string, argv []string, attributes *syscall.ProcAttr, 
 		return nil, err
 	}
 	r.children[c.pid] = c
+	if r.shared {
+		go r.await(c.pid)
+	}
 	// When memory runs out, the kernel must pick anything but the guest. The file is root's until exec is over.
 	for range 50 {
 		err := os.WriteFile("/proc/"+strconv.Itoa(c.pid)+"/oom_score_adj", []byte("1000"), 0)

@@ -34,6 +34,8 @@ type guest struct {
 	arrivals             arrivals
 	disk                 diskMeter
 	lastTold             atomic.Pointer[string]
+	// ownEnv is what all commands get besides the variables of the guest's process.
+	ownEnv []string
 
 	mu       sync.Mutex
 	settings wire.Settings
@@ -87,6 +89,7 @@ func serve(arguments []string) error {
 	g.reaper.start()
 
 	handlers := g.handlers()
+	trimWhenIdle(handlers)
 	if g.container {
 		if err := acceptRelays(token, handlers); err != nil {
 			return err
@@ -126,7 +129,6 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpProxy.HandleStream(handlers, g.proxy)
 	wire.OpTell.Handle(handlers, g.tell)
 	g.handleTerminals(handlers)
-	trimWhenIdle(handlers)
 	return handlers
 }
 
