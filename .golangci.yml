@@ -86,6 +86,7 @@ linters:
             - "${base-path}/internal/**"
             - "${base-path}/keys/**"
             - "!${base-path}/internal/box/**"
+            - "!${base-path}/internal/daemon/*" # it puts the other packages together
             - "!${base-path}/internal/link/**"
             - "!${base-path}/internal/testing/**"
             - "!$test"
@@ -143,7 +144,7 @@ linters:
           list-mode: lax
           files:
             - "$all"
-            - "!${base-path}/cmd/devgate/*"
+            - "!${base-path}/internal/daemon/*"
             - "!${base-path}/gateway/*"
             - "!${base-path}/keys/*"
             - "!${base-path}/devbox/remote/*"

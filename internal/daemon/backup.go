@@ -1,4 +1,4 @@
-package main
+package daemon
 
 import (
 	"context"
@@ -10,7 +10,6 @@ import (
 	"path/filepath"
 
 	"github.com/mattn/go-isatty"
-	"github.com/spf13/cobra"
 
 	"devgate/devbox/egress/secrets"
 	"devgate/internal/atomicfile"
@@ -20,60 +19,35 @@ import (
 	"devgate/keys"
 )
 
-// stateCommand returns a command that takes a FILE, and works on a gateway's state directory.
-func stateCommand(use, short, long string, run func(ctx context.Context, settings *config.Config, file string) error) *cobra.Command {
-	var flags config.Flags
-	command := &cobra.Command{
-		Use: use, Short: short, Long: long, Args: cobra.ExactArgs(1),
-		RunE: func(command *cobra.Command, arguments []string) error {
-			settings, err := config.Load(flags, os.Getenv)
-			if err == nil {
-				err = run(untilSignal(command.Context()), settings, arguments[0])
-			}
-			if err != nil {
-				return failed{err}
-			}
-			return nil
-		},
+// Backup saves a gateway's state in a file, or with "-" on stdout.
+func Backup(ctx context.Context, flags config.Flags, file string, options backup.Options) error {
+	settings, err := config.Load(flags, os.Getenv)
+	if err != nil {
+		return err
 	}
-	command.Flags().SortFlags = false
-	command.Flags().StringVar(&flags.Config, "config", "", "take the state directory from this YAML `FILE`")
-	command.Flags().StringVar(&flags.StateDir, "state-dir", "", "the gateway keeps its state in `DIR` (default $XDG_STATE_HOME/devgate)")
-	return command
-}
-
-func backupCommand() *cobra.Command {
-	options := backup.Options{Version: buildVersion()}
-	command := stateCommand("backup FILE", "Save the gateway's own state, also while it serves",
-		"Save the store, the gateway's keys, the audit log and the snapshots of the state directory in FILE, or with - on stdout.\n"+
-			"Workspaces and the config are not saved. FILE is not encrypted, and holds private keys and every secret.",
-		func(ctx context.Context, settings *config.Config, file string) error {
-			if err := checkOwnKeys(ctx, settings.StateDir); err != nil {
-				return err
-			}
-			var contents backup.Contents
-			err := writeBackup(file, func(to io.Writer) (err error) {
-				contents, err = backup.Write(ctx, settings.StateDir, to, options)
-				return err
-			})
-			if err != nil {
-				return err
-			}
-			report := os.Stdout
-			if file == "-" {
-				report = os.Stderr
-			}
-			fmt.Fprintf(report, "Saved the state in %s: the records of %s, and %s. Workspaces are not in a backup.\n",
-				settings.StateDir, plural(contents.Boxes, "box", "boxes"), plural(contents.Snapshots-contents.Missing, "snapshot", "snapshots"))
-			if contents.Missing > 0 && !options.NoSnapshots {
-				fmt.Fprintf(os.Stderr, "devgate: the backup lacks %s: removed meanwhile, or gone from the state directory\n",
-					plural(contents.Missing, "snapshot", "snapshots"))
-			}
-			return nil
-		})
-	command.Flags().BoolVar(&options.NoSnapshots, "no-snapshots", false, "leave out the files of snapshots")
-	command.Flags().BoolVar(&options.NoAudit, "no-audit", false, "leave out the audit log and recordings")
-	return command
+	ctx = untilSignal(ctx)
+	if err := checkOwnKeys(ctx, settings.StateDir); err != nil {
+		return err
+	}
+	var contents backup.Contents
+	err = writeBackup(file, func(to io.Writer) (err error) {
+		contents, err = backup.Write(ctx, settings.StateDir, to, options)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	report := os.Stdout
+	if file == "-" {
+		report = os.Stderr
+	}
+	fmt.Fprintf(report, "Saved the state in %s: the records of %s, and %s. Workspaces are not in a backup.\n",
+		settings.StateDir, plural(contents.Boxes, "box", "boxes"), plural(contents.Snapshots-contents.Missing, "snapshot", "snapshots"))
+	if contents.Missing > 0 && !options.NoSnapshots {
+		fmt.Fprintf(os.Stderr, "devgate: the backup lacks %s: removed meanwhile, or gone from the state directory\n",
+			plural(contents.Missing, "snapshot", "snapshots"))
+	}
+	return nil
 }
 
 // checkOwnKeys keeps a backup that lacks the gateway's keys from replacing one that has them.

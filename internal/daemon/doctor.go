@@ -1,6 +1,7 @@
-package main
+package daemon
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"io"
@@ -8,13 +9,11 @@ import (
 	"os"
 	"strings"
 
-	"github.com/spf13/cobra"
-
 	"devgate/internal/config"
 	"devgate/internal/printable"
 )
 
-// doctor checks what serve would use. It changes nothing in the state directory, so a gateway may be running.
+// doctor checks what Serve would use. It changes nothing in the state directory, so a gateway may be running.
 type doctor struct {
 	*setup
 	out      io.Writer
@@ -23,27 +22,18 @@ type doctor struct {
 	serving bool
 }
 
-func doctorCommand() *cobra.Command {
-	var flags config.Flags
-	command := &cobra.Command{
-		Use: "doctor", Short: "Check the config, state, keys, backends, images and models", Args: cobra.NoArgs,
-		Long: "Check all that `devgate serve` would use, and name the fix for each failure. Give it the gateway's flags, variables and user.\n" +
-			"A gateway may be running. It pulls missing images, and sends each model one short request. The status is 1 if a check fails.",
-		RunE: func(command *cobra.Command, _ []string) error {
-			d := &doctor{setup: &setup{flags: flags}, out: command.OutOrStdout()}
-			if d.examine(command.Context()); len(d.failures) > 0 {
-				return failed{fmt.Errorf("%s failed", plural(len(d.failures), "check", "checks"))}
-			}
-			return nil
-		},
+// Doctor writes a line for each check to out, and returns an error if any has failed.
+func Doctor(ctx context.Context, flags config.Flags, out io.Writer) error {
+	d := &doctor{setup: &setup{flags: flags}, out: out}
+	if d.examine(ctx); len(d.failures) > 0 {
+		return fmt.Errorf("%s failed", plural(len(d.failures), "check", "checks"))
 	}
-	addServeFlags(command, &flags)
-	return command
+	return nil
 }
 
 func (d *doctor) examine(ctx context.Context) {
 	loaded, err := config.Load(d.flags, os.Getenv)
-	if !d.check("config", err, "%s", d.describeConfig()) {
+	if !d.check("config", err, "%s", cmp.Or(d.configFile(), "no file; the defaults, flags and variables")) {
 		return
 	}
 	d.Config, d.live = loaded, config.NewLive(loaded)
@@ -54,13 +44,6 @@ func (d *doctor) examine(ctx context.Context) {
 	d.checkAddresses(ctx)
 	d.checkBoxes(ctx)
 	d.checkServices(ctx)
-}
-
-func (d *doctor) describeConfig() string {
-	if file := d.configFile(); file != "" {
-		return file
-	}
-	return "no file; the defaults, flags and variables"
 }
 
 func (d *doctor) say(verdict, subject, text string) {

@@ -1,4 +1,4 @@
-package main
+package daemon
 
 import (
 	"cmp"
@@ -15,6 +15,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"devgate/devbox/egress/secrets"
+	"devgate/internal/link/ownership"
 	"devgate/internal/store"
 	"devgate/keys"
 )
@@ -39,7 +40,7 @@ func (d *doctor) checkState(ctx context.Context) {
 	}
 	d.checkRoom(nearest)
 	if nearest == d.StateDir {
-		if uid, _, _ := ownerOf(nearest); uid != os.Geteuid() && uid != 0 {
+		if uid, _ := ownership.Of(info); uid != os.Geteuid() && uid != 0 {
 			d.warn("state", "%s belongs to user %d, who may have other rights; run this as that user", nearest, uid)
 		}
 		if info.Mode().Perm()&0o007 != 0 {

@@ -1,4 +1,4 @@
-package main
+package daemon
 
 import (
 	"cmp"
@@ -178,10 +178,4 @@ func (s *setup) chooseBackend(ctx context.Context, template config.Template) str
 		s.note("using the local backend, because %v", reason)
 	}
 	return "local"
-}
-
-func (s *setup) note(format string, arguments ...any) {
-	if text := fmt.Sprintf(format, arguments...); !slices.Contains(s.notes, text) {
-		s.notes = append(s.notes, text)
-	}
 }

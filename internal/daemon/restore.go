@@ -1,4 +1,4 @@
-package main
+package daemon
 
 import (
 	"cmp"
@@ -11,21 +11,20 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/spf13/cobra"
-
 	"devgate/internal/audit"
 	"devgate/internal/backup"
 	"devgate/internal/config"
+	"devgate/internal/link/ownership"
 	"devgate/internal/store"
 )
 
-func restoreCommand() *cobra.Command {
-	return stateCommand("restore FILE", "Put a backup in place of a stopped gateway's state",
-		"Put the backup in FILE, or with - on stdin, into the state directory. The gateway must be stopped.\n"+
-			"What it replaces is kept in a folder there, and no box that the backup does not know is ever deleted.", restore)
-}
-
-func restore(ctx context.Context, settings *config.Config, name string) (err error) {
+// Restore puts the backup in a file, or with "-" on stdin, in place of a stopped gateway's state.
+func Restore(ctx context.Context, flags config.Flags, name string) error {
+	settings, err := config.Load(flags, os.Getenv)
+	if err != nil {
+		return err
+	}
+	ctx = untilSignal(ctx)
 	from := os.Stdin
 	if name != "-" {
 		if from, err = os.Open(name); err != nil {
@@ -67,20 +66,14 @@ func restore(ctx context.Context, settings *config.Config, name string) (err err
 	return log.Close()
 }
 
-// ownerOf returns false if path is not there.
-func ownerOf(path string) (uid, gid int, ok bool) {
-	info, err := os.Stat(path)
-	if err != nil {
-		return 0, 0, false
-	}
-	stat, _ := info.Sys().(*syscall.Stat_t)
-	return int(stat.Uid), int(stat.Gid), true
-}
-
 // becomeOwnerOf keeps `sudo devgate restore` from leaving files that the gateway's own user cannot read.
 func becomeOwnerOf(dir string) error {
-	uid, gid, ok := ownerOf(dir)
-	if !ok || uid == 0 || os.Geteuid() != 0 {
+	info, err := os.Stat(dir)
+	if err != nil || os.Geteuid() != 0 { // the restore makes a folder that is not there
+		return nil
+	}
+	uid, gid := ownership.Of(info)
+	if uid == 0 {
 		return nil
 	}
 	if err := cmp.Or(syscall.Setgroups(nil), syscall.Setgid(gid), syscall.Setuid(uid)); err != nil {

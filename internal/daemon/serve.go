@@ -1,4 +1,6 @@
-package main
+// Package daemon is what the commands of devgate do: it puts a gateway together from its config and serves, checks
+// what that would use, and saves and restores its state.
+package daemon
 
 import (
 	"context"
@@ -28,10 +30,11 @@ import (
 	"devgate/keys"
 )
 
-// setup is what serve has settled before it takes logins.
+// setup is what Serve has settled before it takes logins.
 type setup struct {
 	*config.Config
-	flags config.Flags
+	flags   config.Flags
+	version string
 	// live holds the settings in force. Config is those of the start.
 	live       *config.Live
 	state      *store.Store
@@ -63,7 +66,8 @@ func (s *setup) checkBindFlag(boxes *devbox.Manager) error {
 	return nil
 }
 
-func serve(ctx context.Context, flags config.Flags) error {
+// Serve runs a gateway until a signal ends it.
+func Serve(ctx context.Context, flags config.Flags, version string) error {
 	ctx = untilSignal(ctx)
 	// Service managers and log rotation send this to mean "reload", never "end".
 	hangUps := make(chan os.Signal, 1)
@@ -73,7 +77,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 	if err != nil {
 		return err
 	}
-	s := &setup{Config: loaded, live: config.NewLive(loaded), flags: flags, telemetry: telemetry.New(buildVersion())}
+	s := &setup{Config: loaded, live: config.NewLive(loaded), flags: flags, version: version, telemetry: telemetry.New(version)}
 	s.log = slog.New(s.telemetry.CountErrors(newLogHandler()))
 	state, err := store.Open(ctx, s.StateDir)
 	if err != nil {
@@ -152,7 +156,7 @@ func serve(ctx context.Context, flags config.Flags) error {
 	}
 	defer runner.Close()
 	server := gateway.New(gateway.Config{
-		HostKey: s.hostKey, Keepalive: time.Duration(s.Keepalive), Version: buildVersion(), CountLogin: s.telemetry.Login, Log: s.log,
+		HostKey: s.hostKey, Keepalive: time.Duration(s.Keepalive), Version: s.version, CountLogin: s.telemetry.Login, Log: s.log,
 		Services: gateway.Services{
 			Config: s.live, Store: state, Keys: s.keys, Boxes: boxes, Runner: runner, Snapshots: snapshots, Audit: s.audit, AuditLog: auditLog,
 			Secrets: vault,

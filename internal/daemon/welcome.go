@@ -1,14 +1,11 @@
-package main
+package daemon
 
 import (
-	"errors"
 	"fmt"
 	"io"
-	"maps"
 	"net/url"
 	"os"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 
@@ -53,7 +50,7 @@ func (s *setup) writeClientFiles() error {
 
 // welcome says what the gateway has settled on, and how to use it.
 func (s *setup) welcome(w io.Writer) {
-	fmt.Fprintf(w, "devgate %s listens on %s\n\n", buildVersion(), s.address)
+	fmt.Fprintf(w, "devgate %s listens on %s\n\n", s.version, s.address)
 	row := func(label, text string) { fmt.Fprintf(w, "  %-10s %s\n", label, text) }
 	template := s.Templates["default"]
 	row("State", s.StateDir)
@@ -94,36 +91,6 @@ To leave out -F, and for editors, put this line at the top of ~/.ssh/config:
   Include %[2]s
 
 `, quoteIfNeeded(file, "'"+strings.ReplaceAll(file, "'", `'\''`)+"'"), quoteIfNeeded(file, strconv.Quote(file)))
-}
-
-func (s *setup) noteIsolation() {
-	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
-		if template := s.Templates[name]; s.backends[template.Backend].Isolation(template).None {
-			s.note("boxes of template %s have NO ISOLATION: they, and the agent, can do all that this user can", name)
-		}
-	}
-}
-
-// notePaths names the grants and sources that are not there. They may yet be made or mounted, so the start goes on.
-func (s *setup) notePaths() {
-	check := func(what, path string, folder bool) {
-		if info, err := os.Stat(path); err != nil {
-			s.note("%s is %q, which the gateway cannot read (%v); make it, or correct the path", what, path, errors.Unwrap(err))
-		} else if folder && !info.IsDir() {
-			s.note("%s is %q, which is not a folder; bind a folder, or copy the file with local", what, path)
-		}
-	}
-	for _, grant := range s.Grants {
-		check("a grant's path", grant.Path, false)
-	}
-	for _, name := range slices.Sorted(maps.Keys(s.Templates)) {
-		entries := s.Templates[name].Workspace
-		for _, destination := range slices.Sorted(maps.Keys(entries)) {
-			if entry := entries[destination]; entry.Source() != "" {
-				check(fmt.Sprintf("template %s cannot make boxes yet: the source of %q", name, destination), entry.Source(), entry.Bind != "")
-			}
-		}
-	}
 }
 
 func quoteIfNeeded(path, quoted string) string {
