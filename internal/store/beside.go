@@ -5,7 +5,6 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"net/url"
 	"os"
 	"path/filepath"
 	"syscall"
@@ -18,12 +17,12 @@ func OpenBeside(ctx context.Context, dir string) (*Store, error) {
 	if _, err := os.Stat(path); err != nil {
 		return nil, err
 	}
-	reader, err := sql.Open("sqlite", "file:"+(&url.URL{Path: path}).EscapedPath()+"?mode=ro&_pragma=busy_timeout(10000)")
+	reader, err := sql.Open("sqlite", address(path, "mode=ro&_pragma=busy_timeout(10000)"))
 	if err != nil {
 		return nil, err
 	}
 	s := &Store{reader: reader}
-	if _, _, err = versionOf(ctx, reader); err == nil {
+	if _, _, err = pending(ctx, reader); err == nil {
 		if err = reader.QueryRowContext(ctx, `SELECT value FROM meta WHERE key = 'gateway_id'`).Scan(&s.id); err != nil {
 			err = fmt.Errorf("%w; %s", err, ifDamaged)
 		}
@@ -47,7 +46,7 @@ func InUse(dir string) bool {
 
 // Verify reads the whole database, and returns an error if any of it is damaged.
 func (s *Store) Verify(ctx context.Context) error {
-	verdict, err := queryOne(ctx, s, scanText, `PRAGMA quick_check(1)`)
+	verdict, err := queryOne(ctx, s, column[string], `PRAGMA quick_check(1)`)
 	if err == nil && verdict != "ok" {
 		err = errors.New(verdict)
 	}
@@ -65,5 +64,5 @@ func (s *Store) CopyTo(ctx context.Context, dir string) error {
 
 // SnapshotArchives returns the ids of the archives on a shelf that snapshots refer to.
 func (s *Store) SnapshotArchives(ctx context.Context, shelf string) ([]string, error) {
-	return queryAll(ctx, s, scanText, `SELECT id FROM archives WHERE shelf = ? AND id IN (SELECT archive FROM snapshots) ORDER BY id`, shelf)
+	return queryAll(ctx, s, column[string], `SELECT id FROM archives WHERE shelf = ? AND id IN (SELECT archive FROM snapshots) ORDER BY id`, shelf)
 }

@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"devgate/internal/config"
@@ -44,30 +43,22 @@ func (b Box) Unsettled() bool { return len(b.Template.BeforeStop) > 0 && !b.Sett
 const boxColumns = `id, owner, thread, backend, container, workspace, token, template_name, template,
 	manifest, labels, ttl, disk, running, notice, created_at, used_at, engine, settled`
 
-func scanBox(row scanner) (Box, error) {
-	var (
-		b                          Box
-		template, manifest, labels []byte
-		ttl, created, used         int64
-	)
-	err := row.Scan(&b.ID, &b.Owner, &b.Thread, &b.Backend, &b.Container, &b.Workspace, &b.Token,
-		&b.TemplateName, &template, &manifest, &labels, &ttl, &b.Disk, &b.Running, &b.Notice, &created, &used, &b.Engine, &b.Settled)
-	if err != nil {
-		return b, err
+func boxFields(b *Box) []any {
+	return []any{
+		&b.ID, &b.Owner, &b.Thread, &b.Backend, &b.Container, &b.Workspace, &b.Token, &b.TemplateName, asJSON(&b.Template),
+		asJSON(&b.Manifest), asJSON(&b.Labels), asDuration(&b.TTL), &b.Disk, &b.Running, &b.Notice,
+		asTime(&b.Created, time.Millisecond), asTime(&b.Used, time.Millisecond), &b.Engine, &b.Settled,
 	}
-	b.TTL, b.Created, b.Used = time.Duration(ttl)*time.Millisecond, time.UnixMilli(created), time.UnixMilli(used)
-	err = errors.Join(json.Unmarshal(template, &b.Template), json.Unmarshal(manifest, &b.Manifest), json.Unmarshal(labels, &b.Labels))
-	return b, err
 }
 
 // Box returns an owner's box for a thread, or ErrNotFound.
 func (s *Store) Box(ctx context.Context, owner, thread string) (Box, error) {
-	return queryOne(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE owner = ? AND thread = ?`, owner, thread)
+	return queryOne(ctx, s, boxFields, `SELECT `+boxColumns+` FROM boxes WHERE owner = ? AND thread = ?`, owner, thread)
 }
 
 // BoxByID returns a box, or ErrNotFound.
 func (s *Store) BoxByID(ctx context.Context, id string) (Box, error) {
-	return queryOne(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE id = ?`, id)
+	return queryOne(ctx, s, boxFields, `SELECT `+boxColumns+` FROM boxes WHERE id = ?`, id)
 }
 
 // BoxFilter chooses among an owner's boxes.
@@ -87,19 +78,19 @@ func (s *Store) Boxes(ctx context.Context, owner string, filter BoxFilter) ([]Bo
 		query += ` AND EXISTS (SELECT 1 FROM json_each(labels) WHERE key = ? AND value = ?)`
 		arguments = append(arguments, name, value)
 	}
-	return queryAll(ctx, s, scanBox, query+` ORDER BY thread LIMIT ?`, append(arguments, cmp.Or(filter.Limit, -1))...)
+	return queryAll(ctx, s, boxFields, query+` ORDER BY thread LIMIT ?`, append(arguments, cmp.Or(filter.Limit, -1))...)
 }
 
 // DueBoxes returns the boxes whose recorded last use is longer ago than one of their lifetimes.
 func (s *Store) DueBoxes(ctx context.Context, now time.Time) ([]Box, error) {
-	return queryAll(ctx, s, scanBox,
+	return queryAll(ctx, s, boxFields,
 		`SELECT `+boxColumns+` FROM boxes WHERE running AND idle_stop > 0 AND used_at + idle_stop <= ?1 UNION ALL
 		SELECT `+boxColumns+` FROM boxes WHERE delete_after > 0 AND used_at + delete_after <= ?1`, now.UnixMilli())
 }
 
 // BoxesOn returns every box of a backend.
 func (s *Store) BoxesOn(ctx context.Context, backend string) ([]Box, error) {
-	return queryAll(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE backend = ?`, backend)
+	return queryAll(ctx, s, boxFields, `SELECT `+boxColumns+` FROM boxes WHERE backend = ?`, backend)
 }
 
 // BoxCount is how many boxes a backend has.
@@ -110,11 +101,8 @@ type BoxCount struct {
 
 // TallyBoxes returns a count for each backend that has boxes.
 func (s *Store) TallyBoxes(ctx context.Context) ([]BoxCount, error) {
-	scan := func(row scanner) (c BoxCount, err error) {
-		err = row.Scan(&c.Backend, &c.All, &c.Running)
-		return c, err
-	}
-	return queryAll(ctx, s, scan, `SELECT backend, count(*), sum(running) FROM boxes GROUP BY backend`)
+	fields := func(b *BoxCount) []any { return []any{&b.Backend, &b.All, &b.Running} }
+	return queryAll(ctx, s, fields, `SELECT backend, count(*), sum(running) FROM boxes GROUP BY backend`)
 }
 
 // PutBox records a new box, or changes the one with its id.
@@ -138,12 +126,9 @@ func (s *Store) AdoptBox(ctx context.Context, b Box) error {
 
 // RecordEngine notes that an engine has these workspaces of a backend.
 func (s *Store) RecordEngine(ctx context.Context, backend, engine string, workspaces []string) error {
-	list, err := json.Marshal(workspaces)
-	if err == nil {
-		_, err = s.writer.ExecContext(ctx, `UPDATE boxes SET engine = ?2
-			WHERE backend = ?1 AND engine != ?2 AND workspace IN (SELECT value FROM json_each(?3))`, backend, engine, string(list))
-	}
-	return err
+	list, _ := json.Marshal(workspaces) // only text
+	return s.exec(ctx, `UPDATE boxes SET engine = ?2
+		WHERE backend = ?1 AND engine != ?2 AND workspace IN (SELECT value FROM json_each(?3))`, backend, engine, string(list))
 }
 
 func putBox(ctx context.Context, tx *sql.Tx, b Box) error {
@@ -170,13 +155,10 @@ func putBox(ctx context.Context, tx *sql.Tx, b Box) error {
 
 // RecordUse notes when boxes, by id, were last used.
 func (s *Store) RecordUse(ctx context.Context, used map[string]time.Time) error {
-	return s.transact(ctx, func(tx *sql.Tx) error {
+	return s.batch(ctx, func(exec execFunc) {
 		for id, at := range used {
-			if _, err := tx.ExecContext(ctx, `UPDATE boxes SET used_at = max(used_at, ?) WHERE id = ?`, at.UnixMilli(), id); err != nil {
-				return err
-			}
+			exec(`UPDATE boxes SET used_at = max(used_at, ?) WHERE id = ?`, at.UnixMilli(), id)
 		}
-		return nil
 	})
 }
 

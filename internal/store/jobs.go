@@ -48,52 +48,45 @@ func (s *Store) AddJob(ctx context.Context, job Job, most int) (number int64, er
 const selectJobs = `SELECT jobs.id, jobs.box, coalesce(run, ''), call, coalesce(conversation, client), user, number, terminal, seen,
 	NOT open, ` + strayJob + ` FROM jobs LEFT JOIN runs ON runs.id = run `
 
-func scanJob(row scanner) (Job, error) {
-	var j Job
-	err := row.Scan(&j.ID, &j.Box, &j.Run, &j.Call, &j.Conversation, &j.User, &j.Number, &j.Terminal, &j.Seen, &j.Closed, &j.Stray)
-	return j, err
+func jobFields(j *Job) []any {
+	return []any{&j.ID, &j.Box, &j.Run, &j.Call, &j.Conversation, &j.User, &j.Number, &j.Terminal, &j.Seen, &j.Closed, &j.Stray}
 }
 
 // OpenJobs returns the jobs of a box that may still run, oldest first.
 func (s *Store) OpenJobs(ctx context.Context, box string) ([]Job, error) {
-	return queryAll(ctx, s, scanJob, selectJobs+`WHERE jobs.box = ?2 AND open ORDER BY number`, thisGateway, box)
+	return queryAll(ctx, s, jobFields, selectJobs+`WHERE jobs.box = ?2 AND open ORDER BY number`, thisGateway, box)
 }
 
 // ClosedJobs returns the newest of a run's closed jobs, at most limit.
 func (s *Store) ClosedJobs(ctx context.Context, run string, limit int) ([]Job, error) {
-	return queryAll(ctx, s, scanJob, selectJobs+`WHERE run = ?2 AND NOT open ORDER BY number DESC LIMIT ?3`, thisGateway, run, limit)
+	return queryAll(ctx, s, jobFields, selectJobs+`WHERE run = ?2 AND NOT open ORDER BY number DESC LIMIT ?3`, thisGateway, run, limit)
 }
 
 // JobOfCall returns the job that a call started, or ErrNotFound.
 func (s *Store) JobOfCall(ctx context.Context, run, call string) (Job, error) {
-	return queryOne(ctx, s, scanJob, selectJobs+`WHERE run = ?2 AND call = ?3 ORDER BY number DESC`, thisGateway, run, call)
+	return queryOne(ctx, s, jobFields, selectJobs+`WHERE run = ?2 AND call = ?3 ORDER BY number DESC`, thisGateway, run, call)
 }
 
 // BoxesWithStrayJobs returns the boxes that have an open job which is stray.
 func (s *Store) BoxesWithStrayJobs(ctx context.Context) ([]Box, error) {
-	return queryAll(ctx, s, scanBox, `SELECT `+boxColumns+` FROM boxes WHERE id IN
+	return queryAll(ctx, s, boxFields, `SELECT `+boxColumns+` FROM boxes WHERE id IN
 		(SELECT jobs.box FROM jobs LEFT JOIN runs ON runs.id = run WHERE open AND `+strayJob+`)`, thisGateway)
 }
 
 // CloseJob notes that a job is no longer to be waited for.
 func (s *Store) CloseJob(ctx context.Context, id string) error {
-	_, err := s.writer.ExecContext(ctx, `UPDATE jobs SET open = 0 WHERE id = ?`, id)
-	return err
+	return s.exec(ctx, `UPDATE jobs SET open = 0 WHERE id = ?`, id)
 }
 
 // AdvanceJob records the Seen and Closed of a client's job. Those of a run's go with its Step.
 func (s *Store) AdvanceJob(ctx context.Context, job Job) error {
-	_, err := s.writer.ExecContext(ctx, `UPDATE jobs SET seen = max(seen, ?), open = open AND ? WHERE id = ?`, job.Seen, !job.Closed, job.ID)
-	return err
+	return s.exec(ctx, `UPDATE jobs SET seen = max(seen, ?), open = open AND ? WHERE id = ?`, job.Seen, !job.Closed, job.ID)
 }
 
 // ReleaseJobs notes that a client is gone: its open jobs become stray, and the closed ones of all such are dropped.
 func (s *Store) ReleaseJobs(ctx context.Context, client string) error {
-	return s.transact(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `UPDATE jobs SET gateway = NULL WHERE client = ?`, client)
-		if err == nil {
-			_, err = tx.ExecContext(ctx, `DELETE FROM jobs WHERE client IS NOT NULL AND gateway IS NOT ? AND NOT open`, thisGateway)
-		}
-		return err
+	return s.batch(ctx, func(exec execFunc) {
+		exec(`UPDATE jobs SET gateway = NULL WHERE client = ?`, client)
+		exec(`DELETE FROM jobs WHERE client IS NOT NULL AND gateway IS NOT ? AND NOT open`, thisGateway)
 	})
 }

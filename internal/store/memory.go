@@ -15,13 +15,8 @@ type Memory struct {
 
 // Memories returns an owner's files, in order of name.
 func (s *Store) Memories(ctx context.Context, owner string) ([]Memory, error) {
-	scan := func(row scanner) (m Memory, err error) {
-		var ms int64
-		err = row.Scan(&m.Name, &m.Content, &ms)
-		m.Updated = time.UnixMilli(ms)
-		return m, err
-	}
-	return queryAll(ctx, s, scan, `SELECT name, content, updated_at FROM memories WHERE owner = ? ORDER BY name`, owner)
+	fields := func(m *Memory) []any { return []any{&m.Name, &m.Content, asTime(&m.Updated, time.Millisecond)} }
+	return queryAll(ctx, s, fields, `SELECT name, content, updated_at FROM memories WHERE owner = ? ORDER BY name`, owner)
 }
 
 // ChangeMemories stores what change makes of an owner's files, which it gets by name, unless it fails. A lesson that
@@ -82,27 +77,20 @@ const maxLessons = 50
 
 // AddLesson queues a lesson.
 func (s *Store) AddLesson(ctx context.Context, owner string, l Lesson) error {
-	return s.transact(ctx, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `INSERT INTO lessons VALUES (NULL, ?, ?, ?)`, owner, l.Model, l.Transcript)
-		if err == nil {
-			_, err = tx.ExecContext(ctx, `DELETE FROM lessons WHERE id IN
-				(SELECT id FROM lessons WHERE owner = ? ORDER BY id DESC LIMIT -1 OFFSET ?)`, owner, maxLessons)
-		}
-		return err
+	return s.batch(ctx, func(exec execFunc) {
+		exec(`INSERT INTO lessons VALUES (NULL, ?, ?, ?)`, owner, l.Model, l.Transcript)
+		exec(`DELETE FROM lessons WHERE id IN
+			(SELECT id FROM lessons WHERE owner = ? ORDER BY id DESC LIMIT -1 OFFSET ?)`, owner, maxLessons)
 	})
 }
 
 // Lessons returns an owner's lessons, oldest first.
 func (s *Store) Lessons(ctx context.Context, owner string) ([]Lesson, error) {
-	scan := func(row scanner) (l Lesson, err error) {
-		err = row.Scan(&l.ID, &l.Model, &l.Transcript)
-		return l, err
-	}
-	return queryAll(ctx, s, scan, `SELECT id, model, transcript FROM lessons WHERE owner = ? ORDER BY id`, owner)
+	fields := func(l *Lesson) []any { return []any{&l.ID, &l.Model, &l.Transcript} }
+	return queryAll(ctx, s, fields, `SELECT id, model, transcript FROM lessons WHERE owner = ? ORDER BY id`, owner)
 }
 
 // AddTokens counts a request to a model that belongs to no step of a run.
 func (s *Store) AddTokens(ctx context.Context, owner string, u Usage) error {
-	_, err := s.writer.ExecContext(ctx, `INSERT INTO add_usage VALUES (?, ?, ?, ?, ?, ?, 0)`, owner, u.Model, u.Input, u.Cached, u.Output, u.Cost)
-	return err
+	return s.exec(ctx, `INSERT INTO add_usage VALUES (?, ?, ?, ?, ?, ?, 0)`, owner, u.Model, u.Input, u.Cached, u.Output, u.Cost)
 }

@@ -8,45 +8,48 @@ import (
 	"io/fs"
 )
 
-// Migration N, in the order of the file names, takes the schema to version N. A released one never changes.
+// The first file makes the schema of firstVersion, and each later one the next version. A released one never changes.
 //
 //go:embed migrations/*.sql
 var migrations embed.FS
 
+// firstVersion is that of the first release.
+const firstVersion = 7
+
 const ifDamaged = "if the file is damaged, restore it from a backup"
 
-// versionOf returns a database's version and all the migrations, or an error if it is too new.
-func versionOf(ctx context.Context, db *sql.DB) (version int, files []fs.DirEntry, err error) {
+// pending returns the migrations that a database lacks, and the version that the first of them makes. It fails if they
+// cannot bring the database up to date.
+func pending(ctx context.Context, db *sql.DB) (files []fs.DirEntry, next int, err error) {
 	if files, err = migrations.ReadDir("migrations"); err != nil {
-		return 0, nil, err
+		return nil, 0, err
 	}
+	var version int
 	if err := db.QueryRowContext(ctx, `PRAGMA user_version`).Scan(&version); err != nil {
-		return 0, nil, fmt.Errorf("%w; %s", err, ifDamaged)
+		return nil, 0, fmt.Errorf("%w; %s", err, ifDamaged)
 	}
-	if version > len(files) {
-		return 0, nil, fmt.Errorf("a newer devgate wrote this (schema %d, and this one knows up to %d); upgrade devgate",
-			version, len(files))
+	switch newest := firstVersion + len(files) - 1; {
+	case version == 0:
+		return files, firstVersion, nil
+	case version < firstVersion:
+		return nil, 0, fmt.Errorf("a devgate from before the first release wrote this (schema %d, and this one knows %d to %d); "+
+			"start that release on it once, or choose another --state-dir", version, firstVersion, newest)
+	case version > newest:
+		return nil, 0, fmt.Errorf("a newer devgate wrote this (schema %d, and this one knows up to %d); upgrade devgate", version, newest)
 	}
-	return version, files, nil
+	return files[version+1-firstVersion:], version + 1, nil
 }
 
 func (s *Store) migrate(ctx context.Context) error {
-	version, files, err := versionOf(ctx, s.writer)
-	if err != nil {
-		return err
-	}
-	for ; version < len(files); version++ {
-		script, err := migrations.ReadFile("migrations/" + files[version].Name())
-		if err != nil {
-			return err
+	files, next, err := pending(ctx, s.writer)
+	for i, file := range files {
+		script, err := migrations.ReadFile("migrations/" + file.Name())
+		if err == nil {
+			err = s.batch(ctx, func(exec execFunc) { exec(fmt.Sprintf("%s\nPRAGMA user_version = %d", script, next+i)) })
 		}
-		err = s.transact(ctx, func(tx *sql.Tx) error {
-			_, err := tx.ExecContext(ctx, fmt.Sprintf("%s\nPRAGMA user_version = %d", script, version+1))
-			return err
-		})
 		if err != nil {
-			return fmt.Errorf("migration %s: %w", files[version].Name(), err)
+			return fmt.Errorf("migration %s: %w", file.Name(), err)
 		}
 	}
-	return nil
+	return err
 }

@@ -9,10 +9,10 @@ import (
 
 // Networks returns the last network that was recorded for each template.
 func (s *Store) Networks(ctx context.Context) (map[string]config.Network, error) {
-	document, err := queryOne(ctx, s, scanText, `SELECT json_group_object(template, json(network)) FROM template_networks`)
-	networks := map[string]config.Network{}
-	if err == nil {
-		err = json.Unmarshal([]byte(document), &networks)
+	fields := func(networks *map[string]config.Network) []any { return []any{asJSON(networks)} }
+	networks, err := queryOne(ctx, s, fields, `SELECT json_group_object(template, json(network)) FROM template_networks`)
+	if err != nil {
+		networks = map[string]config.Network{}
 	}
 	return networks, err
 }

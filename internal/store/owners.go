@@ -13,13 +13,8 @@ import (
 // An owner has no record of its own: it is the rows that name it. The tables come from the schema, so that a new one
 // is never left out.
 
-func scanText(row scanner) (text string, err error) {
-	err = row.Scan(&text)
-	return text, err
-}
-
 func (s *Store) ownedTables(ctx context.Context) ([]string, error) {
-	return queryAll(ctx, s, scanText, `SELECT t.name FROM sqlite_schema t JOIN pragma_table_info(t.name) c
+	return queryAll(ctx, s, column[string], `SELECT t.name FROM sqlite_schema t JOIN pragma_table_info(t.name) c
 		WHERE t.type = 'table' AND c.name = 'owner' ORDER BY t.name`)
 }
 
@@ -32,17 +27,14 @@ func (s *Store) Owners(ctx context.Context) (map[string]Holdings, error) {
 		owner string
 		rows  int
 	}
-	scan := func(row scanner) (c count, err error) {
-		err = row.Scan(&c.owner, &c.rows)
-		return c, err
-	}
+	fields := func(c *count) []any { return []any{&c.owner, &c.rows} }
 	tables, err := s.ownedTables(ctx)
 	if err != nil {
 		return nil, err
 	}
 	owners := map[string]Holdings{}
 	for _, table := range tables {
-		counts, err := queryAll(ctx, s, scan, `SELECT owner, count(*) FROM "`+table+`" GROUP BY owner`)
+		counts, err := queryAll(ctx, s, fields, `SELECT owner, count(*) FROM "`+table+`" GROUP BY owner`)
 		if err != nil {
 			return nil, err
 		}
@@ -58,7 +50,7 @@ func (s *Store) Owners(ctx context.Context) (map[string]Holdings, error) {
 
 // DisabledOwners returns the names of the owners who may not log in.
 func (s *Store) DisabledOwners(ctx context.Context) ([]string, error) {
-	return queryAll(ctx, s, scanText, `SELECT owner FROM disabled_owners`)
+	return queryAll(ctx, s, column[string], `SELECT owner FROM disabled_owners`)
 }
 
 const disableOwner = `INSERT INTO disabled_owners VALUES (?)`

@@ -22,7 +22,7 @@ func TestRenameAndDeleteCoverATableThatTheyDoNotKnow(t *testing.T) {
 		want(err, "<nil>")
 		return all
 	}
-	_, err = s.writer.ExecContext(ctx, `CREATE TABLE notes (owner TEXT, name TEXT, PRIMARY KEY (owner, name));
+	err = s.exec(ctx, `CREATE TABLE notes (owner TEXT, name TEXT, PRIMARY KEY (owner, name));
 		INSERT INTO notes VALUES ('ana', 'a'), ('ana', 'b'), ('bo', 'a')`)
 	want(errors.Join(err, s.AddKeys(ctx, []Key{{Fingerprint: "k", Owner: "ana"}})), "<nil>")
 

@@ -3,7 +3,14 @@ package store
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"errors"
+	"fmt"
+	"math"
+	"time"
+
+	"modernc.org/sqlite"
+	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // prepare keeps every statement, since most take longer to compile than to run. So a query may have only a few forms.
@@ -22,11 +29,8 @@ func (s *Store) prepare(ctx context.Context, query string) (*sql.Stmt, error) {
 	return statement, nil
 }
 
-// scanner is a *sql.Row or *sql.Rows.
-type scanner interface{ Scan(...any) error }
-
-// queryAll returns every row of a query.
-func queryAll[T any](ctx context.Context, s *Store, scan func(scanner) (T, error), query string, args ...any) ([]T, error) {
+// queryAll returns every row of a query. fields says where in a T the columns go.
+func queryAll[T any](ctx context.Context, s *Store, fields func(*T) []any, query string, args ...any) ([]T, error) {
 	statement, err := s.prepare(ctx, query)
 	if err != nil {
 		return nil, err
@@ -38,8 +42,8 @@ func queryAll[T any](ctx context.Context, s *Store, scan func(scanner) (T, error
 	defer rows.Close()
 	var all []T
 	for rows.Next() {
-		row, err := scan(rows)
-		if err != nil {
+		var row T
+		if err := rows.Scan(fields(&row)...); err != nil {
 			return nil, err
 		}
 		all = append(all, row)
@@ -48,14 +52,84 @@ func queryAll[T any](ctx context.Context, s *Store, scan func(scanner) (T, error
 }
 
 // queryOne returns the first row of a query, or ErrNotFound.
-func queryOne[T any](ctx context.Context, s *Store, scan func(scanner) (T, error), query string, args ...any) (T, error) {
+func queryOne[T any](ctx context.Context, s *Store, fields func(*T) []any, query string, args ...any) (row T, err error) {
 	statement, err := s.prepare(ctx, query)
-	if err != nil {
-		return *new(T), err
+	if err == nil {
+		err = statement.QueryRowContext(ctx, args...).Scan(fields(&row)...)
 	}
-	row, err := scan(statement.QueryRowContext(ctx, args...))
 	if errors.Is(err, sql.ErrNoRows) {
 		err = ErrNotFound
 	}
 	return row, err
+}
+
+// column is the fields of a row that has only one.
+func column[T any](value *T) []any { return []any{value} }
+
+// converted is a field whose column has another type, C. NULL leaves the field as it is.
+type converted[C any] func(C) error
+
+func (set converted[C]) Scan(source any) error {
+	var value sql.Null[C]
+	if err := value.Scan(source); err != nil || !value.Valid {
+		return err
+	}
+	return set(value.V)
+}
+
+// asTime reads a number of units since 1970.
+func asTime(into *time.Time, unit time.Duration) converted[int64] {
+	return func(count int64) error {
+		*into = time.UnixMilli(count * unit.Milliseconds())
+		return nil
+	}
+}
+
+// asDuration reads milliseconds.
+func asDuration(into *time.Duration) converted[int64] {
+	return func(ms int64) error {
+		*into = time.Duration(min(ms, math.MaxInt64/int64(time.Millisecond))) * time.Millisecond
+		return nil
+	}
+}
+
+func asJSON(into any) converted[[]byte] {
+	return func(document []byte) error { return json.Unmarshal(document, into) }
+}
+
+// exec runs one statement, which is on disk when it returns nil.
+func (s *Store) exec(ctx context.Context, statement string, args ...any) error {
+	_, err := s.writer.ExecContext(ctx, statement, args...)
+	return err
+}
+
+// execFunc runs a statement of a batch, unless an earlier one has failed.
+type execFunc func(statement string, args ...any)
+
+// batch runs statements in one transaction, and returns the error of the first that fails.
+func (s *Store) batch(ctx context.Context, statements func(execFunc)) error {
+	return s.transact(ctx, func(tx *sql.Tx) (err error) {
+		statements(func(statement string, args ...any) {
+			if err == nil {
+				_, err = tx.ExecContext(ctx, statement, args...)
+			}
+		})
+		return err
+	})
+}
+
+// transact runs change in one transaction, which is on disk when it returns nil.
+func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
+	tx, err := s.writer.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	if err := change(tx); err != nil {
+		_ = tx.Rollback()
+		if failure, ok := errors.AsType[*sqlite.Error](err); ok && failure.Code() == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY {
+			return fmt.Errorf("%w (%w)", ErrGone, err)
+		}
+		return err
+	}
+	return tx.Commit()
 }

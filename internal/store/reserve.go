@@ -18,9 +18,9 @@ func (s *Store) keepReserve() {
 
 // free runs a statement that leads to room being freed.
 func (s *Store) free(ctx context.Context, statement string, arguments ...any) error {
-	_, err := s.writer.ExecContext(ctx, statement, arguments...)
+	err := s.exec(ctx, statement, arguments...)
 	if err != nil && ctx.Err() == nil && os.Remove(s.reserve) == nil {
-		_, err = s.writer.ExecContext(ctx, statement, arguments...)
+		err = s.exec(ctx, statement, arguments...)
 	}
 	return err
 }

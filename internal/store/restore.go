@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -23,38 +22,28 @@ func CheckRestore(dir string) error {
 // Restored takes from a backup's database all that would have a gateway delete or repeat something on the strength
 // of what was true only when it was made.
 func (s *Store) Restored(ctx context.Context, made time.Time) error {
-	return s.transact(ctx, func(tx *sql.Tx) error {
+	return s.batch(ctx, func(exec execFunc) {
 		// What was half made or warm may be a user's box or snapshot by now. Forgotten, it is never deleted.
-		_, err := tx.ExecContext(ctx, `
+		exec(`
 			DELETE FROM resources WHERE id NOT IN (SELECT container FROM boxes UNION ALL SELECT workspace FROM boxes);
 			DELETE FROM archives WHERE id NOT IN (SELECT archive FROM snapshots)`)
-		if err != nil {
-			return err
-		}
 		// Any box may have been in use until now, and nobody knows for how long it has run.
-		if _, err = tx.ExecContext(ctx, `UPDATE boxes SET used_at = max(used_at, ?1), metered_at = ?1`, time.Now().UnixMilli()); err != nil {
-			return err
-		}
+		exec(`UPDATE boxes SET used_at = max(used_at, ?1), metered_at = ?1`, time.Now().UnixMilli())
 		// For Withdraw and AwaitsSurvey.
-		_, err = tx.ExecContext(ctx, `INSERT OR REPLACE INTO meta VALUES (format('gap %d', ?), format('%d', ?)), ('awaits_survey', '')`,
+		exec(`INSERT OR REPLACE INTO meta VALUES (format('gap %d', ?), format('%d', ?)), ('awaits_survey', '')`,
 			time.Now().UnixMilli(), made.UnixMilli())
-		if err != nil {
-			return err
-		}
 		// A detached run would go on from a step that it has since taken. As a foreground one, it ends as interrupted.
-		_, err = tx.ExecContext(ctx, `UPDATE runs SET state = json_remove(state, '$.detached') WHERE status = 'running' AND json_valid(state)`)
-		return err
+		exec(`UPDATE runs SET state = json_remove(state, '$.detached') WHERE status = 'running' AND json_valid(state)`)
 	})
 }
 
 // AwaitsSurvey tells whether the store comes from a backup, and its backends may have boxes that it does not know.
 func (s *Store) AwaitsSurvey(ctx context.Context) (bool, error) {
-	marks, err := queryAll(ctx, s, scanText, `SELECT key FROM meta WHERE key = 'awaits_survey'`)
+	marks, err := queryAll(ctx, s, column[string], `SELECT key FROM meta WHERE key = 'awaits_survey'`)
 	return len(marks) > 0, err
 }
 
 // Surveyed ends that.
 func (s *Store) Surveyed(ctx context.Context) error {
-	_, err := s.writer.ExecContext(ctx, `DELETE FROM meta WHERE key = 'awaits_survey'`)
-	return err
+	return s.exec(ctx, `DELETE FROM meta WHERE key = 'awaits_survey'`)
 }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"net/url"
 	"path/filepath"
 )
 
@@ -28,8 +27,8 @@ func (s *Store) Withdraw(ctx context.Context, dir string) (w Withdrawn, err erro
 		return w, ErrNotFound
 	}
 	// The writer has one connection, so this holds for the transaction.
-	source := "file:" + (&url.URL{Path: filepath.Join(dir, FileName)}).EscapedPath() + "?mode=ro"
-	if _, err := s.writer.ExecContext(ctx, `ATTACH ? AS replaced`, source); err != nil {
+	source := address(filepath.Join(dir, FileName), "mode=ro")
+	if err := s.exec(ctx, `ATTACH ? AS replaced`, source); err != nil {
 		return w, err
 	}
 	defer func() { _, _ = s.writer.ExecContext(ctx, `DETACH replaced`) }()

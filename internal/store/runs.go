@@ -40,13 +40,7 @@ const runsPerBox = 1000
 
 // RecordStep records a run, or its new status, together with a step: all of it or nothing.
 func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
-	return s.transact(ctx, func(tx *sql.Tx) error {
-		var err error
-		exec := func(query string, args ...any) {
-			if err == nil {
-				_, err = tx.ExecContext(ctx, query, args...)
-			}
-		}
+	return s.batch(ctx, func(exec execFunc) {
 		now := time.Now().UnixMilli()
 		exec(`INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, 0)
 			ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at, state = excluded.state`,
@@ -77,68 +71,59 @@ func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
 		if job := step.Job; job != nil {
 			exec(`UPDATE jobs SET seen = ?, open = open AND ? WHERE id = ?`, job.Seen, !job.Closed, job.ID)
 		}
-		return err
 	})
 }
 
 // KeepRun lets a run that has ended outlive its box, until expiry or, if that is zero, for ever.
 func (s *Store) KeepRun(ctx context.Context, id string, expiry time.Time) error {
-	_, err := s.writer.ExecContext(ctx, `UPDATE runs SET box = NULL, expires_at = ? WHERE id = ?`,
+	return s.exec(ctx, `UPDATE runs SET box = NULL, expires_at = ? WHERE id = ?`,
 		sql.NullInt64{Int64: expiry.UnixMilli(), Valid: !expiry.IsZero()}, id)
-	return err
 }
 
 const selectRuns = `SELECT id, owner, thread, coalesce(box, ''), conversation, status, started_at, updated_at, state FROM runs `
 
-func scanRun(row scanner) (Run, error) {
-	var (
-		r                Run
-		started, updated int64
-	)
-	err := row.Scan(&r.ID, &r.Owner, &r.Thread, &r.Box, &r.Conversation, &r.Status, &started, &updated, &r.State)
-	r.Started, r.Updated = time.UnixMilli(started), time.UnixMilli(updated)
-	return r, err
+func runFields(r *Run) []any {
+	return []any{
+		&r.ID, &r.Owner, &r.Thread, &r.Box, &r.Conversation, &r.Status,
+		asTime(&r.Started, time.Millisecond), asTime(&r.Updated, time.Millisecond), &r.State,
+	}
 }
 
 // UnfinishedRuns returns every run whose end is not recorded.
 func (s *Store) UnfinishedRuns(ctx context.Context) ([]Run, error) {
-	return queryAll(ctx, s, scanRun, selectRuns+`WHERE status = 'running'`)
+	return queryAll(ctx, s, runFields, selectRuns+`WHERE status = 'running'`)
 }
 
 // Run returns one of an owner's runs, or ErrNotFound.
 func (s *Store) Run(ctx context.Context, owner, id string) (Run, error) {
-	return queryOne(ctx, s, scanRun, selectRuns+`WHERE id = ? AND owner = ?`, id, owner)
-}
-
-// LastRunOf returns the newest run of a conversation, or ErrNotFound.
-func (s *Store) LastRunOf(ctx context.Context, box, conversation string) (Run, error) {
-	return queryOne(ctx, s, scanRun, selectRuns+`WHERE box = ? AND conversation = ? ORDER BY rowid DESC LIMIT 1`, box, conversation)
+	return queryOne(ctx, s, runFields, selectRuns+`WHERE id = ? AND owner = ?`, id, owner)
 }
 
 // RecordFailedStart notes why the run that was asked for after this one did not start. A step with a Request forgets it.
 func (s *Store) RecordFailedStart(ctx context.Context, after string, failure []byte) error {
-	_, err := s.writer.ExecContext(ctx, `INSERT OR REPLACE INTO failed_starts SELECT id, ? FROM runs WHERE id = ?`, string(failure), after)
-	return err
+	return s.exec(ctx, `INSERT OR REPLACE INTO failed_starts SELECT id, ? FROM runs WHERE id = ?`, string(failure), after)
 }
 
 // FailedStart returns what RecordFailedStart was given, or ErrNotFound. id is that of the run before, or the failure's own.
 func (s *Store) FailedStart(ctx context.Context, owner, id string) (after string, failure []byte, err error) {
-	failure, err = queryOne(ctx, s, func(row scanner) (data []byte, err error) {
-		err = row.Scan(&after, &data)
-		return data, err
-	}, `SELECT after_run, failure FROM failed_starts JOIN runs ON id = after_run WHERE owner = ? AND ? IN (after_run, failure ->> 'id')`, owner, id)
+	failure, err = queryOne(ctx, s, func(data *[]byte) []any { return []any{&after, data} },
+		`SELECT after_run, failure FROM failed_starts JOIN runs ON id = after_run WHERE owner = ? AND ? IN (after_run, failure ->> 'id')`, owner, id)
 	return after, failure, err
 }
 
 // RecordUndo notes that a run's changes were taken back.
 func (s *Store) RecordUndo(ctx context.Context, id string) error {
-	_, err := s.writer.ExecContext(ctx, `UPDATE runs SET undone = 1 WHERE id = ?`, id)
-	return err
+	return s.exec(ctx, `UPDATE runs SET undone = 1 WHERE id = ?`, id)
+}
+
+// RecordRedo takes back RecordUndo.
+func (s *Store) RecordRedo(ctx context.Context, id string) error {
+	return s.exec(ctx, `UPDATE runs SET undone = 0 WHERE id = ?`, id)
 }
 
 // UndoneRuns returns a conversation's runs that were undone since the last step with a Request.
 func (s *Store) UndoneRuns(ctx context.Context, box, conversation string) ([]Run, error) {
-	return queryAll(ctx, s, scanRun, selectRuns+`WHERE box = ? AND conversation = ? AND undone ORDER BY rowid`, box, conversation)
+	return queryAll(ctx, s, runFields, selectRuns+`WHERE box = ? AND conversation = ? AND undone ORDER BY rowid`, box, conversation)
 }
 
 // RunQuery chooses among an owner's runs.
@@ -158,30 +143,18 @@ func (s *Store) Runs(ctx context.Context, q RunQuery) ([]Run, error) {
 	if q.Owner == "" {
 		whose = `WHERE ?1 = ''`
 	}
-	return queryAll(ctx, s, scanRun, selectRuns+whose+` AND (?2 = '' OR thread = ?2 OR instr(thread, ?3) = 1)
+	return queryAll(ctx, s, runFields, selectRuns+whose+` AND (?2 = '' OR thread = ?2 OR instr(thread, ?3) = 1)
 		AND (?4 = '' OR rowid < (SELECT rowid FROM runs WHERE id = ?4)) AND coalesce(expires_at >= ?5, 1)
 		ORDER BY rowid DESC LIMIT ?6`, q.Owner, q.Thread, q.ThreadPrefix, q.After, time.Now().UnixMilli(), q.Limit)
 }
 
-func scanJSON(row scanner) ([]byte, error) {
-	var data []byte
-	err := row.Scan(&data)
-	return data, err
-}
-
 // Request returns what a run was asked for.
 func (s *Store) Request(ctx context.Context, run string) ([]byte, error) {
-	return queryOne(ctx, s, scanJSON, `SELECT request FROM requests WHERE run = ?`, run)
+	return queryOne(ctx, s, column[[]byte], `SELECT request FROM requests WHERE run = ?`, run)
 }
 
 // Events returns at most limit events of a run, from the position from on.
 func (s *Store) Events(ctx context.Context, run string, from, limit int) ([][]byte, error) {
-	return queryAll(ctx, s, scanJSON,
+	return queryAll(ctx, s, column[[]byte],
 		`SELECT event FROM events WHERE run = ? AND position >= ? ORDER BY position LIMIT ?`, run, from, limit)
-}
-
-// Messages returns a conversation, which is empty if there is none of that name.
-func (s *Store) Messages(ctx context.Context, box, conversation string) ([][]byte, error) {
-	return queryAll(ctx, s, scanJSON,
-		`SELECT message FROM messages WHERE box = ? AND conversation = ? ORDER BY position`, box, conversation)
 }

@@ -27,27 +27,21 @@ type Snapshot struct {
 const selectSnapshots = `SELECT owner, name, thread, archive, shelf, entries, size, created_at, expires_at
 	FROM snapshots JOIN archives ON id = archive WHERE (expires_at IS NULL OR expires_at > ?)`
 
-func scanSnapshot(row scanner) (Snapshot, error) {
-	var (
-		s       Snapshot
-		created int64
-		expires sql.NullInt64
-	)
-	err := row.Scan(&s.Owner, &s.Name, &s.Thread, &s.Archive.ID, &s.Archive.Shelf, &s.Entries, &s.Size, &created, &expires)
-	if s.Created = time.UnixMilli(created); expires.Valid {
-		s.Expires = time.UnixMilli(expires.Int64)
+func snapshotFields(s *Snapshot) []any {
+	return []any{
+		&s.Owner, &s.Name, &s.Thread, &s.Archive.ID, &s.Archive.Shelf, &s.Entries, &s.Size,
+		asTime(&s.Created, time.Millisecond), asTime(&s.Expires, time.Millisecond),
 	}
-	return s, err
 }
 
 // Snapshot returns an owner's snapshot, or ErrNotFound.
 func (s *Store) Snapshot(ctx context.Context, owner, name string) (Snapshot, error) {
-	return queryOne(ctx, s, scanSnapshot, selectSnapshots+` AND owner = ? AND name = ?`, time.Now().UnixMilli(), owner, name)
+	return queryOne(ctx, s, snapshotFields, selectSnapshots+` AND owner = ? AND name = ?`, time.Now().UnixMilli(), owner, name)
 }
 
 // Snapshots returns an owner's snapshots, ordered by name.
 func (s *Store) Snapshots(ctx context.Context, owner string) ([]Snapshot, error) {
-	return queryAll(ctx, s, scanSnapshot, selectSnapshots+` AND owner = ? ORDER BY name`, time.Now().UnixMilli(), owner)
+	return queryAll(ctx, s, snapshotFields, selectSnapshots+` AND owner = ? ORDER BY name`, time.Now().UnixMilli(), owner)
 }
 
 // PutSnapshot records a snapshot, and reports whether it did. It takes the place of one with the same name only with
@@ -68,35 +62,28 @@ func (s *Store) PutSnapshot(ctx context.Context, snapshot Snapshot, replace bool
 
 // DeleteSnapshot forgets the snapshot that has this archive, which becomes loose.
 func (s *Store) DeleteSnapshot(ctx context.Context, archive string) error {
-	_, err := s.writer.ExecContext(ctx, `DELETE FROM snapshots WHERE archive = ?`, archive)
-	return err
+	return s.exec(ctx, `DELETE FROM snapshots WHERE archive = ?`, archive)
 }
 
 // DeleteExpiredSnapshots forgets the snapshots whose time is over. Their archives become loose.
 func (s *Store) DeleteExpiredSnapshots(ctx context.Context) error {
-	_, err := s.writer.ExecContext(ctx, `DELETE FROM snapshots WHERE expires_at <= ?`, time.Now().UnixMilli())
-	return err
+	return s.exec(ctx, `DELETE FROM snapshots WHERE expires_at <= ?`, time.Now().UnixMilli())
 }
 
 // AddArchive records an archive that is about to be written.
 func (s *Store) AddArchive(ctx context.Context, a Archive) error {
-	_, err := s.writer.ExecContext(ctx, `INSERT INTO archives VALUES (?, ?)`, a.ID, a.Shelf)
-	return err
+	return s.exec(ctx, `INSERT INTO archives VALUES (?, ?)`, a.ID, a.Shelf)
 }
 
 // LooseArchives returns the archives that no snapshot refers to.
 func (s *Store) LooseArchives(ctx context.Context) ([]Archive, error) {
-	scan := func(row scanner) (a Archive, err error) {
-		err = row.Scan(&a.ID, &a.Shelf)
-		return a, err
-	}
-	return queryAll(ctx, s, scan, `SELECT id, shelf FROM archives WHERE id NOT IN (SELECT archive FROM snapshots)`)
+	fields := func(a *Archive) []any { return []any{&a.ID, &a.Shelf} }
+	return queryAll(ctx, s, fields, `SELECT id, shelf FROM archives WHERE id NOT IN (SELECT archive FROM snapshots)`)
 }
 
 // DeleteArchive forgets a loose archive that is gone.
 func (s *Store) DeleteArchive(ctx context.Context, id string) error {
-	_, err := s.writer.ExecContext(ctx, `DELETE FROM archives WHERE id = ?`, id)
-	return err
+	return s.exec(ctx, `DELETE FROM archives WHERE id = ?`, id)
 }
 
 // LacksRoom reports whether a write failed because the state directory's disk is full.

@@ -13,9 +13,6 @@ import (
 	"path/filepath"
 	"sync"
 	"syscall"
-
-	"modernc.org/sqlite"
-	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // FileName is the database's name in the state directory.
@@ -89,7 +86,7 @@ func (s *Store) open(ctx context.Context, path string) error {
 	if err := file.Close(); err != nil {
 		return err
 	}
-	source := "file:" + (&url.URL{Path: path}).EscapedPath() + "?_pragma=busy_timeout(10000)&_pragma=foreign_keys(1)"
+	source := address(path, "_pragma=busy_timeout(10000)&_pragma=foreign_keys(1)")
 	s.writer, err = sql.Open("sqlite", source+"&_pragma=journal_mode(WAL)&_pragma=synchronous(FULL)&_txlock=immediate")
 	if err != nil {
 		return err
@@ -101,7 +98,7 @@ func (s *Store) open(ctx context.Context, path string) error {
 	if s.reader, err = sql.Open("sqlite", source+"&_pragma=query_only(1)"); err != nil {
 		return err
 	}
-	if _, err := s.writer.ExecContext(ctx, `INSERT OR IGNORE INTO meta VALUES ('gateway_id', ?)`, NewID()); err != nil {
+	if err := s.exec(ctx, `INSERT OR IGNORE INTO meta VALUES ('gateway_id', ?)`, NewID()); err != nil {
 		return err
 	}
 	// All readers are opened now and kept, so that no login waits for one, or fails for want of a descriptor.
@@ -145,18 +142,6 @@ func NewID() string {
 	return hex.EncodeToString(id[:])
 }
 
-// transact runs change in one transaction, which is on disk when it returns nil.
-func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
-	tx, err := s.writer.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	if err := change(tx); err != nil {
-		_ = tx.Rollback()
-		if failure, ok := errors.AsType[*sqlite.Error](err); ok && failure.Code() == sqlite3.SQLITE_CONSTRAINT_FOREIGNKEY {
-			return fmt.Errorf("%w (%w)", ErrGone, err)
-		}
-		return err
-	}
-	return tx.Commit()
+func address(path, options string) string {
+	return "file:" + (&url.URL{Path: path}).EscapedPath() + "?" + options
 }

@@ -5,8 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"reflect"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -67,8 +69,8 @@ func migrationScripts(t *testing.T) (scripts []string) {
 	files, err := migrations.ReadDir("migrations")
 	must(t, err)
 	for i, file := range files {
-		if !strings.HasPrefix(file.Name(), fmt.Sprintf("%03d_", i+1)) {
-			t.Fatalf("%s is migration %d", file.Name(), i+1)
+		if !strings.HasPrefix(file.Name(), fmt.Sprintf("%03d_", firstVersion+i)) {
+			t.Fatalf("%s is migration %d", file.Name(), firstVersion+i)
 		}
 		script, err := migrations.ReadFile("migrations/" + file.Name())
 		must(t, err)
@@ -92,14 +94,14 @@ func addBox(t *testing.T, s *Store, owner, thread string) Box {
 func TestEveryOlderSchemaIsBroughtUpToDateWithItsBoxes(t *testing.T) {
 	scripts := migrationScripts(t)
 	_, want := schemaOf(t, openStore(t, t.TempDir()).reader)
-	for old := 1; old <= len(scripts); old++ {
-		dir := t.TempDir()
+	for i := range scripts {
+		dir, old := t.TempDir(), firstVersion+i
 		raw(t, dir, scripts[0]+`INSERT INTO meta VALUES ('gateway_id', 'first');
 			INSERT INTO resources VALUES ('c', 'container', 'local'), ('w', 'workspace', 'local');
-			INSERT INTO boxes VALUES ('b', 'alice', 'main', 'local', 'c', 'w', 't', 'default', '{"user":"dev"}', 'null', 'null', 0, 0, 0, 0, 1, '', 1, 2);
-			`+strings.Join(scripts[1:old], "\n")+fmt.Sprint("\nPRAGMA user_version = ", old))
+			INSERT INTO boxes VALUES ('b', 'alice', 'main', 'local', 'c', 'w', 't', 'default', '{"user":"dev"}', 'null', 'null', 0, 0, 0, 0, 1, '', 1, 2, 2);
+			`+strings.Join(scripts[1:i+1], "\n")+fmt.Sprint("\nPRAGMA user_version = ", old))
 		s := openStore(t, dir)
-		if version, schema := schemaOf(t, s.reader); version != len(scripts) || schema != want {
+		if version, schema := schemaOf(t, s.reader); version != firstVersion+len(scripts)-1 || schema != want {
 			t.Errorf("from version %d: got version %d and the schema\n%s", old, version, schema)
 		}
 		if box, err := s.Box(t.Context(), "alice", "main"); err != nil || box.Workspace != "w" || box.Template.User != "dev" || s.GatewayID() != "first" {
@@ -108,19 +110,44 @@ func TestEveryOlderSchemaIsBroughtUpToDateWithItsBoxes(t *testing.T) {
 	}
 }
 
+func TestFirstSchemaIsThatOfTheRelease(t *testing.T) {
+	dir := t.TempDir()
+	unpack := exec.CommandContext(t.Context(), "tar", "-C", dir, "-xzf", "../../e2e/testdata/formats/release-fd82cee/gateway.tar.gz", "state/"+FileName)
+	must(t, unpack.Run())
+	version, released := schemaOf(t, raw(t, filepath.Join(dir, "state"), ""))
+	_, first := schemaOf(t, raw(t, t.TempDir(), migrationScripts(t)[0]))
+	words := func(schema string) []string {
+		return strings.Fields(regexp.MustCompile(`--.*`).ReplaceAllString(schema, ""))
+	}
+	if version != firstVersion || !slices.Equal(words(first), words(released)) {
+		t.Errorf("the release has version %d and the schema\n%s\nand the first migration makes\n%s", version, released, first)
+	}
+}
+
+func TestSchemaFromBeforeTheReleaseIsRefusedAndLeftAlone(t *testing.T) {
+	for old := 1; old < firstVersion; old++ {
+		dir := t.TempDir()
+		db := raw(t, dir, fmt.Sprint("CREATE TABLE past (a); PRAGMA user_version = ", old))
+		wantRefusal(t, dir, "before the first release", fmt.Sprint("schema ", old))
+		if version, schema := schemaOf(t, db); version != old || schema != "CREATE TABLE past (a)" {
+			t.Errorf("got version %d and the schema\n%s", version, schema)
+		}
+	}
+}
+
 func TestFailedMigrationLeavesTheOldSchema(t *testing.T) {
 	dir := t.TempDir()
 	// The second migration makes other tables before it comes to this name.
-	db := raw(t, dir, migrationScripts(t)[0]+"CREATE TABLE jobs (a); PRAGMA user_version = 1")
+	db := raw(t, dir, migrationScripts(t)[0]+"CREATE TABLE template_networks (a); PRAGMA user_version = 7")
 	_, before := schemaOf(t, db)
-	wantRefusal(t, dir, "migration 002_")
-	if version, after := schemaOf(t, db); version != 1 || after != before {
+	wantRefusal(t, dir, "migration 008_")
+	if version, after := schemaOf(t, db); version != 7 || after != before {
 		t.Errorf("got version %d and the schema\n%s", version, after)
 	}
 }
 
 func TestNewerSchemaIsRefusedAndLeftAlone(t *testing.T) {
-	dir, newer := t.TempDir(), len(migrationScripts(t))+1
+	dir, newer := t.TempDir(), firstVersion+len(migrationScripts(t))
 	db := raw(t, dir, fmt.Sprint("CREATE TABLE future (a); PRAGMA user_version = ", newer))
 	// Twice, since a refusal must not keep the lock.
 	for range 2 {

@@ -16,13 +16,10 @@ type Usage struct {
 
 // UsageSince returns the totals of an owner, or of all if that is empty, from the start of since's hour on.
 func (s *Store) UsageSince(ctx context.Context, owner string, since time.Time) ([]Usage, error) {
-	scan := func(row scanner) (u Usage, err error) {
-		var ms int64
-		err = row.Scan(&u.Owner, &u.Model, &u.Input, &u.Cached, &u.Output, &u.Cost, &ms)
-		u.BoxTime = time.Duration(min(ms, int64(1<<63-1)/1e6)) * time.Millisecond
-		return u, err
+	fields := func(u *Usage) []any {
+		return []any{&u.Owner, &u.Model, &u.Input, &u.Cached, &u.Output, &u.Cost, asDuration(&u.BoxTime)}
 	}
-	return queryAll(ctx, s, scan, `SELECT owner, model, sum(input_tokens), sum(cached_tokens), sum(output_tokens), total(cost), sum(box_ms)
+	return queryAll(ctx, s, fields, `SELECT owner, model, sum(input_tokens), sum(cached_tokens), sum(output_tokens), total(cost), sum(box_ms)
 		FROM (SELECT owner, model, input_tokens, cached_tokens, output_tokens, cost, box_ms FROM usage WHERE hour >= ?2
 			UNION ALL SELECT owner, '', 0, 0, 0, 0, max(ms - metered_at, 0) FROM boxes, clock WHERE running)
 		WHERE ?1 IN ('', owner) GROUP BY owner, model ORDER BY owner, model`, owner, since.Unix()/3600)
@@ -37,8 +34,7 @@ func (s *Store) TokensSince(ctx context.Context, owner string, since time.Time) 
 
 // MeterBoxes adds the time of running boxes to the current hour.
 func (s *Store) MeterBoxes(ctx context.Context) error {
-	_, err := s.writer.ExecContext(ctx, `UPDATE boxes SET running = running WHERE running`) // for the trigger
-	return err
+	return s.exec(ctx, `UPDATE boxes SET running = running WHERE running`) // for the trigger
 }
 
 // CountBoxes returns how many boxes an owner has, and how many of them run, apart from those of some threads.
