@@ -146,6 +146,7 @@ linters:
             - "$all"
             - "!${base-path}/internal/daemon/*"
             - "!${base-path}/gateway/*"
+            - "!${base-path}/gateway/internal/transport/*"
             - "!${base-path}/keys/*"
             - "!${base-path}/devbox/remote/*"
             - "!$test"

@@ -10,7 +10,6 @@ import (
 	"net"
 	"net/netip"
 	"runtime/debug"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -19,6 +18,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/transport"
 	"devgate/internal/store"
 	"devgate/keys"
 )
@@ -34,7 +34,7 @@ const (
 type conn struct {
 	server *Server
 	id     string
-	socket *socket
+	socket *transport.Socket
 	log    *slog.Logger
 	// ctx ends with the connection, or when the server closes.
 	ctx    context.Context
@@ -54,7 +54,7 @@ type conn struct {
 	// offered is the last key that was offered and not proved.
 	offered atomic.Pointer[offer]
 
-	pacer pacer
+	pacer transport.Pacer
 	agent agentForward
 	// forwards belongs to the handlers of global requests, which run one at a time.
 	forwards map[forwardKey]*forward
@@ -71,14 +71,14 @@ func connOf(ctx glider.Context) *conn {
 
 var errClientGone = errors.New("the client went away")
 
-func (s *Server) accept(transport glider.Context, raw net.Conn) net.Conn {
+func (s *Server) accept(accepted glider.Context, raw net.Conn) net.Conn {
 	if !s.begin() {
 		return nil
 	}
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	id := store.NewID()[:8]
 	c := &conn{
-		server: s, socket: newSocket(raw), ctx: ctx, cancel: cancel, forwards: map[forwardKey]*forward{},
+		server: s, socket: transport.NewSocket(raw), ctx: ctx, cancel: cancel, forwards: map[forwardKey]*forward{},
 		id: id, log: s.config.Log.With("conn", id),
 	}
 	if address, ok := raw.RemoteAddr().(*net.TCPAddr); ok {
@@ -91,31 +91,25 @@ func (s *Server) accept(transport glider.Context, raw net.Conn) net.Conn {
 		s.turnAway(raw, err)
 		return nil
 	}
-	transport.SetValue(connKey{}, c)
+	accepted.SetValue(connKey{}, c)
 	go func() {
 		defer s.tasks.Done()
-		c.watch(transport)
+		c.watch(accepted)
 		cancel(errClientGone)
 		s.roster.leave(c)
 		_ = raw.Close()
-		if last := c.offered.Load(); last != nil && c.socket.inHandshake() {
+		if last := c.offered.Load(); last != nil && c.socket.InHandshake() {
 			c.auditStranger("", last.fingerprint, last.failure)
 		}
 	}()
 	return c.socket
 }
 
-// turnAway refuses a connection before the key exchange, with a message that clients show (RFC 4253, section 11.1).
+// turnAway refuses a connection before the key exchange.
 func (s *Server) turnAway(raw net.Conn, why error) {
-	const disconnect, tooManyConnections, block, mostWaiting = 1, 12, 8, 256
-	payload := append([]byte{disconnect}, ssh.Marshal(struct {
-		Reason            uint32
-		Message, Language string
-	}{tooManyConnections, "devgate: " + why.Error(), ""})...)
-	padding := 2*block - (5+len(payload))%block
-	packet := ssh.Marshal(struct{ Packet []byte }{slices.Concat([]byte{byte(padding)}, payload, make([]byte, padding))})
+	const mostWaiting = 256
 	_ = raw.SetDeadline(time.Now().Add(time.Second))
-	_, _ = raw.Write(append([]byte("SSH-2.0-"+serverVersion+"\r\n"), packet...))
+	_, _ = raw.Write(transport.Refusal("devgate: " + why.Error()))
 	// Closing before the client has spoken resets the connection, and the message can be lost.
 	defer s.turnedAway.Add(-1)
 	if s.turnedAway.Add(1) <= mostWaiting {
@@ -124,7 +118,7 @@ func (s *Server) turnAway(raw net.Conn, why error) {
 }
 
 // watch returns when the connection has ended, or must.
-func (c *conn) watch(transport glider.Context) {
+func (c *conn) watch(accepted glider.Context) {
 	const missedProbes = 3
 	interval := c.server.config.Keepalive
 	ticker := time.NewTicker(min(interval, loginGrace/4))
@@ -132,18 +126,18 @@ func (c *conn) watch(transport glider.Context) {
 	var probing atomic.Bool
 	for opened := time.Now(); ; {
 		select {
-		case <-transport.Done():
+		case <-accepted.Done():
 			return
 		case <-c.ctx.Done():
 			for deadline := time.Now().Add(farewell); c.channels.Load() > 0 && time.Now().Before(deadline); {
 				time.Sleep(10 * time.Millisecond)
 			}
-			c.socket.flush()
+			c.socket.Flush(farewell)
 			return
 		case <-ticker.C:
 		}
-		client, loggedIn := transport.Value(glider.ContextKeyConn).(*ssh.ServerConn)
-		switch silence := c.socket.silence(); {
+		client, loggedIn := accepted.Value(glider.ContextKeyConn).(*ssh.ServerConn)
+		switch silence := c.socket.Silence(); {
 		case !loggedIn:
 			if time.Since(opened) > loginGrace {
 				return
@@ -178,7 +172,7 @@ func handle(ctx glider.Context, handler func(*conn)) {
 	}()
 	c.established.Do(func() {
 		c.ssh, _ = ctx.Value(glider.ContextKeyConn).(*ssh.ServerConn)
-		c.pacer.probe = func() { probe(c.ssh) }
+		c.pacer.Probe = func() { probe(c.ssh) }
 	})
 	handler(c)
 }

@@ -36,15 +36,7 @@ func newLogin(identity keys.Identity, name string) login {
 
 func (c *conn) sshConfig() *ssh.ServerConfig {
 	config := &ssh.ServerConfig{
-		// The library's defaults include SHA-1.
-		Config: ssh.Config{
-			KeyExchanges: []string{
-				ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeCurve25519,
-				ssh.KeyExchangeECDHP256, ssh.KeyExchangeECDHP384, ssh.KeyExchangeECDHP521,
-			},
-			Ciphers: c.socket.chooseCiphers(),
-			MACs:    []string{ssh.HMACSHA256ETM, ssh.HMACSHA512ETM, ssh.HMACSHA256, ssh.HMACSHA512},
-		},
+		Config:                  c.socket.Algorithms(),
 		PublicKeyAuthAlgorithms: ssh.SupportedAlgorithms().PublicKeyAuths,
 		// An agent offers every key that it holds, and sshd's six tries lock out those who hold many.
 		MaxAuthTries:              32,
@@ -91,7 +83,7 @@ func (c *conn) admit(client ssh.ConnMetadata, key ssh.PublicKey, _ *ssh.Permissi
 		c.auditStranger(identity.Owner, identity.Fingerprint, err)
 		return nil, &ssh.BannerError{Err: err, Message: "devgate: " + printable.Line(err.Error()) + "\r\n"}
 	}
-	c.socket.loggedIn.Store(true)
+	c.socket.EndHandshake()
 	c.login = newLogin(identity, client.User())
 	// Failing here would have the client say "Permission denied", and try its next key.
 	c.refused = c.server.roster.admit(c, c.server.caps())

@@ -45,7 +45,7 @@ func (c *conn) pipe(channel ssh.Channel, requests <-chan *ssh.Request, far devbo
 	})
 	c.spawn(func() {
 		defer close(received)
-		if copyData(c.pacer.join(channel, false), far) == nil {
+		if copyData(c.pacer.Join(channel, false), far) == nil {
 			_ = channel.CloseWrite()
 		} else {
 			_ = channel.Close()

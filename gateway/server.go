@@ -7,6 +7,7 @@ package gateway
 import (
 	"context"
 	"errors"
+	"fmt"
 	"io"
 	"log/slog"
 	"net"
@@ -19,13 +20,10 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/gateway/internal/command"
+	"devgate/gateway/internal/transport"
 	"devgate/internal/config"
 	"devgate/keys"
 )
-
-// serverVersion starts as sshd's does, because clients choose behaviour by it: only then does OpenSSH say that
-// it has stopped reading, and only then do AsyncSSH and libssh order a symlink's names as sshd expects.
-const serverVersion = "OpenSSH_9.9 devgate"
 
 // Services is what the gateway's commands and logins act on.
 type Services = command.Services
@@ -81,7 +79,7 @@ func New(config Config) *Server {
 	s.listening, s.stopListening = context.WithCancel(s.ctx)
 	s.sessions.open = map[*session]io.Writer{}
 	s.ssh = &glider.Server{
-		Version:      serverVersion,
+		Version:      transport.Version,
 		HostSigners:  []glider.Signer{config.HostKey},
 		ConnCallback: s.greet,
 		ServerConfigCallback: func(ctx glider.Context) *ssh.ServerConfig {
@@ -124,6 +122,26 @@ func (s *Server) greet(ctx glider.Context, raw net.Conn) net.Conn {
 		ctx.SetValue(sshConfigKey{}, connOf(ctx).sshConfig())
 	}
 	return accepted
+}
+
+// acceptBalanced returns a connection with its client's addresses, or nil if it must be closed. Only one from a named
+// load balancer has a header, and must: to guess would let a client behind one that sends none choose its address.
+func (s *Server) acceptBalanced(raw net.Conn) net.Conn {
+	tcp, _ := raw.(*net.TCPConn)
+	peer, _ := raw.RemoteAddr().(*net.TCPAddr)
+	if tcp == nil || peer == nil || !s.config.Config.Get().IsLoadBalancer(peer.AddrPort().Addr()) {
+		return raw
+	}
+	defer context.AfterFunc(s.ctx, func() { _ = raw.Close() })()
+	balanced, err := transport.ReadProxyHeader(tcp)
+	if err == nil {
+		return balanced
+	}
+	if !errors.Is(err, transport.ErrHealthCheck) && s.ctx.Err() == nil {
+		c := &conn{server: s, socket: transport.NewSocket(raw), from: peer.AddrPort().Addr().Unmap(), log: s.config.Log}
+		c.auditStranger("", "", fmt.Errorf("a load balancer sent no valid PROXY header (%w); have it send one, or take it out of proxy_protocol_from", err))
+	}
+	return nil
 }
 
 func (s *Server) caps() config.Caps { return s.config.Config.Get().Caps }

@@ -118,7 +118,7 @@ func (s *session) handle(request *ssh.Request) error {
 	// The start is granted before the box is ready, because editors give a login only seconds.
 	_ = request.Reply(granted, nil)
 	if run != nil {
-		s.events, s.channel = make(chan event, maxEvents), s.conn.pacer.join(s.channel, s.pty != nil)
+		s.events, s.channel = make(chan event, maxEvents), s.conn.pacer.Join(s.channel, s.pty != nil)
 		run, done := s.track(run)
 		s.conn.spawn(func() {
 			defer done()

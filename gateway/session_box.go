@@ -7,6 +7,7 @@ import (
 	"slices"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/transport"
 	"devgate/keys"
 )
 
@@ -53,7 +54,7 @@ func (s *session) runInBox(command devbox.Command) {
 	inputSent := make(chan struct{})
 	s.conn.spawn(func() {
 		defer close(inputSent)
-		if upload(process, s.channel) == nil {
+		if transport.Upload(process, s.channel) == nil {
 			_ = process.CloseWrite()
 		}
 	})

@@ -1,4 +1,4 @@
-package gateway
+package transport
 
 import (
 	"sync"
@@ -36,7 +36,7 @@ func (l *line) send(bytes int) {
 }
 
 // download sends for a time, and returns the share of the line's rate that it got, and the longest queue.
-func (l *line) download(p *pacer, typing bool, lasting time.Duration) (share float64, longest time.Duration) {
+func (l *line) download(p *Pacer, typing bool, lasting time.Duration) (share float64, longest time.Duration) {
 	const piece = 32 << 10
 	sent := 0
 	for end := time.Now().Add(lasting); time.Now().Before(end); sent += piece {
@@ -59,7 +59,7 @@ func TestTypingShortensTheQueueAndKeepsTheRate(t *testing.T) {
 	} {
 		synctest.Test(t, func(t *testing.T) {
 			probes := 0
-			p := &pacer{probe: func() {
+			p := &Pacer{Probe: func() {
 				probes++
 				time.Sleep(l.queue() + l.roundTrip)
 			}}
@@ -82,7 +82,7 @@ func TestTypingShortensTheQueueAndKeepsTheRate(t *testing.T) {
 
 func TestAClientThatIgnoresProbesIsHeldUpOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		p, began := &pacer{probe: func() { <-t.Context().Done() }}, time.Now()
+		p, began := &Pacer{Probe: func() { <-t.Context().Done() }}, time.Now()
 		for range 100 {
 			p.noteKey()
 			p.admit(minStride)

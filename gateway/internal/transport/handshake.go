@@ -1,4 +1,4 @@
-package gateway
+package transport
 
 import (
 	"bytes"
@@ -9,6 +9,10 @@ import (
 	"golang.org/x/crypto/ssh"
 	"golang.org/x/sys/cpu"
 )
+
+// Version starts as sshd's does, because clients choose behaviour by it: only then does OpenSSH say that
+// it has stopped reading, and only then do AsyncSSH and libssh order a symlink's names as sshd expects.
+const Version = "OpenSSH_9.9 devgate"
 
 var (
 	gcmCiphers = []string{ssh.CipherAES128GCM, ssh.CipherAES256GCM}
@@ -29,10 +33,22 @@ const (
 	longestOpening = 4 << 10
 )
 
+// Algorithms returns what to offer the client, for which it may wait. The library's defaults include SHA-1.
+func (s *Socket) Algorithms() ssh.Config {
+	return ssh.Config{
+		KeyExchanges: []string{
+			ssh.KeyExchangeMLKEM768X25519, ssh.KeyExchangeCurve25519,
+			ssh.KeyExchangeECDHP256, ssh.KeyExchangeECDHP384, ssh.KeyExchangeECDHP521,
+		},
+		Ciphers: s.chooseCiphers(),
+		MACs:    []string{ssh.HMACSHA256ETM, ssh.HMACSHA512ETM, ssh.HMACSHA256, ssh.HMACSHA512},
+	}
+}
+
 // chooseCiphers returns the ciphers to offer. The client's order wins (RFC 4253, section 7.1), so the only way to have
 // AES-GCM is to offer nothing else, and that takes knowing that the client has it. Waiting for the client's offer costs
 // a round trip, which a distant client would not win back.
-func (s *socket) chooseCiphers() []string {
+func (s *Socket) chooseCiphers() []string {
 	if gcmIsFast && roundTrip(s.Conn) < farAway && offersGCM(s.readOffer()) {
 		return gcmCiphers
 	}
@@ -41,8 +57,8 @@ func (s *socket) chooseCiphers() []string {
 
 // readOffer sends the version line ahead of x/crypto/ssh, and returns the payload of the client's first packet, or nil.
 // The library still gets all that is read here, and meets any error again.
-func (s *socket) readOffer() []byte {
-	s.writtenAhead, _ = s.Conn.Write([]byte("SSH-2.0-" + serverVersion + "\r\n"))
+func (s *Socket) readOffer() []byte {
+	s.writtenAhead, _ = s.Conn.Write([]byte("SSH-2.0-" + Version + "\r\n"))
 	opening := make([]byte, 0, longestOpening)
 	defer func() { s.unread = opening }()
 	readMore := func() bool {
@@ -83,4 +99,16 @@ func offersGCM(payload []byte) bool {
 	}
 	isGCM := func(cipher string) bool { return slices.Contains(gcmCiphers, cipher) }
 	return ssh.Unmarshal(payload, &offer) == nil && slices.ContainsFunc(offer.ToServer, isGCM) && slices.ContainsFunc(offer.FromServer, isGCM)
+}
+
+// Refusal is all that a server says to turn a client away, with a message that clients show (RFC 4253, section 11.1).
+func Refusal(message string) []byte {
+	const disconnect, tooManyConnections, block = 1, 12, 8
+	payload := append([]byte{disconnect}, ssh.Marshal(struct {
+		Reason            uint32
+		Message, Language string
+	}{tooManyConnections, message, ""})...)
+	padding := 2*block - (5+len(payload))%block
+	packet := ssh.Marshal(struct{ Packet []byte }{slices.Concat([]byte{byte(padding)}, payload, make([]byte, padding))})
+	return append([]byte("SSH-2.0-"+Version+"\r\n"), packet...)
 }

@@ -1,4 +1,4 @@
-package gateway
+package transport
 
 import (
 	"io"
@@ -40,8 +40,8 @@ func (g *gatherer) read(receive func([]byte) (int, error), into []byte) (int, er
 	return n, err
 }
 
-// upload is copyData from a client, with a larger buffer once there is much.
-func upload(to io.Writer, from io.Reader) error {
+// Upload copies from a client, with a larger buffer once there is much.
+func Upload(to io.Writer, from io.Reader) error {
 	frame := wire.NewFrame()
 	n, err := io.CopyBuffer(to, io.LimitReader(from, trial), frame.Payload())
 	if frame.Release(); err != nil || n < trial {

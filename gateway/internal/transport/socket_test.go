@@ -1,4 +1,4 @@
-package gateway
+package transport
 
 import (
 	"net"
@@ -10,7 +10,7 @@ func TestReadingTheVersionLeavesTheHandshakeItsQuickAcknowledgements(t *testing.
 	server, client := net.Pipe()
 	defer server.Close()
 	go func() { _, _ = client.Write([]byte(version)) }()
-	s := newSocket(server)
+	s := NewSocket(server)
 	before := s.eager
 	for range version {
 		_, err := s.Read(make([]byte, 1))
@@ -18,5 +18,12 @@ func TestReadingTheVersionLeavesTheHandshakeItsQuickAcknowledgements(t *testing.
 	}
 	if s.eager != before {
 		t.Errorf("%d of %d quick acknowledgements are left", s.eager, before)
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
 	}
 }

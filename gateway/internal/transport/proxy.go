@@ -1,12 +1,10 @@
-package gateway
+package transport
 
 import (
 	"bufio"
 	"bytes"
-	"context"
 	"encoding/binary"
 	"errors"
-	"fmt"
 	"io"
 	"net"
 	"syscall"
@@ -18,34 +16,16 @@ import (
 // headerPatience is how long a load balancer has for its header, which it sends as soon as it has connected.
 const headerPatience = 5 * time.Second
 
-// acceptBalanced returns a connection with its client's addresses, or nil if it must be closed. Only one from a named
-// load balancer has a header, and must: to guess would let a client behind one that sends none choose its address.
-func (s *Server) acceptBalanced(raw net.Conn) net.Conn {
-	tcp, _ := raw.(*net.TCPConn)
-	peer, _ := raw.RemoteAddr().(*net.TCPAddr)
-	if tcp == nil || peer == nil || !s.config.Config.Get().IsLoadBalancer(peer.AddrPort().Addr()) {
-		return raw
-	}
-	defer context.AfterFunc(s.ctx, func() { _ = raw.Close() })()
-	balanced, err := readProxyHeader(tcp)
-	if err == nil {
-		return balanced
-	}
-	if !errors.Is(err, errHealthCheck) && s.ctx.Err() == nil {
-		c := &conn{server: s, socket: newSocket(raw), from: peer.AddrPort().Addr().Unmap(), log: s.config.Log}
-		c.auditStranger("", "", fmt.Errorf("a load balancer sent no valid PROXY header (%w); have it send one, or take it out of proxy_protocol_from", err))
-	}
-	return nil
-}
+// ErrHealthCheck is what a load balancer does to see that the port is open.
+var ErrHealthCheck = errors.New("the connection was closed before its first byte")
 
-var errHealthCheck = errors.New("the connection was closed before its first byte")
-
-func readProxyHeader(tcp *net.TCPConn) (*balancedConn, error) {
+// ReadProxyHeader returns a connection with the addresses that its PROXY header gives.
+func ReadProxyHeader(tcp *net.TCPConn) (net.Conn, error) {
 	_ = tcp.SetReadDeadline(time.Now().Add(headerPatience))
 	defer func() { _ = tcp.SetReadDeadline(time.Time{}) }()
 	raw, err := cutProxyHeader(tcp)
 	if len(raw) == 0 && (errors.Is(err, io.EOF) || errors.Is(err, syscall.ECONNRESET)) {
-		return nil, errHealthCheck
+		return nil, ErrHealthCheck
 	} else if err != nil {
 		return nil, err
 	}

@@ -1,4 +1,4 @@
-package gateway
+package transport
 
 import (
 	"bytes"
@@ -15,8 +15,8 @@ func TestASocketKeepsBytesInOrderWhateverTheirPieces(t *testing.T) {
 	_, _ = source.Read(sent)
 	sizes := []int{1, 40, bulkPiece - 1, bulkPiece, bulkPiece + 1, 32 << 10, batchSize, batchSize + 1, 3 * batchSize}
 	near, far := net.Pipe()
-	writer, reader := newSocket(near), newSocket(far)
-	reader.loggedIn.Store(true)
+	writer, reader := NewSocket(near), NewSocket(far)
+	reader.EndHandshake()
 	go func() {
 		defer near.Close()
 		random := rand.New(rand.NewPCG(1, 2))

@@ -1,4 +1,4 @@
-package gateway
+package transport
 
 import (
 	"sync"
@@ -18,12 +18,12 @@ const (
 	probePatience = 10 * time.Second
 )
 
-// A pacer keeps downloads from queueing ahead of the echo of keys. Each channel's window lets megabytes wait in front of
+// A Pacer keeps downloads from queueing ahead of the echo of keys. Each channel's window lets megabytes wait in front of
 // a slow link or client. So while a user types, a probe follows each stride of bulk, and the next stride waits for the
 // answer to the probe before. The stride grows for as long as that does not delay the answers.
-type pacer struct {
-	// probe returns when the client has read all that came before it, or has gone.
-	probe func()
+type Pacer struct {
+	// Probe returns when the client has read all that came before it, or has gone.
+	Probe func()
 	typed atomic.Pointer[time.Time]
 
 	mu           sync.Mutex
@@ -34,13 +34,13 @@ type pacer struct {
 	asked  time.Time
 }
 
-func (p *pacer) noteKey() {
+func (p *Pacer) noteKey() {
 	now := time.Now()
 	p.typed.Store(&now)
 }
 
 // admit waits until n more bytes may be sent.
-func (p *pacer) admit(n int) {
+func (p *Pacer) admit(n int) {
 	if typed := p.typed.Load(); n < bulkPiece || typed == nil || time.Since(*typed) > typingLasts {
 		return
 	}
@@ -50,14 +50,14 @@ func (p *pacer) admit(n int) {
 		answer, asked := make(chan time.Duration, 1), time.Now()
 		p.sent, p.answer, p.asked = 0, answer, asked
 		go func() {
-			p.probe()
+			p.Probe()
 			answer <- time.Since(asked)
 		}()
 	}
 	p.sent += n
 }
 
-func (p *pacer) awaitAnswer() bool {
+func (p *Pacer) awaitAnswer() bool {
 	if p.answer == nil {
 		return true
 	}
@@ -77,8 +77,8 @@ func (p *pacer) awaitAnswer() bool {
 	}
 }
 
-// join returns a channel whose input counts as typing if it is a terminal's, and whose output is paced if not.
-func (p *pacer) join(channel ssh.Channel, terminal bool) ssh.Channel {
+// Join returns a channel whose input counts as typing if it is a terminal's, and whose output is paced if not.
+func (p *Pacer) Join(channel ssh.Channel, terminal bool) ssh.Channel {
 	if terminal {
 		return typedChannel{channel, p}
 	}
@@ -87,7 +87,7 @@ func (p *pacer) join(channel ssh.Channel, terminal bool) ssh.Channel {
 
 type typedChannel struct {
 	ssh.Channel
-	pacer *pacer
+	pacer *Pacer
 }
 
 func (c typedChannel) Read(p []byte) (int, error) {
@@ -100,7 +100,7 @@ func (c typedChannel) Read(p []byte) (int, error) {
 
 type pacedChannel struct {
 	ssh.Channel
-	pacer *pacer
+	pacer *Pacer
 }
 
 func (c pacedChannel) Write(p []byte) (int, error) {

@@ -1,4 +1,6 @@
-package gateway
+// Package transport is what lies below SSH's channels: the socket and its buffers, the choice of ciphers, pacing, and the
+// PROXY protocol. It knows nothing of keys or boxes.
+package transport
 
 import (
 	"net"
@@ -6,8 +8,8 @@ import (
 	"time"
 )
 
-// socket is a client's connection, watched for signs of life. It takes one Read and one Write at a time.
-type socket struct {
+// Socket is a client's connection, watched for signs of life. It takes one Read and one Write at a time.
+type Socket struct {
 	net.Conn
 	opened time.Time
 	// heard is when the client last sent anything, as time since opened.
@@ -26,14 +28,15 @@ type socket struct {
 	outbox       *outbox
 }
 
-func newSocket(raw net.Conn) *socket {
+// NewSocket takes over a connection on which SSH has not begun.
+func NewSocket(raw net.Conn) *Socket {
 	const readsUntilFirstCommand = 24
-	return &socket{Conn: raw, opened: time.Now(), eager: readsUntilFirstCommand, outbox: newOutbox(raw)}
+	return &Socket{Conn: raw, opened: time.Now(), eager: readsUntilFirstCommand, outbox: newOutbox(raw)}
 }
 
-func (s *socket) Read(p []byte) (int, error) {
+func (s *Socket) Read(p []byte) (int, error) {
 	if len(s.unread) == 0 {
-		if len(p) <= bulkPiece || s.inHandshake() {
+		if len(p) <= bulkPiece || s.InHandshake() {
 			return s.receive(p)
 		}
 		// This is the rest of a large packet, and more are likely to follow.
@@ -56,7 +59,7 @@ func (s *socket) Read(p []byte) (int, error) {
 	return n, nil
 }
 
-func (s *socket) receive(p []byte) (int, error) {
+func (s *Socket) receive(p []byte) (int, error) {
 	n, err := s.Conn.Read(p)
 	s.heard.Store(int64(time.Since(s.opened)))
 	// OpenSSH's client leaves Nagle's algorithm on until its session starts, so each delayed ACK costs it 40 ms.
@@ -68,7 +71,7 @@ func (s *socket) receive(p []byte) (int, error) {
 	return n, err
 }
 
-func (s *socket) Write(p []byte) (int, error) {
+func (s *Socket) Write(p []byte) (int, error) {
 	skipped := min(s.writtenAhead, len(p))
 	if s.writtenAhead -= skipped; skipped == len(p) {
 		return skipped, nil
@@ -77,15 +80,20 @@ func (s *socket) Write(p []byte) (int, error) {
 	return skipped + n, err
 }
 
-// flush gives what was written a moment to reach the kernel, before the connection is closed.
-func (s *socket) flush() {
-	_ = s.SetWriteDeadline(time.Now().Add(farewell))
+// Flush gives what was written a moment to reach the kernel, before the connection is closed.
+func (s *Socket) Flush(patience time.Duration) {
+	_ = s.SetWriteDeadline(time.Now().Add(patience))
 	s.outbox.flush()
 }
 
-// SetDeadline does nothing: gliderlabs/ssh calls it for every packet, and conn.watch keeps the time limits.
-func (s *socket) SetDeadline(time.Time) error { return nil }
+// SetDeadline does nothing: gliderlabs/ssh calls it for every packet, and the server keeps the time limits.
+func (s *Socket) SetDeadline(time.Time) error { return nil }
 
-func (s *socket) silence() time.Duration { return time.Since(s.opened) - time.Duration(s.heard.Load()) }
+// Silence is how long the client has sent nothing.
+func (s *Socket) Silence() time.Duration { return time.Since(s.opened) - time.Duration(s.heard.Load()) }
 
-func (s *socket) inHandshake() bool { return !s.loggedIn.Load() }
+// EndHandshake notes that the client has logged in, from when on it may have large buffers.
+func (s *Socket) EndHandshake() { s.loggedIn.Store(true) }
+
+// InHandshake is true until EndHandshake.
+func (s *Socket) InHandshake() bool { return !s.loggedIn.Load() }

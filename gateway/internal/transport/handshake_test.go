@@ -1,4 +1,4 @@
-package gateway
+package transport
 
 import (
 	"bufio"
@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"testing/synctest"
 
 	"golang.org/x/crypto/ssh"
 )
@@ -27,7 +28,7 @@ func TestOnlyAClientThatOffersGCMIsOfferedNothingElse(t *testing.T) {
 	const (
 		openSSH = "SSH-2.0-OpenSSH_9.2p1\r\n"
 		both    = ssh.CipherChaCha20Poly1305 + "," + ssh.CipherAES256GCM
-		greeted = "SSH-2.0-" + serverVersion + "\r\n"
+		greeted = "SSH-2.0-" + Version + "\r\n"
 	)
 	for name, c := range map[string]struct {
 		opening string
@@ -44,33 +45,34 @@ func TestOnlyAClientThatOffersGCMIsOfferedNothingElse(t *testing.T) {
 		"an endless line":   {strings.Repeat("x", 2*longestOpening), allCiphers},
 	} {
 		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			server, client := net.Pipe()
-			heard := make(chan string)
-			go func() {
-				in := bufio.NewReader(client)
-				line, _ := in.ReadString('\n')
-				for piece := range slices.Chunk([]byte(c.opening), 7) {
-					_, _ = client.Write(piece)
+			synctest.Test(t, func(t *testing.T) {
+				server, client := net.Pipe()
+				heard := make(chan string)
+				go func() {
+					in := bufio.NewReader(client)
+					line, _ := in.ReadString('\n')
+					for piece := range slices.Chunk([]byte(c.opening), 7) {
+						_, _ = client.Write(piece)
+					}
+					rest, _ := io.ReadAll(in)
+					heard <- line + string(rest)
+				}()
+				s := NewSocket(server)
+				if got := s.chooseCiphers(); !slices.Equal(got, c.want) {
+					t.Errorf("the offer is %v", got)
 				}
-				rest, _ := io.ReadAll(in)
-				heard <- line + string(rest)
-			}()
-			s := newSocket(server)
-			if got := s.chooseCiphers(); !slices.Equal(got, c.want) {
-				t.Errorf("the offer is %v", got)
-			}
-			// The library must find the connection as if nothing had been read or written.
-			read := make([]byte, len(c.opening))
-			if _, err := io.ReadFull(s, read); err != nil || string(read) != c.opening {
-				t.Errorf("the library reads %q: %v", read, err)
-			}
-			_, err := io.WriteString(s, greeted+"more")
-			must(t, err)
-			must(t, s.Close())
-			if got := <-heard; got != greeted+"more" {
-				t.Errorf("the client reads %q", got)
-			}
+				// The library must find the connection as if nothing had been read or written.
+				read := make([]byte, len(c.opening))
+				if _, err := io.ReadFull(s, read); err != nil || string(read) != c.opening {
+					t.Errorf("the library reads %q: %v", read, err)
+				}
+				_, err := io.WriteString(s, greeted+"more")
+				must(t, err)
+				must(t, s.Close())
+				if got := <-heard; got != greeted+"more" {
+					t.Errorf("the client reads %q", got)
+				}
+			})
 		})
 	}
 }

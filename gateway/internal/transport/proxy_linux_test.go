@@ -1,4 +1,4 @@
-package gateway
+package transport
 
 import (
 	"io"
@@ -19,7 +19,7 @@ func TestAfterAProxyHeaderTheSocketStillHasItsBytesAndTakesOptions(t *testing.T)
 	must(t, err)
 	defer tcp.Close()
 
-	balanced, err := readProxyHeader(tcp)
+	balanced, err := ReadProxyHeader(tcp)
 	must(t, err)
 	reached := false
 	if withSocket(balanced, func(int) { reached = true }); !reached {
