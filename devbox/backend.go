@@ -4,8 +4,12 @@ import (
 	"context"
 	"errors"
 	"io"
+	"maps"
+	"slices"
 
+	"devgate/devbox/internal/binds"
 	"devgate/internal/config"
+	"devgate/internal/link/wire"
 )
 
 // Workspace is where a box's workspace is mounted: its home directory.
@@ -82,7 +86,7 @@ type Spec struct {
 	// OperatorImage is today's image of the template whose own a manifest has replaced, and otherwise empty.
 	OperatorImage string
 	// Binds is set for Create and Start. A backend that cannot mount them refuses the template in Check.
-	Binds []Bind
+	Binds []binds.Bind
 
 	manifestImage bool
 	network       *network
@@ -127,4 +131,19 @@ type Isolation struct {
 	Summary string
 	// None means that commands run as the gateway's own user, with its access.
 	None bool
+}
+
+// settings returns what the guest needs to know of a box.
+func (s Spec) settings() wire.Settings {
+	settings := wire.Settings{User: s.Template.User, Reader: s.Reader, Proxy: s.proxySettings()}
+	for _, name := range slices.Sorted(maps.Keys(s.Template.Env)) {
+		settings.Env = append(settings.Env, name+"="+s.Template.Env[name])
+	}
+	for _, user := range s.Template.Users {
+		settings.Users = append(settings.Users, wire.User(user))
+	}
+	for _, bind := range s.Binds {
+		settings.Binds = append(settings.Binds, bind.Wire())
+	}
+	return settings
 }

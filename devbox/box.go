@@ -2,37 +2,10 @@ package devbox
 
 import (
 	"context"
-	"errors"
-	"fmt"
-	"io/fs"
 	"sync"
 
 	"devgate/internal/config"
 	"devgate/internal/link/wire"
-	"devgate/internal/store"
-)
-
-// Errors of boxes, for errors.Is.
-var (
-	// ErrLinkLost means that the box gave no answer, so what was asked may or may not have happened.
-	// The next call connects again, and starts the box if it has stopped by accident.
-	ErrLinkLost = wire.ErrLinkLost
-	// ErrNotFound means that a thread has no box, or that a template does not exist.
-	ErrNotFound = errors.New("not found")
-	// ErrExists means that a thread has a box already.
-	ErrExists = fs.ErrExist
-	// ErrRefused means that a request asks for what its template or backend does not allow.
-	ErrRefused = errors.New("refused")
-	// ErrSetup means that the box worked, and a step that its template or manifest asks for did not.
-	ErrSetup = errors.New("setup failed")
-	// ErrElsewhere means that a box's backend no longer leads to the engine that has it. It also matches ErrRefused.
-	ErrElsewhere = fmt.Errorf("on another engine: %w", ErrRefused)
-	// ErrBusy means that a box is in use.
-	ErrBusy = errors.New("busy")
-	// ErrStopped means that someone stopped the box during this use, which therefore does not start it again.
-	ErrStopped = errors.New("the box was stopped")
-	// ErrRemoved is the cause with which a Box's context ends when the box is removed.
-	ErrRemoved = errors.New("the box was removed")
 )
 
 // Box is a use of a box, which counts as busy until Close. It is safe for concurrent use.
@@ -46,8 +19,8 @@ type Box struct {
 
 // use is what the copies that As makes have in common.
 type use struct {
-	manager *Manager
-	// A use has an entry, or else a link that is borrowed for the length of a turn.
+	// A use has an opener and an entry, or else a link that is borrowed for the length of a turn.
+	opener   *opener
 	entry    *entry
 	borrowed *wire.Link
 	ctx      context.Context
@@ -111,14 +84,14 @@ func (b *Box) Close() {
 	b.closed.Do(func() {
 		b.cancel(nil)
 		if b.entry != nil {
-			b.manager.endUse(b.use)
+			b.opener.endUse(b.use)
 		}
 	})
 }
 
 // borrow returns a Box for work that is done during a turn, on a guest that users cannot reach.
-func (m *Manager) borrow(ctx context.Context, record store.Box, g guest) *Box {
-	u := &use{manager: m, borrowed: g.link, info: m.describe(record), account: g.account, config: record.Template}
+func borrow(ctx context.Context, info Info, template config.Template, g guest) *Box {
+	u := &use{borrowed: g.link, info: info, account: g.account, config: template}
 	u.ctx, u.cancel = context.WithCancelCause(ctx)
 	return &Box{use: u}
 }
@@ -134,7 +107,7 @@ func (b *Box) link(ctx context.Context) (*wire.Link, error) {
 	if b.ctx.Err() != nil {
 		return nil, context.Cause(b.ctx)
 	}
-	return b.manager.relink(ctx, b)
+	return b.opener.relink(ctx, b)
 }
 
 // call performs an operation that only replies.
@@ -156,3 +129,7 @@ func open[Q, R any](ctx context.Context, b *Box, op wire.Op[Q, R], arguments Q) 
 	}
 	return op.Open(ctx, link, b.user, arguments)
 }
+
+// HoldsLock reports whether all other work on the box waits for this use, as when Read has lent out a stopped box.
+// Such a use must not wait for a client.
+func (b *Box) HoldsLock() bool { return b.borrowed != nil }

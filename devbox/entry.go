@@ -3,21 +3,20 @@ package devbox
 import (
 	"context"
 	"errors"
-	"io"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"time"
 
+	"devgate/devbox/internal/tasks"
 	"devgate/internal/link/wire"
 	"devgate/internal/store"
 )
 
 // entry is the state in memory of one owner and thread, kept while anyone holds it.
-// Locks are taken in the order turn, mu, Manager.mu.
+// Locks are taken in the order turn, mu, registry.mu.
 type entry struct {
 	ref Ref
-	// holds is guarded by Manager.mu.
+	// holds is guarded by registry.mu.
 	holds int
 	// turn is the box's one lock, held across whatever changes its record or its container.
 	turn chan struct{}
@@ -27,7 +26,7 @@ type entry struct {
 	watched time.Time
 
 	mu      sync.Mutex
-	attempt *attempt
+	attempt *tasks.Attempt
 	// abort, during a turn, ends that turn's work.
 	abort context.CancelCauseFunc
 	uses  map[*use]struct{}
@@ -35,77 +34,6 @@ type entry struct {
 	link    *wire.Link
 	record  store.Box
 	account wire.Account
-}
-
-func (m *Manager) acquire(ref Ref) *entry {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	e := m.entries[ref]
-	if e == nil {
-		e = &entry{ref: ref, turn: make(chan struct{}, 1), uses: map[*use]struct{}{}}
-		m.entries[ref] = e
-	}
-	e.holds++
-	return e
-}
-
-func (m *Manager) release(e *entry) {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if e.holds--; e.holds == 0 {
-		delete(m.entries, e.ref)
-	}
-}
-
-var errDiskFull = errors.New("the gateway's disk is full; make room with `box rm` or `snapshot rm`, or tell its operator")
-
-// inTurn runs change while it holds the lock of ref's box. ctx covers the wait for the lock: a change that has
-// begun goes on until it is done, the box is removed by force, or the manager closes.
-func (m *Manager) inTurn(ctx context.Context, ref Ref, change func(context.Context, *entry) error) error {
-	e := m.acquire(ref)
-	defer m.release(e)
-	select {
-	case e.turn <- struct{}{}:
-	case <-ctx.Done():
-		return context.Cause(ctx)
-	}
-	defer func() { <-e.turn }()
-	if m.ctx.Err() != nil {
-		return errClosed
-	}
-	work, abort := context.WithCancelCause(m.ctx)
-	defer abort(nil)
-	e.mu.Lock()
-	e.abort = abort
-	e.mu.Unlock()
-	err := change(work, e)
-	if store.LacksRoom(err) || errors.Is(err, syscall.ENOSPC) || errors.Is(err, syscall.EDQUOT) {
-		m.config.Log.Error("the disk is full", "error", err)
-		return errDiskFull
-	}
-	if err != nil && work.Err() != nil {
-		return context.Cause(work)
-	}
-	return err
-}
-
-// withBox is inTurn for a box that must exist.
-func (m *Manager) withBox(ctx context.Context, ref Ref, change func(context.Context, *entry, store.Box) error) error {
-	return m.inTurn(ctx, ref, func(ctx context.Context, e *entry) error {
-		record, err := m.load(m.ctx, ref) // not ctx, which a second forced removal may end
-		if err != nil {
-			return err
-		}
-		return change(ctx, e, record)
-	})
-}
-
-func (m *Manager) load(ctx context.Context, ref Ref) (store.Box, error) {
-	record, err := m.config.Store.Box(ctx, ref.Owner, ref.Thread)
-	if errors.Is(err, store.ErrNotFound) {
-		err = noBox(ref)
-	}
-	return record, err
 }
 
 // liveLink returns the link to the box with this id, or nil.
@@ -134,18 +62,6 @@ func (e *entry) reattach(g guest) {
 	e.link = g.link
 }
 
-// detachUnused is detach, unless the box is in use or was used after since.
-func (m *Manager) detachUnused(e *entry, record store.Box, since time.Time) (guest, bool) {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	if len(e.uses) > 0 || m.lastUse(record).After(since) {
-		return guest{}, false
-	}
-	g := guest{e.link, e.account}
-	e.link = nil
-	return g, true
-}
-
 // interrupt tells the box's open uses why their processes are about to end. nil takes that back.
 func (e *entry) interrupt(why error) {
 	e.mu.Lock()
@@ -161,15 +77,4 @@ func (e *entry) useCount() int {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return len(e.uses)
-}
-
-// changeBox is withBox for work that reports its progress.
-func (m *Manager) changeBox(ctx context.Context, ref Ref, progress io.Writer,
-	change func(context.Context, *entry, store.Box, io.Writer) error,
-) error {
-	return m.reporting(ctx, progress, func(progress io.Writer) error {
-		return m.withBox(ctx, ref, func(ctx context.Context, e *entry, record store.Box) error {
-			return change(ctx, e, record, progress)
-		})
-	})
 }

@@ -26,9 +26,9 @@ func beforeStopHooks(record store.Box) hooks {
 	return hooks{"before_stop", record.Template.BeforeStop, 5 * time.Minute}
 }
 
-// runHooks runs commands in order, as the box's user in the home directory, until one fails.
-func (m *Manager) runHooks(ctx context.Context, record store.Box, g guest, list hooks, progress io.Writer) error {
-	box := m.borrow(ctx, record, g)
+// run runs the commands in order, as the box's user in the home directory, until one fails.
+func (list hooks) run(ctx context.Context, g guest, progress io.Writer) error {
+	box := borrow(ctx, Info{}, config.Template{}, g)
 	defer box.Close()
 	for _, command := range list.commands {
 		title := fmt.Sprintf("%s `%.200s`", list.key, printable.Line(command))

@@ -12,12 +12,12 @@ const hurriedPatience = 10 * time.Second
 var errHurried = errors.New("the box does not answer, and is being stopped; connect again to go on")
 
 // hurry keeps a silent guest from holding up its own end, until the function that it returns is called.
-func (m *Manager) hurry(ref Ref) func() {
-	e := m.acquire(ref)
+func (r *registry) hurry(ref Ref) func() {
+	e := r.acquire(ref)
 	e.hurried.Add(1)
 	return func() {
 		e.hurried.Add(-1)
-		m.release(e)
+		r.release(e)
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"devgate/internal/link/wire"
+	"devgate/internal/printable"
 	"devgate/internal/store"
 )
 
@@ -38,51 +39,51 @@ type Info struct {
 	Used    time.Time
 }
 
-func (m *Manager) describe(record store.Box) Info {
+// reporter tells of boxes. It starts none, and nothing that it does counts as a use.
+type reporter struct {
+	store    *store.Store
+	boxes    *registry
+	used     *useLog
+	backends *backends
+	linker   *linker
+}
+
+func (r *reporter) describe(record store.Box) Info {
 	info := Info{
-		ID: record.ID, Ref: Ref{record.Owner, record.Thread}, Running: record.Running, Template: record.TemplateName,
+		ID: record.ID, Ref: refOf(record), Running: record.Running, Template: record.TemplateName,
 		Backend: record.Backend, Image: record.Template.Image, Labels: record.Labels, Disk: record.Disk,
 		IdleStop: time.Duration(record.Template.IdleStop), DeleteAfter: record.DeleteAfter(),
-		Created: record.Created, Used: m.lastUse(record), Unsettled: record.Unsettled(), Notice: record.Notice,
+		Created: record.Created, Used: r.used.lastUse(record), Unsettled: record.Unsettled(), Notice: record.Notice,
 	}
-	if backend, err := m.backend(record.Backend); err == nil {
+	if backend, err := r.backends.get(record.Backend); err == nil {
 		info.Isolation = backend.Isolation(record.Template)
 	}
 	return info
 }
 
-func (m *Manager) lastUse(record store.Box) time.Time {
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if used := m.used[record.ID]; used.After(record.Used) {
-		return used
-	}
-	return record.Used
-}
-
 // Get describes a box, or fails with ErrNotFound. It starts nothing, and does not count as a use.
-func (m *Manager) Get(ctx context.Context, ref Ref) (Info, error) {
-	record, err := m.load(ctx, ref)
+func (r *reporter) Get(ctx context.Context, ref Ref) (Info, error) {
+	record, err := r.boxes.load(ctx, ref)
 	if err != nil {
 		return Info{}, err
 	}
-	return m.describe(record), nil
+	return r.describe(record), nil
 }
 
 // List describes an owner's boxes, ordered by thread.
-func (m *Manager) List(ctx context.Context, owner string, filter Filter) ([]Info, error) {
-	records, err := m.config.Store.Boxes(ctx, owner, filter)
+func (r *reporter) List(ctx context.Context, owner string, filter Filter) ([]Info, error) {
+	records, err := r.store.Boxes(ctx, owner, filter)
 	infos := make([]Info, len(records))
 	for i, record := range records {
-		infos[i] = m.describe(record)
+		infos[i] = r.describe(record)
 	}
 	return infos, err
 }
 
 // Measure returns what a box takes, or nil unless it is linked and answers soon. It does not count as a use.
-func (m *Manager) Measure(ctx context.Context, box Info) *Usage {
-	e := m.acquire(box.Ref)
-	defer m.release(e)
+func (r *reporter) Measure(ctx context.Context, box Info) *Usage {
+	e := r.boxes.acquire(box.Ref)
+	defer r.boxes.release(e)
 	return measure(ctx, e.liveLink(box.ID))
 }
 
@@ -98,4 +99,27 @@ func measure(ctx context.Context, link *wire.Link) *Usage {
 		return nil
 	}
 	return &usage
+}
+
+// Terminals lists a box's terminals; a stopped box has none. It starts nothing, and does not count as a use.
+func (r *reporter) Terminals(ctx context.Context, ref Ref) ([]Terminal, error) {
+	link, err := r.linker.peek(ctx, ref)
+	if link == nil {
+		return nil, err
+	}
+	return wire.OpListTerminals.Call(ctx, link, "", wire.None{})
+}
+
+// ReadTerminal returns a terminal's scrollback and screen as lines with no control characters. It starts nothing,
+// and does not count as a use.
+func (r *reporter) ReadTerminal(ctx context.Context, ref Ref, name string) (Terminal, string, error) {
+	link, err := r.linker.peek(ctx, ref)
+	if err != nil {
+		return Terminal{}, "", err
+	}
+	if link == nil {
+		return Terminal{}, "", wire.NoTerminal(name)
+	}
+	out, err := wire.OpReadTerminal.Call(ctx, link, "", name)
+	return out.Terminal, printable.Text(out.Text), err
 }

@@ -15,6 +15,8 @@ import (
 	"strings"
 	"time"
 
+	"devgate/devbox/internal/binds"
+	"devgate/devbox/internal/granted"
 	"devgate/internal/config"
 	"devgate/internal/printable"
 )
@@ -24,11 +26,11 @@ const layoutTimeout = time.Hour
 
 // layOut fills a new box's workspace from its template. The box's user makes everything; owners and modes come
 // last, so that none of them stands in the way of an entry below.
-func (m *Manager) layOut(ctx context.Context, box *Box, progress io.Writer) error {
+func layOut(ctx context.Context, box *Box, folders granted.Folders, progress io.Writer) error {
 	entries := box.Template().Workspace
 	for _, name := range layoutOrder(entries) {
-		if err := m.addEntry(ctx, box, name, entries[name], progress); err != nil {
-			return inEntry(name, err)
+		if err := addEntry(ctx, box, folders, name, entries[name], progress); err != nil {
+			return binds.InEntry(name, err)
 		}
 	}
 	root, manyUsers := box.Root()
@@ -39,16 +41,16 @@ func (m *Manager) layOut(ctx context.Context, box *Box, progress io.Writer) erro
 			continue
 		}
 		if !manyUsers {
-			return inEntry(name, failure(ErrSetup, "this box has only the user %s; remove owner", box.User()))
+			return binds.InEntry(name, failure(ErrSetup, "this box has only the user %s; remove owner", box.User()))
 		}
-		if err := layoutStep(ctx, root, nil, append([]string{"chown", name, owner}, bindTargets(box.Template())...)...); err != nil {
-			return inEntry(name, err)
+		if err := layoutStep(ctx, root, nil, append([]string{"chown", name, owner}, binds.Targets(box.Template())...)...); err != nil {
+			return binds.InEntry(name, err)
 		}
 	}
 	for _, name := range slices.Backward(names) {
 		if mode := entries[name].Mode; mode != "" {
 			if err := layoutStep(ctx, root, nil, "chmod", name, mode); err != nil {
-				return inEntry(name, err)
+				return binds.InEntry(name, err)
 			}
 		}
 	}
@@ -73,13 +75,13 @@ func layoutOrder(entries map[string]config.Entry) []string {
 	return append(early, late...)
 }
 
-func (m *Manager) addEntry(ctx context.Context, box *Box, name string, entry config.Entry, progress io.Writer) error {
+func addEntry(ctx context.Context, box *Box, folders granted.Folders, name string, entry config.Entry, progress io.Writer) error {
 	switch {
 	case entry.Git != "":
 		command := Command{Builtin: []string{"layout", "clone", name, entry.Git, entry.Ref, entry.Subpath}}
 		return runStep(ctx, box, command, "cloning "+withoutCredentials(entry.Git), layoutTimeout, progress)
 	case entry.Local != "":
-		source, err := m.folders().Find(box.Info().Owner, entry)
+		source, err := folders.Find(box.Info().Owner, entry)
 		if err != nil {
 			return failure(ErrRefused, "%v", err)
 		}

@@ -3,24 +3,34 @@ package devbox
 import (
 	"context"
 	"errors"
+	"sync"
 
 	"devgate/devbox/egress"
+	"devgate/devbox/internal/tasks"
 	"devgate/internal/link/wire"
 	"devgate/internal/store"
 )
 
+// proxies serves the boxes whose network mode is proxy.
+type proxies struct {
+	tasks  *tasks.Group
+	egress *egress.Proxy
+	// sessions has the *egress.Session of each *wire.Link to such a box.
+	sessions sync.Map
+}
+
 // network is the way out of a box in the mode proxy.
 type network struct {
-	manager *Manager
-	box     egress.Box
+	*proxies
+	box egress.Box
 }
 
 // networkOf returns nil for a box in any other mode.
-func (m *Manager) networkOf(record store.Box) *network {
+func (p *proxies) networkOf(record store.Box) *network {
 	if !record.Template.Network.Proxied() {
 		return nil
 	}
-	return &network{m, egress.Box{
+	return &network{p, egress.Box{
 		ID: record.ID, Owner: record.Owner, Thread: record.Thread, Template: record.TemplateName, Allow: record.Template.Network.Allow,
 	}}
 }
@@ -31,7 +41,7 @@ func (s Spec) Authority() string {
 	if s.network == nil {
 		return ""
 	}
-	return s.network.manager.config.Egress.Authority()
+	return s.network.egress.Authority()
 }
 
 func (s Spec) proxySettings() *wire.Proxy {
@@ -46,16 +56,15 @@ func (n *network) serve(ctx context.Context, link *wire.Link) error {
 	if n == nil {
 		return nil
 	}
-	m := n.manager
 	_, arrivals, err := wire.OpProxy.Open(ctx, link, "", wire.None{})
 	if err != nil {
 		return err
 	}
-	session := m.config.Egress.Session(n.box, guestSide{link})
-	m.sessions.Store(link, session)
-	started := m.background(func() {
-		defer m.sessions.Delete(link)
-		ctx, cancel := context.WithCancel(m.ctx)
+	session := n.egress.Session(n.box, guestSide{link})
+	n.sessions.Store(link, session)
+	started := n.tasks.Go(func() {
+		defer n.sessions.Delete(link)
+		ctx, cancel := context.WithCancel(n.tasks.Context())
 		defer cancel()
 		go func() {
 			select {
@@ -68,7 +77,7 @@ func (n *network) serve(ctx context.Context, link *wire.Link) error {
 		session.Serve(ctx, func() (egress.Client, error) { return nextClient(ctx, arrivals) })
 	})
 	if !started {
-		return errClosed
+		return tasks.ErrClosed
 	}
 	return nil
 }
@@ -106,14 +115,14 @@ func (g guestSide) Tell(ctx context.Context, port int, text string) {
 
 // dialOut connects to what a box behind the proxy could not reach itself, for the reason inside.
 func (b *Box) dialOut(ctx context.Context, address string, inside error) (Conn, error) {
-	if _, answered := errors.AsType[*wire.Error](inside); !answered {
+	if _, answered := errors.AsType[*wire.Error](inside); !answered || b.HoldsLock() {
 		return nil, inside
 	}
 	link, err := b.link(ctx)
 	if err != nil {
 		return nil, err
 	}
-	session, ok := b.manager.sessions.Load(link)
+	session, ok := b.opener.proxies.sessions.Load(link)
 	if !ok {
 		return nil, inside
 	}

@@ -3,8 +3,12 @@ package devbox
 import (
 	"context"
 	"fmt"
-	"strings"
+	"log/slog"
 	"sync"
+	"time"
+
+	"devgate/internal/config"
+	"devgate/internal/store"
 )
 
 // ErrQuota means that an owner has all that their limits allow. It also matches ErrBusy.
@@ -20,8 +24,14 @@ const (
 	startNew
 )
 
-// starts holds the boxes that are starting, which the store does not yet show.
-type starts struct {
+// admission lets boxes start within the gateway's cap and their owners' limits.
+type admission struct {
+	store    *store.Store
+	settings *config.Live
+	audit    *slog.Logger
+	started  func(backend, kind string, took time.Duration, err error)
+
+	// These are the boxes that are starting, which the store does not yet show.
 	mu      sync.Mutex
 	byOwner map[string]map[string]startKind // by thread
 	count   int
@@ -29,54 +39,50 @@ type starts struct {
 
 // admit lets a box start during its turn, if the gateway's cap and the owner's limits allow. The caller calls done
 // once the store shows the outcome.
-func (m *Manager) admit(ctx context.Context, ref Ref, kind startKind) (done func(), err error) {
-	s := &m.starts
-	s.mu.Lock()
-	defer s.mu.Unlock()
+func (a *admission) admit(ctx context.Context, ref Ref, kind startKind) (done func(), err error) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
 	// One owner gets half, so that others still get in.
-	switch most := m.config.Settings.Get().Caps.Starts; {
-	case most > 0 && s.count >= most:
+	switch most := a.settings.Get().Caps.Starts; {
+	case most > 0 && a.count >= most:
 		err = failure(ErrBusy, "the gateway is starting %d boxes, which is its limit (caps.starts); try again shortly", most)
-	case most > 0 && len(s.byOwner[ref.Owner]) >= (most+1)/2:
+	case most > 0 && len(a.byOwner[ref.Owner]) >= (most+1)/2:
 		err = failure(ErrBusy, "%d of your boxes are starting, which is one owner's half of caps.starts; try again shortly", (most+1)/2)
 	case kind != startReader:
-		err = m.checkQuota(ctx, ref, kind)
+		err = a.checkQuota(ctx, ref, kind)
 	}
 	if err != nil {
-		m.config.Audit.Info("refusal", "owner", ref.Owner, "thread", ref.Thread, "reason", err)
+		a.audit.Info("refusal", "owner", ref.Owner, "thread", ref.Thread, "reason", err)
 		return nil, err
 	}
-	if s.byOwner == nil {
-		s.byOwner = map[string]map[string]startKind{}
+	if a.byOwner[ref.Owner] == nil {
+		a.byOwner[ref.Owner] = map[string]startKind{}
 	}
-	if s.byOwner[ref.Owner] == nil {
-		s.byOwner[ref.Owner] = map[string]startKind{}
-	}
-	s.byOwner[ref.Owner][ref.Thread] = kind
-	s.count++
+	a.byOwner[ref.Owner][ref.Thread] = kind
+	a.count++
 	return func() {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.count--
-		if delete(s.byOwner[ref.Owner], ref.Thread); len(s.byOwner[ref.Owner]) == 0 {
-			delete(s.byOwner, ref.Owner)
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		a.count--
+		if delete(a.byOwner[ref.Owner], ref.Thread); len(a.byOwner[ref.Owner]) == 0 {
+			delete(a.byOwner, ref.Owner)
 		}
 	}, nil
 }
 
-// checkQuota needs starts.mu.
-func (m *Manager) checkQuota(ctx context.Context, ref Ref, kind startKind) error {
-	quota := m.config.Settings.Get().QuotaOf(ref.Owner)
+// checkQuota needs mu.
+func (a *admission) checkQuota(ctx context.Context, ref Ref, kind startKind) error {
+	quota := a.settings.Get().QuotaOf(ref.Owner)
 	if quota.Boxes == 0 && quota.RunningBoxes == 0 {
 		return nil
 	}
 	threads := []string{ref.Thread}
-	for thread, kind := range m.starts.byOwner[ref.Owner] {
+	for thread, kind := range a.byOwner[ref.Owner] {
 		if kind != startReader {
 			threads = append(threads, thread)
 		}
 	}
-	all, running, err := m.config.Store.CountBoxes(ctx, ref.Owner, threads)
+	all, running, err := a.store.CountBoxes(ctx, ref.Owner, threads)
 	switch starting := int64(len(threads) - 1); {
 	case err != nil:
 		return err
@@ -89,18 +95,9 @@ func (m *Manager) checkQuota(ctx context.Context, ref Ref, kind startKind) error
 	return nil
 }
 
-// usualTemplate is that of a new box for which none is named.
-func (m *Manager) usualTemplate(owner string) string {
-	if settings := m.config.Settings.Get(); !settings.MayUse(owner, "default") {
-		return settings.TemplatesOf(owner)[0]
+// noteStart leaves out a start that was called off, which is no failure.
+func (a *admission) noteStart(ctx context.Context, backend, kind string, began time.Time, err error) {
+	if a.started != nil && ctx.Err() == nil {
+		a.started(backend, kind, time.Since(began), err)
 	}
-	return "default"
-}
-
-func (m *Manager) checkMayUse(owner, template string) error {
-	if settings := m.config.Settings.Get(); !settings.MayUse(owner, template) {
-		return failure(ErrRefused, "template %.140q is not one of yours, which are: %s", template,
-			strings.Join(settings.TemplatesOf(owner), ", "))
-	}
-	return nil
 }

@@ -14,33 +14,46 @@ import (
 // errUnsettled means that a box is kept because its before_stop has not succeeded.
 var errUnsettled = fmt.Errorf("before_stop failed: %w", ErrSetup)
 
+// remover deletes boxes.
+type remover struct {
+	common
+	boxes    *registry
+	used     *useLog
+	backends *backends
+	driver   *driver
+	ledger   *ledger
+	linker   *linker
+	waker    *waker
+	stopper  *stopper
+}
+
 // Remove deletes a box and its workspace. A box in use gives ErrBusy, and one whose before_stop fails ErrSetup. With
 // force, its uses and any work on it, such as a setup, are ended, and no hook runs.
-func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.Writer) error {
-	defer m.hurry(ref)()
+func (r *remover) Remove(ctx context.Context, ref Ref, force bool, progress io.Writer) error {
+	defer r.boxes.hurry(ref)()
 	if force {
-		e := m.acquire(ref)
-		defer m.release(e)
+		e := r.boxes.acquire(ref)
+		defer r.boxes.release(e)
 		e.mu.Lock()
 		if e.abort != nil {
 			e.abort(ErrRemoved)
 		}
 		e.mu.Unlock()
 	}
-	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-		if _, lost := m.backend(record.Backend); lost != nil {
-			return m.removeStranded(record, force, lost, progress)
+	return r.boxes.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		if _, lost := r.backends.get(record.Backend); lost != nil {
+			return r.removeStranded(record, force, lost, progress)
 		}
 		if force {
-			return m.remove(e, record, e.detach())
+			return r.remove(e, record, e.detach())
 		}
 		if err := e.awaitUnused(); err != nil {
 			return err
 		}
-		if err := m.checkTerminalsIdle(ctx, e, record); err != nil {
+		if err := r.checkTerminalsIdle(ctx, e, record); err != nil {
 			return err
 		}
-		err := m.removeUnused(ctx, e, time.Now(), progress)
+		err := r.removeUnused(ctx, e, time.Now(), progress)
 		if errors.Is(err, errUnsettled) {
 			return failure(ErrSetup, "%v. The box is kept; try again once that works, or add --force to delete it all the same", err)
 		}
@@ -49,53 +62,54 @@ func (m *Manager) Remove(ctx context.Context, ref Ref, force bool, progress io.W
 }
 
 // removeUnused deletes a box during its turn, unless it was used after since, or its before_stop does not succeed.
-func (m *Manager) removeUnused(ctx context.Context, e *entry, since time.Time, progress io.Writer) error {
-	record, err := m.load(ctx, e.ref)
+func (r *remover) removeUnused(ctx context.Context, e *entry, since time.Time, progress io.Writer) error {
+	record, err := r.boxes.load(ctx, e.ref)
 	if err == nil {
-		err = m.locate(ctx, e, record)
+		err = r.driver.locate(ctx, e, record)
 	}
 	if err != nil {
 		return err
 	}
 	// The hooks failed when it stopped, or never ran because it stopped by accident.
 	if record.Unsettled() && e.liveLink(record.ID) == nil {
-		if err := m.wake(ctx, e, record, progress); err != nil {
+		if err := r.waker.wake(ctx, e, record, progress); err != nil {
 			return failure(errUnsettled, "the box does not start, so its before_stop cannot run: %v", err)
 		}
 	}
 	// Checked and detached in one step, so that no login gets in between.
-	g, unused := m.detachUnused(e, record, since)
+	g, unused := r.used.detachUnused(e, record, since)
 	if !unused {
 		return e.inUse()
 	}
 	if record.Unsettled() {
-		if err := m.beforeStop(ctx, record, g, progress); err != nil {
+		if err := r.stopper.beforeStop(ctx, record, g, progress); err != nil {
 			e.reattach(g)
 			return failure(errUnsettled, "%v", err)
 		}
 	}
-	return m.remove(e, record, g)
+	return r.remove(e, record, g)
 }
 
 // removeStranded is Remove for a box whose backend is lost. collect deletes its files should that come back.
-func (m *Manager) removeStranded(record store.Box, force bool, lost error, progress io.Writer) error {
+func (r *remover) removeStranded(record store.Box, force bool, lost error, progress io.Writer) error {
 	if !force {
 		return failure(ErrRefused, "%v, or --force forgets the box and leaves its files until then", lost)
 	}
-	if err := m.config.Store.DeleteBox(m.ctx, record.ID); err != nil {
+	if err := r.store.DeleteBox(r.tasks.Context(), record.ID); err != nil {
 		return err
 	}
-	m.config.Log.Info("box removed", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
+	r.log.Info("box removed", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
 	_, _ = fmt.Fprintf(progress, "devgate: the box is removed, and its files will be once the backend %q is back in the gateway's config\n", record.Backend)
 	return nil
 }
 
 // remove deletes a box during its turn. g is its link, already detached.
-func (m *Manager) remove(e *entry, record store.Box, g guest) error {
+func (r *remover) remove(e *entry, record store.Box, g guest) error {
 	defer g.close()
 	resources := resourcesOf(record)
-	defer m.claim(resources)()
-	if err := m.config.Store.DeleteBox(m.ctx, record.ID); err != nil {
+	r.ledger.claim(resources)
+	defer r.ledger.unclaim(resources)
+	if err := r.store.DeleteBox(r.tasks.Context(), record.ID); err != nil {
 		return err
 	}
 	e.mu.Lock()
@@ -103,8 +117,8 @@ func (m *Manager) remove(e *entry, record store.Box, g guest) error {
 		u.cancel(ErrRemoved)
 	}
 	e.mu.Unlock()
-	m.config.Log.Info("box removed", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
-	if err := m.discard(resources); err != nil {
+	r.log.Info("box removed", "owner", record.Owner, "thread", record.Thread, "box", record.ID)
+	if err := r.ledger.discard(resources); err != nil {
 		return fmt.Errorf("the box is gone, but its files remain until the gateway can delete them: %w", err)
 	}
 	return nil
@@ -125,8 +139,8 @@ func (e *entry) inUse() error {
 }
 
 // checkTerminalsIdle fails if a terminal of the box has a foreground job, or if that cannot be told.
-func (m *Manager) checkTerminalsIdle(ctx context.Context, e *entry, record store.Box) error {
-	_, err := m.refresh(ctx, e, record)
+func (r *remover) checkTerminalsIdle(ctx context.Context, e *entry, record store.Box) error {
+	_, err := r.linker.refresh(ctx, e, record)
 	var terminals []Terminal
 	if link := e.liveLink(record.ID); link != nil {
 		terminals, err = wire.OpListTerminals.Call(ctx, link, "", wire.None{})

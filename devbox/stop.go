@@ -19,35 +19,31 @@ var (
 	errRestored = errors.New("the box stopped, because of `snapshot restore`; connect again to go on")
 )
 
+// stopper stops boxes.
+type stopper struct {
+	common
+	boxes    *registry
+	backends *backends
+	driver   *driver
+	linker   *linker
+}
+
 // Stop ends every process of a box and keeps its files. Any use starts it again.
-func (m *Manager) Stop(ctx context.Context, ref Ref, progress io.Writer) error {
-	defer m.hurry(ref)()
-	return m.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-		return m.stop(ctx, e, record, m.detachForHooks(ctx, e, record), errStopped, progress)
+func (s *stopper) Stop(ctx context.Context, ref Ref, progress io.Writer) error {
+	defer s.boxes.hurry(ref)()
+	return s.boxes.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		return s.stop(ctx, e, record, s.detachForHooks(ctx, e, record), errStopped, progress)
 	})
 }
 
 // StopAll stops an owner's boxes, and those that are being made or started once they are up.
-func (m *Manager) StopAll(ctx context.Context, owner string) error {
-	refs := map[Ref]bool{}
-	m.mu.Lock()
-	for ref := range m.entries {
-		if ref.Owner == owner {
-			refs[ref] = true
-		}
-	}
-	m.mu.Unlock()
-	boxes, err := m.List(ctx, owner, Filter{})
-	for _, box := range boxes {
-		if box.Running {
-			refs[box.Ref] = true
-		}
-	}
+func (s *stopper) StopAll(ctx context.Context, owner string) error {
+	refs, err := s.boxes.refsOf(ctx, owner, func(record store.Box) bool { return record.Running })
 	var group errgroup.Group
 	group.SetLimit(16)
-	for ref := range refs {
+	for _, ref := range refs {
 		group.Go(func() error {
-			if err := m.Stop(ctx, ref, nil); !errors.Is(err, ErrNotFound) {
+			if err := s.Stop(ctx, ref, nil); !errors.Is(err, ErrNotFound) {
 				return err
 			}
 			return nil
@@ -57,20 +53,20 @@ func (m *Manager) StopAll(ctx context.Context, owner string) error {
 }
 
 // detachForHooks is detach for a box whose before_stop is to run, which needs a link also right after a restart.
-func (m *Manager) detachForHooks(ctx context.Context, e *entry, record store.Box) guest {
+func (s *stopper) detachForHooks(ctx context.Context, e *entry, record store.Box) guest {
 	if len(record.Template.BeforeStop) > 0 {
-		_, err := m.refresh(ctx, e, record)
-		m.report("cannot run before_stop in the box "+record.ID, err)
+		_, err := s.linker.refresh(ctx, e, record)
+		s.report("cannot run before_stop in the box "+record.ID, err)
 	}
 	return e.detach()
 }
 
 // stop runs a box's before_stop and halts it, during its turn. g is its link, already detached. A nil why stands for
 // its idle_stop.
-func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest, why error, progress io.Writer) error {
+func (s *stopper) stop(ctx context.Context, e *entry, record store.Box, g guest, why error, progress io.Writer) error {
 	if record.Unsettled() && g.alive() {
 		// A hook that fails must not make a box impossible to stop, which loses no file.
-		err := m.beforeStop(ctx, record, g, progress)
+		err := s.beforeStop(ctx, record, g, progress)
 		if record.Settled = err == nil; err != nil {
 			_, _ = fmt.Fprintf(progress, "devgate: %s; the box stops all the same\n", printable.Log(err.Error()))
 			if why == nil {
@@ -78,15 +74,15 @@ func (m *Manager) stop(ctx context.Context, e *entry, record store.Box, g guest,
 			}
 		}
 	}
-	return m.halt(ctx, e, record, g, why)
+	return s.halt(ctx, e, record, g, why)
 }
 
 // halt is stop without the hooks.
-func (m *Manager) halt(ctx context.Context, e *entry, record store.Box, g guest, why error) error {
+func (s *stopper) halt(ctx context.Context, e *entry, record store.Box, g guest, why error) error {
 	defer g.close()
-	backend, err := m.backend(record.Backend)
+	backend, err := s.backends.get(record.Backend)
 	if err == nil && !g.alive() {
-		err = m.locate(ctx, e, record)
+		err = s.driver.locate(ctx, e, record)
 	}
 	if err != nil {
 		return err
@@ -97,25 +93,25 @@ func (m *Manager) halt(ctx context.Context, e *entry, record store.Box, g guest,
 		stopped.Disk = usage.Disk
 	}
 	// Recorded first, so that a crash does not make this look like an accident.
-	if err := m.config.Store.PutBox(ctx, stopped); err != nil {
+	if err := s.store.PutBox(ctx, stopped); err != nil {
 		return err
 	}
 	e.interrupt(why)
 	if err := backend.Stop(ctx, record.Container); err != nil {
 		e.interrupt(nil)
-		return m.doubt(record, errors.Join(err, m.config.Store.PutBox(m.ctx, record)))
+		return s.backends.doubt(record, errors.Join(err, s.store.PutBox(s.tasks.Context(), record)))
 	}
-	m.config.Log.Info("box stopped", "owner", e.ref.Owner, "thread", e.ref.Thread, "box", record.ID)
+	s.log.Info("box stopped", "owner", e.ref.Owner, "thread", e.ref.Thread, "box", record.ID)
 	return nil
 }
 
-func (m *Manager) beforeStop(ctx context.Context, record store.Box, g guest, progress io.Writer) error {
+func (s *stopper) beforeStop(ctx context.Context, record store.Box, g guest, progress io.Writer) error {
 	err := ErrLinkLost
 	if g.alive() {
-		err = m.runHooks(ctx, record, g, beforeStopHooks(record), progress)
+		err = beforeStopHooks(record).run(ctx, g, progress)
 	}
 	if err != nil {
-		m.config.Log.Warn("before_stop failed", "owner", record.Owner, "thread", record.Thread, "error", err)
+		s.log.Warn("before_stop failed", "owner", record.Owner, "thread", record.Thread, "error", err)
 	}
 	return err
 }

@@ -19,26 +19,36 @@ const (
 	maxSweeps  = 16
 )
 
+// sweeper holds boxes to their lifetimes.
+type sweeper struct {
+	common
+	boxes   *registry
+	used    *useLog
+	linker  *linker
+	stopper *stopper
+	remover *remover
+}
+
 // sweep stops and deletes boxes whose lifetimes have passed.
-func (m *Manager) sweep() {
+func (s *sweeper) sweep() {
 	var underWay sync.Map // box ids
 	slots := make(chan struct{}, maxSweeps)
-	for m.pause(sweepEvery) {
-		m.watchWork()
-		due, err := m.config.Store.DueBoxes(m.ctx, time.Now())
-		m.report("cannot read the store", err)
+	for s.tasks.Pause(sweepEvery) {
+		s.watchWork()
+		due, err := s.store.DueBoxes(s.tasks.Context(), time.Now())
+		s.report("cannot read the store", err)
 		for _, record := range due {
 			if _, taken := underWay.LoadOrStore(record.ID, true); taken {
 				continue
 			}
 			slots <- struct{}{}
-			started := m.background(func() {
+			started := s.tasks.Go(func() {
 				defer underWay.Delete(record.ID)
-				err := m.withBox(m.ctx, Ref{record.Owner, record.Thread}, m.expire)
+				err := s.boxes.withBox(s.tasks.Context(), refOf(record), s.expire)
 				<-slots
 				if err != nil && !errors.Is(err, ErrNotFound) {
-					m.report("cannot end the idle box "+record.ID, err)
-					m.pause(sweepRetry)
+					s.report("cannot end the idle box "+record.ID, err)
+					s.tasks.Pause(sweepRetry)
 				}
 			})
 			if !started {
@@ -48,80 +58,66 @@ func (m *Manager) sweep() {
 	}
 }
 
-// pause returns false if the manager closes first.
-func (m *Manager) pause(length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-m.ctx.Done():
-		return false
-	}
-}
-
 // expire stops or deletes a box during its turn, unless it turns out to have been in use.
-func (m *Manager) expire(ctx context.Context, e *entry, record store.Box) error {
-	record, err := m.refresh(ctx, e, record)
+func (s *sweeper) expire(ctx context.Context, e *entry, record store.Box) error {
+	record, err := s.linker.refresh(ctx, e, record)
 	if err != nil {
 		return err
 	}
-	if err := m.noteTerminals(ctx, e, record); err != nil {
+	if err := s.noteTerminals(ctx, e, record); err != nil {
 		return err
 	}
-	if err := m.noteWork(ctx, e); err != nil {
+	if err := s.noteWork(ctx, e); err != nil {
 		return err
 	}
-	used := m.lastUse(record)
+	used := s.used.lastUse(record)
 	passed := func(lifetime time.Duration) bool { return lifetime > 0 && time.Since(used) >= lifetime }
 	switch {
 	case passed(record.DeleteAfter()):
-		if err = m.removeUnused(ctx, e, used, io.Discard); errors.Is(err, errUnsettled) {
-			return m.spare(ctx, e, err)
+		if err = s.remover.removeUnused(ctx, e, used, io.Discard); errors.Is(err, errUnsettled) {
+			return s.spare(ctx, e, err)
 		} else if !errors.Is(err, ErrBusy) {
 			return err
 		}
 		used = time.Now()
 	case record.Running && passed(time.Duration(record.Template.IdleStop)):
-		if g, unused := m.detachUnused(e, record, used); unused {
+		if g, unused := s.used.detachUnused(e, record, used); unused {
 			record.Used = used
-			return m.stop(ctx, e, record, g, nil, io.Discard)
+			return s.stopper.stop(ctx, e, record, g, nil, io.Discard)
 		}
 		used = time.Now()
 	}
 	// So that it is not due again before its time.
-	return m.config.Store.RecordUse(ctx, map[string]time.Time{record.ID: used})
+	return s.store.RecordUse(ctx, map[string]time.Time{record.ID: used})
 }
 
 // spare gives another lifetime to an expired box whose before_stop has failed, and stops it.
-func (m *Manager) spare(ctx context.Context, e *entry, why error) error {
-	record, err := m.load(ctx, e.ref)
+func (s *sweeper) spare(ctx context.Context, e *entry, why error) error {
+	record, err := s.boxes.load(ctx, e.ref)
 	if err != nil {
 		return err
 	}
-	m.config.Log.Warn("keeping an expired box", "owner", record.Owner, "thread", record.Thread, "box", record.ID, "error", why)
+	s.log.Warn("keeping an expired box", "owner", record.Owner, "thread", record.Thread, "box", record.ID, "error", why)
 	record.Used, record.Notice = time.Now(), "this box was kept past its lifetime, because "+printable.Line(why.Error())
-	if g, unused := m.detachUnused(e, record, record.Used); unused {
-		return m.halt(ctx, e, record, g, nil)
+	if g, unused := s.used.detachUnused(e, record, record.Used); unused {
+		return s.stopper.halt(ctx, e, record, g, nil)
 	}
-	return m.config.Store.PutBox(ctx, record)
+	return s.store.PutBox(ctx, record)
 }
 
 // noteTerminals counts a terminal's foreground job, and its last output, as a use of its box.
-func (m *Manager) noteTerminals(ctx context.Context, e *entry, record store.Box) error {
+func (s *sweeper) noteTerminals(ctx context.Context, e *entry, record store.Box) error {
 	link := e.liveLink(record.ID)
 	if link == nil {
 		return nil
 	}
 	terminals, err := wire.OpListTerminals.Call(ctx, link, "", wire.None{})
-	m.mu.Lock()
-	defer m.mu.Unlock()
 	for _, terminal := range terminals {
 		active := time.Now()
 		if terminal.Foreground == "" {
 			active = active.Add(-max(terminal.Quiet, 0))
 		}
-		if active.After(m.used[record.ID]) {
-			m.used[record.ID] = active
-		}
+		s.used.touch(record.ID, active)
 	}
 	return err
 }

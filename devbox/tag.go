@@ -2,84 +2,70 @@ package devbox
 
 import (
 	"context"
-	"encoding/base64"
-	"encoding/json"
-	"maps"
+	"crypto/cipher"
+	"slices"
 	"time"
 
-	"devgate/internal/config"
+	"devgate/devbox/internal/tag"
 	"devgate/internal/store"
 )
 
-// A tag is a box's record, sealed and left with its workspace, so that a store from an older backup can take the box
-// back in. Its JSON is a stored format.
-type tag struct {
-	ID           string            `json:"id"`
-	Owner        string            `json:"owner"`
-	Thread       string            `json:"thread"`
-	Container    string            `json:"container"`
-	Token        string            `json:"token"`
-	TemplateName string            `json:"template_name"`
-	Template     config.Template   `json:"template"`
-	Manifest     *config.Manifest  `json:"manifest"`
-	Labels       map[string]string `json:"labels"`
-	TTL          time.Duration     `json:"ttl"`
-	Created      time.Time         `json:"created"`
-}
-
 const tagTimeout = 30 * time.Second
 
-// onlyBinds leaves out of a layout what only a new workspace needs, which can be large.
-func onlyBinds(layout map[string]config.Entry) map[string]config.Entry {
-	layout = maps.Clone(layout)
-	maps.DeleteFunc(layout, func(_ string, entry config.Entry) bool { return entry.Bind == "" })
-	return layout
+// tagger keeps a sealed copy of each box's record on its backend.
+type tagger struct {
+	common
+	// key is nil if boxes have no tags.
+	key      cipher.AEAD
+	boxes    *registry
+	backends *backends
 }
 
-func (m *Manager) seal(b store.Box) (string, error) {
-	t := tag{b.ID, b.Owner, b.Thread, b.Container, b.Token, b.TemplateName, b.Template, b.Manifest, b.Labels, b.TTL, b.Created}
-	t.Template.Workspace = onlyBinds(t.Template.Workspace)
-	if t.Manifest != nil {
-		t.Manifest = new(*t.Manifest)
-		t.Manifest.Workspace = onlyBinds(t.Manifest.Workspace)
-	}
-	plain, err := json.Marshal(t)
-	return base64.StdEncoding.EncodeToString(m.config.Tags.Seal(nil, nil, plain, []byte("workspace "+b.Workspace))), err
-}
-
-// unseal returns the record in a workspace's tag, if this gateway wrote it for that workspace.
-func (m *Manager) unseal(backend, workspace, text string) (store.Box, bool) {
-	var t tag
-	data, err := base64.StdEncoding.DecodeString(text)
-	if err == nil {
-		data, err = m.config.Tags.Open(nil, nil, data, []byte("workspace "+workspace))
-	}
-	if err == nil {
-		err = json.Unmarshal(data, &t)
-	}
-	return store.Box{
-		ID: t.ID, Owner: t.Owner, Thread: t.Thread, Backend: backend, Container: t.Container, Workspace: workspace, Token: t.Token,
-		TemplateName: t.TemplateName, Template: t.Template, Manifest: t.Manifest, Labels: t.Labels, TTL: t.TTL, Created: t.Created,
-	}, err == nil
-}
-
-// retag brings a box's tag up to date, off the path of its login.
-func (m *Manager) retag(ref Ref) {
-	if m.config.Tags != nil {
-		m.background(func() { m.writeTag(ref) })
+// retag brings the tags of boxes up to date, off the path of a login.
+func (t *tagger) retag(boxes ...store.Box) {
+	if t.key != nil && len(boxes) > 0 {
+		t.tasks.Go(func() {
+			for _, b := range boxes {
+				t.writeTag(refOf(b))
+			}
+		})
 	}
 }
 
-func (m *Manager) writeTag(ref Ref) {
-	_ = m.withBox(m.ctx, ref, func(ctx context.Context, _ *entry, record store.Box) error {
+func (t *tagger) writeTag(ref Ref) {
+	_ = t.boxes.withBox(t.tasks.Context(), ref, func(ctx context.Context, _ *entry, record store.Box) error {
 		// A shutdown waits for this, or a box that was just made would have no tag until the next start.
 		ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), tagTimeout)
 		defer cancel()
-		text, err := m.seal(record)
-		if backend, lost := m.backend(record.Backend); err == nil && lost == nil {
+		text, err := tag.Seal(t.key, record)
+		if backend, lost := t.backends.get(record.Backend); err == nil && lost == nil {
 			err = backend.Tag(ctx, record.Workspace, text)
 		}
-		m.report("cannot tag the workspace of the box "+record.ID, err)
+		t.report("cannot tag the workspace of the box "+record.ID, err)
 		return nil
 	})
+}
+
+func (t *tagger) readTags(ctx context.Context, backend Backend, name string) (map[string]store.Box, error) {
+	if t.key == nil {
+		return nil, nil
+	}
+	tags, err := backend.Tags(ctx)
+	tagged := map[string]store.Box{}
+	for workspace, text := range tags {
+		if found, ok := tag.Open(t.key, name, workspace, text); ok {
+			tagged[workspace] = found
+		}
+	}
+	return tagged, err
+}
+
+func (t *tagger) mendTags(ctx context.Context, name string, held Inventory, tagged map[string]store.Box) error {
+	boxes, err := t.store.BoxesOn(ctx, name)
+	stale := slices.DeleteFunc(boxes, func(b store.Box) bool {
+		t := tagged[b.Workspace]
+		return t.ID == b.ID && t.Owner == b.Owner && t.Thread == b.Thread && t.Container == b.Container || !slices.Contains(held.Workspaces, b.Workspace)
+	})
+	t.retag(stale...)
+	return err
 }

@@ -4,8 +4,6 @@ import (
 	"context"
 
 	"devgate/internal/link/wire"
-	"devgate/internal/printable"
-	"devgate/internal/store"
 )
 
 // Terminal describes a job with a PTY, whose screen the box keeps. Every StartJob with a PTY makes one.
@@ -38,47 +36,4 @@ func (b *Box) WriteTerminal(ctx context.Context, name string, data []byte) (Term
 // KillTerminal ends a terminal and every process that it started, and frees its name.
 func (b *Box) KillTerminal(ctx context.Context, name string) (Terminal, error) {
 	return call(ctx, b, wire.OpKillTerminal, name)
-}
-
-// Terminals lists a box's terminals; a stopped box has none. It starts nothing, and does not count as a use.
-func (m *Manager) Terminals(ctx context.Context, ref Ref) ([]Terminal, error) {
-	link, err := m.peek(ctx, ref)
-	if link == nil {
-		return nil, err
-	}
-	return wire.OpListTerminals.Call(ctx, link, "", wire.None{})
-}
-
-// ReadTerminal returns a terminal's scrollback and screen as lines with no control characters. It starts nothing,
-// and does not count as a use.
-func (m *Manager) ReadTerminal(ctx context.Context, ref Ref, name string) (Terminal, string, error) {
-	link, err := m.peek(ctx, ref)
-	if err != nil {
-		return Terminal{}, "", err
-	}
-	if link == nil {
-		return Terminal{}, "", wire.NoTerminal(name)
-	}
-	out, err := wire.OpReadTerminal.Call(ctx, link, "", name)
-	return out.Terminal, printable.Text(out.Text), err
-}
-
-// peek returns the link to a box that runs, or nil. Unless the link is up, it takes the box's turn.
-func (m *Manager) peek(ctx context.Context, ref Ref) (*wire.Link, error) {
-	record, err := m.load(ctx, ref)
-	if err != nil {
-		return nil, err
-	}
-	e := m.acquire(ref)
-	defer m.release(e)
-	link := e.liveLink(record.ID)
-	if link != nil || !record.Running {
-		return link, nil
-	}
-	err = m.withBox(ctx, ref, func(ctx context.Context, e *entry, record store.Box) error {
-		_, err := m.refresh(ctx, e, record)
-		link = e.liveLink(record.ID)
-		return err
-	})
-	return link, err
 }

@@ -3,6 +3,8 @@ package devbox
 import (
 	"fmt"
 	"regexp"
+
+	"devgate/internal/store"
 )
 
 // DefaultThread is the thread of those who name none.
@@ -10,6 +12,8 @@ const DefaultThread = "default"
 
 // Ref names a box: each owner has one for each thread.
 type Ref struct{ Owner, Thread string }
+
+func refOf(record store.Box) Ref { return Ref{record.Owner, record.Thread} }
 
 var threadName = regexp.MustCompile(`^[A-Za-z0-9][A-Za-z0-9._-]*$`)
 

@@ -10,61 +10,51 @@ import (
 	"devgate/internal/store"
 )
 
-// boot makes what is missing of a box's resources, and starts and links its guest.
-func (m *Manager) boot(ctx context.Context, backend Backend, record store.Box, progress io.Writer) (guest, error) {
-	spec, err := m.startSpec(record)
-	if err != nil {
-		return guest{}, err
-	}
-	return bootSpec(ctx, backend, spec, progress)
-}
-
-func bootSpec(ctx context.Context, backend Backend, spec Spec, progress io.Writer) (guest, error) {
-	if err := makeLinkDir(spec.LinkDir); err != nil {
-		return guest{}, err
-	}
-	if err := backend.Create(ctx, spec, progress); err != nil {
-		return guest{}, err
-	}
-	return connect(ctx, backend, spec, true)
+// waker starts boxes that exist.
+type waker struct {
+	common
+	backends  *backends
+	driver    *driver
+	admission *admission
+	linker    *linker
 }
 
 // wake gets a box that exists running and linked, during its turn, and tells what happened to it meanwhile.
-func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+func (w *waker) wake(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
 	before, began := record, time.Now()
 	linked := e.liveLink(record.ID) != nil
 	var g guest
 	if !linked {
-		backend, err := m.backend(record.Backend)
+		backend, err := w.backends.get(record.Backend)
 		if err != nil {
 			return err
 		}
-		status, err := m.inspect(ctx, backend, record)
+		status, err := w.driver.inspect(ctx, backend, record)
 		if err != nil {
-			m.noteStart(ctx, record.Backend, "existing", began, err)
+			w.admission.noteStart(ctx, record.Backend, "existing", began, err)
 			return err
 		}
 		if !status.Running {
-			done, err := m.admit(ctx, e.ref, startExisting)
+			done, err := w.admission.admit(ctx, e.ref, startExisting)
 			if err != nil {
 				return err
 			}
 			defer done()
 		}
 		record.Notice = harm(record, status)
-		boot := func(ctx context.Context) (guest, error) { return m.boot(ctx, backend, record, progress) }
+		boot := func(ctx context.Context) (guest, error) { return w.driver.boot(ctx, backend, record, progress) }
 		if status.Running {
 			g, err = e.reconnect(ctx, boot)
 		} else {
 			g, err = boot(ctx)
-			m.noteStart(ctx, record.Backend, "existing", began, err)
+			w.admission.noteStart(ctx, record.Backend, "existing", began, err)
 		}
 		if err != nil {
-			return m.doubt(record, err)
+			return w.backends.doubt(record, err)
 		}
 		// The workspace matters more than the set-up, so the user gets in either way.
 		if !status.Exists || status.Ephemeral && !status.Running {
-			if err := m.runHooks(ctx, record, g, setupHooks(record), progress); err != nil {
+			if err := setupHooks(record).run(ctx, g, progress); err != nil {
 				_, _ = fmt.Fprintf(progress, "devgate: %s\n", printable.Log(err.Error()))
 			}
 		}
@@ -75,8 +65,8 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 	record.Running, record.Notice = true, ""
 	if !before.Running || before.Notice != "" {
 		// On a full disk the user still gets in, to make room. Reconciling mends the record.
-		if err := m.config.Store.PutBox(ctx, record); err != nil {
-			m.config.Log.Error("cannot record that a box runs", "box", record.ID, "error", err)
+		if err := w.store.PutBox(ctx, record); err != nil {
+			w.log.Error("cannot record that a box runs", "box", record.ID, "error", err)
 		}
 	}
 	if linked {
@@ -84,7 +74,7 @@ func (m *Manager) wake(ctx context.Context, e *entry, record store.Box, progress
 		e.record = record
 		e.mu.Unlock()
 	} else {
-		m.attach(e, record, g)
+		w.linker.attach(e, record, g)
 	}
 	return nil
 }

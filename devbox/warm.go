@@ -4,91 +4,80 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"encoding/json"
 	"errors"
 	"io"
 	"time"
 
 	"golang.org/x/sync/errgroup"
 
+	"devgate/devbox/internal/pool"
 	"devgate/internal/config"
 	"devgate/internal/store"
 )
 
 const (
-	// warmLifetime bounds how far a warm box falls behind in ways that its backend cannot tell, such as the files
-	// that a sandbox has of the host's /etc.
-	warmLifetime = time.Hour
 	// warmPatience is how long a warm box has to answer a claim.
 	warmPatience = 10 * time.Second
 	// When a pool ends, a start that is under way gets startGrace to finish, and the removals get removeGrace.
 	startGrace, removeGrace = 5 * time.Second, 15 * time.Second
 )
 
-var errOutdated = errors.New("its image's name now stands for another image")
+// Pool describes the boxes that are kept ready for a template.
+type Pool = pool.Status
 
-// A shape is the part of a template that is fixed once a container has started.
-type shape struct {
-	template config.Template
-	key      string
+// warmer makes the boxes of the pools, and turns them into their owners'. The store has them as loose resources, so
+// after a crash the ledger removes them.
+type warmer struct {
+	common
+	settings *config.Live
+	backends *backends
+	driver   *driver
+	ledger   *ledger
+	pools    *pool.Set
 }
 
-// shapeOf leaves out what comes at the claim, so a key that is new to templates counts until it is named here.
-func shapeOf(t config.Template) shape {
-	path, hasPath := t.Env["PATH"]
-	t.Env, t.Workdir, t.Workspace, t.Setup, t.BeforeStop = nil, "", nil, nil, nil
-	t.IdleStop, t.DeleteAfter, t.SnapshotExclude, t.Images, t.Warm = 0, 0, nil, nil, nil
-	if hasPath { // the guest writes it into the container's /etc
-		t.Env = map[string]string{"PATH": path}
+// followTemplates keeps the pools in line with the settings. That it lags behind a reload does no harm, since a claim
+// compares shapes.
+func (w *warmer) followTemplates() {
+	var followed *config.Config
+	for ok := true; ok; ok = w.tasks.Pause(sweepEvery) {
+		if settings := w.settings.Get(); settings != followed {
+			followed = settings
+			w.pools.Follow(settings.Templates)
+		}
 	}
-	key, _ := json.Marshal(t) // as the store does with every template
-	return shape{t, string(key)}
 }
 
-func (s shape) equal(other shape) bool { return s.key == other.key }
-
-// A warmBox is a container and an empty workspace, started and linked, that nobody owns. The store has them as loose
-// resources, so after a crash collect removes them.
-type warmBox struct {
-	// record has no id, owner or thread.
-	record  store.Box
-	guest   guest
-	started time.Time
-	// release lets collect at its resources.
-	release func()
-}
-
-// startWarm starts a warm box. With probe it first asks the backend, so that an outage does not pile up resources.
-func (m *Manager) startWarm(ctx context.Context, s shape, probe bool) (*warmBox, error) {
-	backend, err := m.backend(s.template.Backend)
+// Start implements pool.Source.
+func (w *warmer) Start(ctx context.Context, template config.Template, probe bool) (*pool.Box, error) {
+	backend, err := w.backends.get(template.Backend)
 	if err == nil && probe {
 		err = backend.Ready(ctx)
 	}
 	if err != nil {
 		return nil, err
 	}
-	w := &warmBox{started: time.Now(), record: store.Box{
-		Backend: s.template.Backend, Template: s.template, Container: store.NewID(), Workspace: store.NewID(), Token: rand.Text(),
+	box := &pool.Box{Record: store.Box{
+		Backend: template.Backend, Template: template, Container: store.NewID(), Workspace: store.NewID(), Token: rand.Text(),
 	}}
-	resources := resourcesOf(w.record)
-	w.release = m.claim(resources)
-	if err := m.config.Store.AddResources(ctx, resources...); err != nil {
-		w.release()
+	if err := w.ledger.reserve(ctx, resourcesOf(box.Record)); err != nil {
 		return nil, err
 	}
-	spec := m.spec(w.record)
+	spec := w.driver.spec(box.Record)
 	spec.unclaimed = true
 	work, cancel := outlast(ctx, startGrace)
 	defer cancel()
-	switch w.guest, err = bootSpec(work, backend, spec, io.Discard); {
+	g, err := bootSpec(work, backend, spec, io.Discard)
+	switch {
 	case err == nil:
-		return w, nil
+		box.Link, box.Account = g.link, g.account
+		return box, nil
 	case work.Err() == nil:
-		m.removeWarm(w)
+		w.Remove(box)
 	default:
 		// An engine may yet finish the call that was cut short, so the resources stay in the store for collect.
-		defer w.release()
-		ctx, cancel := outlast(m.ctx, removeGrace)
+		defer w.ledger.unclaim(resourcesOf(box.Record))
+		ctx, cancel := outlast(w.tasks.Context(), removeGrace)
 		defer cancel()
 		if backend.RemoveContainer(ctx, spec.Container) == nil {
 			_ = backend.RemoveWorkspace(ctx, spec.Workspace)
@@ -107,38 +96,38 @@ func outlast(ctx context.Context, grace time.Duration) (context.Context, context
 	}
 }
 
-// removeWarm removes warm boxes, also while the manager closes. collect gets what it cannot.
-func (m *Manager) removeWarm(boxes ...*warmBox) {
-	ctx, cancel := outlast(m.ctx, removeGrace)
+// Remove implements pool.Source. collect gets what it cannot remove.
+func (w *warmer) Remove(boxes ...*pool.Box) {
+	ctx, cancel := outlast(w.tasks.Context(), removeGrace)
 	defer cancel()
 	var group errgroup.Group
 	group.SetLimit(maxSweeps)
-	for _, w := range boxes {
+	for _, box := range boxes {
 		group.Go(func() error {
-			defer w.release()
-			w.guest.close()
-			return m.discardUnder(ctx, resourcesOf(w.record))
+			defer w.ledger.unclaim(resourcesOf(box.Record))
+			guest{link: box.Link}.close()
+			return w.ledger.discardUnder(ctx, resourcesOf(box.Record))
 		})
 	}
 	if err := group.Wait(); err != nil {
-		m.config.Log.Warn("cannot remove a warm box yet", "error", err)
+		w.log.Warn("cannot remove a warm box yet", "error", err)
 	}
 }
 
-// claimWarm makes one of a pool's boxes that of record, or returns nil. The box never goes back.
-func (m *Manager) claimWarm(ctx context.Context, p *pool, record store.Box) *warmBox {
+// claim makes one of a pool's boxes that of record, or returns nil. The box never goes back.
+func (w *warmer) claim(ctx context.Context, p *pool.Pool, record store.Box) *pool.Box {
 	for ctx.Err() == nil {
-		w := p.take()
-		if w == nil {
+		box := p.Take()
+		if box == nil {
 			break
 		}
-		err := m.adopt(ctx, w, record)
+		err := w.adopt(ctx, box, record)
 		if err == nil {
-			return w
+			return box
 		}
-		m.config.Log.Info("passing over a warm box", "template", p.name, "reason", err)
-		if !m.background(func() { m.removeWarm(w) }) {
-			m.removeWarm(w)
+		w.log.Info("passing over a warm box", "template", record.TemplateName, "reason", err)
+		if !w.tasks.Go(func() { w.Remove(box) }) {
+			w.Remove(box)
 		}
 		if errors.Is(err, context.DeadlineExceeded) {
 			break // the others would keep the login waiting as long
@@ -148,27 +137,27 @@ func (m *Manager) claimWarm(ctx context.Context, p *pool, record store.Box) *war
 }
 
 // adopt gives a warm box the variables and the network of record. The guest's answer shows that it lives.
-func (m *Manager) adopt(ctx context.Context, w *warmBox, record store.Box) error {
+func (w *warmer) adopt(ctx context.Context, box *pool.Box, record store.Box) error {
 	ctx, cancel := context.WithTimeout(ctx, warmPatience)
 	defer cancel()
 	image := make(chan error, 1)
-	go func() { image <- m.checkImage(ctx, w) }()
-	_, err := configure(ctx, w.guest.link, m.spec(record))
+	go func() { image <- w.CheckImage(ctx, box) }()
+	_, err := configure(ctx, box.Link, w.driver.spec(record))
 	if err = cmp.Or(err, <-image); err != nil {
 		return cmp.Or(ctx.Err(), err)
 	}
 	return nil
 }
 
-// checkImage fails with errOutdated if a new box would not have the image of w.
-func (m *Manager) checkImage(ctx context.Context, w *warmBox) error {
-	backend, ok := m.config.Backends[w.record.Backend].(ImageChecker)
+// CheckImage implements pool.Source.
+func (w *warmer) CheckImage(ctx context.Context, box *pool.Box) error {
+	backend, ok := w.backends.byName[box.Record.Backend].(ImageChecker)
 	if !ok {
 		return nil
 	}
-	outdated, err := backend.Outdated(ctx, m.spec(w.record))
+	outdated, err := backend.Outdated(ctx, w.driver.spec(box.Record))
 	if err == nil && outdated {
-		return errOutdated
+		return pool.ErrOutdated
 	}
 	return err
 }

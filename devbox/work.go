@@ -3,7 +3,6 @@ package devbox
 import (
 	"context"
 	"errors"
-	"maps"
 	"slices"
 	"time"
 
@@ -17,11 +16,8 @@ const (
 )
 
 // watchWork asks each running box that has a lifetime about its work, several times in that lifetime.
-func (m *Manager) watchWork() {
-	m.mu.Lock()
-	entries := slices.Collect(maps.Values(m.entries))
-	m.mu.Unlock()
-	for _, e := range entries {
+func (s *sweeper) watchWork() {
+	for _, e := range s.boxes.held() {
 		e.mu.Lock()
 		lifetimes, unused := []time.Duration{time.Duration(e.record.Template.IdleStop), e.record.DeleteAfter()}, e.link != nil && len(e.uses) == 0
 		e.mu.Unlock()
@@ -30,17 +26,17 @@ func (m *Manager) watchWork() {
 		}
 		if every := min(max(slices.Min(lifetimes)/4, 2*time.Second), time.Minute); time.Since(e.watched) >= every {
 			e.watched = time.Now()
-			m.background(func() {
-				ctx, cancel := context.WithTimeout(m.ctx, every)
+			s.tasks.Go(func() {
+				ctx, cancel := context.WithTimeout(s.tasks.Context(), every)
 				defer cancel()
-				_ = m.noteWork(ctx, e) // expire asks again before it acts
+				_ = s.noteWork(ctx, e) // expire asks again before it acts
 			})
 		}
 	}
 }
 
 // noteWork counts the work of a box's processes as a use of it.
-func (m *Manager) noteWork(ctx context.Context, e *entry) error {
+func (s *sweeper) noteWork(ctx context.Context, e *entry) error {
 	e.mu.Lock()
 	link, id := e.link, e.record.ID
 	e.mu.Unlock()
@@ -55,7 +51,7 @@ func (m *Manager) noteWork(ctx context.Context, e *entry) error {
 	}
 	// On a crowded machine, a build may get little and still want more.
 	if err == nil && (work.CPUs >= workingCPUs || work.Traffic >= workingTraffic || work.Hungry) {
-		m.touch(id)
+		s.used.touch(id, time.Now())
 	}
 	return err
 }

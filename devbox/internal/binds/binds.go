@@ -1,4 +1,5 @@
-package devbox
+// Package binds decides which of the gateway's folders a box mounts, and how.
+package binds
 
 import (
 	"fmt"
@@ -7,10 +8,10 @@ import (
 	"slices"
 	"syscall"
 
+	"devgate/devbox/internal/granted"
 	"devgate/internal/config"
 	"devgate/internal/link/ownership"
 	"devgate/internal/link/wire"
-	"devgate/internal/store"
 )
 
 // Bind is a folder of the gateway's that a backend mounts in a workspace, on a folder that is reached through no link.
@@ -33,57 +34,31 @@ type Bind struct {
 // IsGuard tells whether this is a file or folder of an earlier bind, which is mounted again in its own place.
 func (b Bind) IsGuard() bool { return b.outer != nil }
 
+// Wire returns what the guest is told, and confirms.
+func (b Bind) Wire() wire.Bind {
+	return wire.Bind{Path: b.Target, Write: b.Write, Device: b.device, Inode: b.inode, Outer: b.outer}
+}
+
 func fileID(info fs.FileInfo) (device, inode uint64) {
 	stat := info.Sys().(*syscall.Stat_t)
 	return uint64(stat.Dev), stat.Ino //nolint:unconvert // its type differs by system
 }
 
-// startSpec is spec for a box that is to run: with its binds, as the grants allow them today.
-func (m *Manager) startSpec(record store.Box) (Spec, error) {
-	spec := m.spec(record)
-	var err error
-	if spec.Binds, err = m.binds(record.Owner, record.Template); err != nil {
-		return spec, failure(ErrRefused, "%v (if the template has changed since, `box rebuild` takes today's)", err)
-	}
-	if spec.Binds, err = withGuards(spec.Binds); err != nil {
-		return spec, failure(ErrRefused, "%v", err)
-	}
-	return spec, nil
-}
-
-// CheckBinds refuses a template whose binds an owner may not have, or not with that template.
-func (m *Manager) CheckBinds(owner string, template config.Template) error {
-	if _, err := m.binds(owner, template); err != nil {
-		return failure(ErrRefused, "%v", err)
-	}
-	return nil
-}
-
-// checkCopies refuses a template that copies what its owner may not be given, before anything is made.
-func (m *Manager) checkCopies(owner string, template config.Template) error {
-	for _, name := range slices.Sorted(maps.Keys(template.Workspace)) {
-		if entry := template.Workspace[name]; entry.Local != "" {
-			if _, err := m.folders().Find(owner, entry); err != nil {
-				return failure(ErrRefused, "%v", inEntry(name, err))
-			}
-		}
-	}
-	return nil
-}
-
-func inEntry(name string, err error) error {
+// InEntry names the workspace entry that an error is about.
+func InEntry(name string, err error) error {
 	return fmt.Errorf("workspace entry %.200q: %w", name, err)
 }
 
-func (m *Manager) binds(owner string, template config.Template) ([]Bind, error) {
+// Of returns the binds of a template, if its owner may have them.
+func Of(folders granted.Folders, owner string, template config.Template) ([]Bind, error) {
 	var binds []Bind
-	for _, name := range bindTargets(template) {
-		source, err := m.folders().Find(owner, template.Workspace[name])
+	for _, name := range Targets(template) {
+		source, err := folders.Find(owner, template.Workspace[name])
 		if err == nil && !source.Info.IsDir() {
 			err = fmt.Errorf("%q is not a folder; bind a folder, or copy the file with local", template.Workspace[name].Written())
 		}
 		if err != nil {
-			return nil, inEntry(name, err)
+			return nil, InEntry(name, err)
 		}
 		bind := Bind{Source: source.Path, Target: name, Write: source.Write}
 		bind.UID, bind.GID = ownership.Of(source.Info)
@@ -91,14 +66,15 @@ func (m *Manager) binds(owner string, template config.Template) ([]Bind, error) 
 			bind.device, bind.inode = fileID(source.Info)
 		}
 		if err := checkWritable(bind, binds, template); err != nil {
-			return nil, inEntry(name, err)
+			return nil, InEntry(name, err)
 		}
 		binds = append(binds, bind)
 	}
 	return binds, nil
 }
 
-func bindTargets(template config.Template) []string {
+// Targets returns the places of the binds of a template, in order.
+func Targets(template config.Template) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(template.Workspace)), func(name string) bool { return template.Workspace[name].Bind == "" })
 }
 
@@ -122,24 +98,3 @@ func checkWritable(bind Bind, others []Bind, template config.Template) error {
 	}
 	return nil
 }
-
-// settings returns what the guest needs to know of a box.
-func (s Spec) settings() wire.Settings {
-	settings := wire.Settings{User: s.Template.User, Reader: s.Reader, Proxy: s.proxySettings()}
-	for _, name := range slices.Sorted(maps.Keys(s.Template.Env)) {
-		settings.Env = append(settings.Env, name+"="+s.Template.Env[name])
-	}
-	for _, user := range s.Template.Users {
-		settings.Users = append(settings.Users, wire.User(user))
-	}
-	for _, bind := range s.Binds {
-		settings.Binds = append(settings.Binds, wire.Bind{Path: bind.Target, Write: bind.Write, Device: bind.device, Inode: bind.inode, Outer: bind.outer})
-	}
-	return settings
-}
-
-// Grants returns the gateway's folders that an owner's boxes may be given.
-func (m *Manager) Grants(owner string) config.Grants { return m.folders().Grants.For(owner) }
-
-// Templates returns today's templates, which the caller must not change.
-func (m *Manager) Templates() map[string]config.Template { return m.config.Settings.Get().Templates }

@@ -1,4 +1,4 @@
-package devbox
+package binds
 
 import (
 	"cmp"
@@ -17,14 +17,14 @@ import (
 // maxGuards bounds the guards of one bind, each of which is a mount.
 const maxGuards = 1000
 
-// withGuards puts after each writable bind the mounts that keep the box from giving orders to git on the gateway's machine.
-func withGuards(binds []Bind) ([]Bind, error) {
+// WithGuards puts after each writable bind the mounts that keep the box from giving orders to git on the gateway's machine.
+func WithGuards(binds []Bind) ([]Bind, error) {
 	var all []Bind
 	for _, bind := range binds {
 		if all = append(all, bind); bind.Write {
 			guards, err := guardsOf(bind)
 			if err != nil {
-				return nil, inEntry(bind.Target, err)
+				return nil, InEntry(bind.Target, err)
 			}
 			all = append(all, guards...)
 		}

@@ -1,0 +1,104 @@
+package devbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"io"
+
+	"devgate/devbox/internal/tasks"
+	"devgate/internal/store"
+)
+
+// remaker makes a box from one that exists.
+type remaker struct {
+	tasks   *tasks.Group
+	boxes   *registry
+	catalog *catalog
+	driver  *driver
+	maker   *maker
+	stopper *stopper
+	reader  *reader
+}
+
+// Rebuild gives a box's workspace a new container, from today's template. If that fails, the box is left stopped
+// with its old container.
+func (r *remaker) Rebuild(ctx context.Context, ref Ref, progress io.Writer) error {
+	defer r.boxes.hurry(ref)()
+	return r.boxes.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		if err := r.catalog.checkMayUse(ref.Owner, record.TemplateName); err != nil {
+			return err
+		}
+		template, err := r.catalog.template(record.TemplateName, record.Manifest)
+		if err != nil {
+			return err
+		}
+		if template.Backend != record.Backend {
+			return failure(ErrRefused, "template %s is now on the backend %s, and this box is on %s; "+
+				"move its files with `snapshot create` and `box create --snapshot`", record.TemplateName, template.Backend, record.Backend)
+		}
+		if err := r.catalog.CheckBinds(record.Owner, template); err != nil {
+			return err
+		}
+		if err := r.stopper.stop(ctx, e, record, r.stopper.detachForHooks(ctx, e, record), errRebuilt, progress); err != nil {
+			return err
+		}
+		record.Template = template
+		return r.maker.replace(ctx, e, record, nil, progress)
+	})
+}
+
+// Restore gives a box a new workspace, which seed fills, and a new container. Once seed has succeeded, the box is
+// stopped and lent to keep, unless that is nil or the box has lost its workspace. The box keeps its old workspace
+// and container unless all of that succeeds.
+func (r *remaker) Restore(ctx context.Context, ref Ref, seed, keep func(context.Context, *Box) error, progress io.Writer) error {
+	return r.boxes.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
+		if keep == nil {
+			return r.maker.replace(ctx, e, record, seed, progress)
+		}
+		if err := r.driver.locate(ctx, e, record); err != nil {
+			return err
+		}
+		return r.maker.replace(ctx, e, record, func(ctx context.Context, box *Box) error {
+			if err := seed(ctx, box); err != nil {
+				return err
+			}
+			// Stopped first, or what is written meanwhile would be in neither.
+			if err := r.stopper.halt(ctx, e, record, e.detach(), errRestored); err != nil {
+				return err
+			}
+			if err := r.reader.readStopped(ctx, record, keep); !errors.Is(err, errNoWorkspace) {
+				return err
+			}
+			return nil
+		}, progress)
+	})
+}
+
+// Fork makes a box for thread like that of from, and has transfer fill its workspace.
+func (r *remaker) Fork(ctx context.Context, from Ref, thread string, transfer func(ctx context.Context, from, to *Box) error, progress io.Writer) error {
+	if err := CheckThread(thread); err != nil {
+		return err
+	}
+	source, err := r.boxes.load(ctx, from)
+	if err != nil {
+		return err
+	}
+	if err := r.catalog.checkMayUse(from.Owner, source.TemplateName); err != nil {
+		return err
+	}
+	to := Ref{from.Owner, thread}
+	return r.tasks.Await(ctx, progress, func(progress io.Writer) error {
+		return r.boxes.inTurn(ctx, to, func(ctx context.Context, e *entry) error {
+			if _, err := r.boxes.load(ctx, to); !errors.Is(err, ErrNotFound) {
+				return cmp.Or(err, failure(ErrExists, "thread %s has a box already; choose another name, or `box rm` it first", thread))
+			}
+			if from == to { // removed since it was looked up; Read would wait for this very turn
+				return noBox(from)
+			}
+			return r.maker.createLike(ctx, e, source, func(ctx context.Context, target *Box) error {
+				return r.reader.Read(ctx, from, func(ctx context.Context, origin *Box) error { return transfer(ctx, origin, target) })
+			}, progress)
+		})
+	})
+}

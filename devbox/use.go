@@ -1,0 +1,75 @@
+package devbox
+
+import (
+	"context"
+	"maps"
+	"sync"
+	"time"
+
+	"devgate/internal/store"
+)
+
+// useLog knows when each box was last used. The store lags behind it, so that a login writes nothing.
+type useLog struct {
+	store *store.Store
+	boxes *registry
+
+	// mu is taken after an entry's.
+	mu sync.Mutex
+	// times holds, by box id, what is not yet in the store.
+	times map[string]time.Time
+}
+
+func (u *useLog) touch(id string, at time.Time) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if at.After(u.times[id]) {
+		u.times[id] = at
+	}
+}
+
+func (u *useLog) lastUse(record store.Box) time.Time {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	if used := u.times[record.ID]; used.After(record.Used) {
+		return used
+	}
+	return record.Used
+}
+
+// detachUnused is detach, unless the box is in use or was used after since.
+func (u *useLog) detachUnused(e *entry, record store.Box, since time.Time) (guest, bool) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if len(e.uses) > 0 || u.lastUse(record).After(since) {
+		return guest{}, false
+	}
+	g := guest{e.link, e.account}
+	e.link = nil
+	return g, true
+}
+
+// flush writes the times of use to the store, off the path of logins.
+func (u *useLog) flush(ctx context.Context) error {
+	// After a crash, a box that was in use for weeks on end must not look as if it had been idle.
+	for _, e := range u.boxes.held() {
+		e.mu.Lock()
+		if len(e.uses) > 0 {
+			u.touch(e.record.ID, time.Now())
+		}
+		e.mu.Unlock()
+	}
+	u.mu.Lock()
+	used := maps.Clone(u.times)
+	u.mu.Unlock()
+	if len(used) == 0 {
+		return nil
+	}
+	if err := u.store.RecordUse(ctx, used); err != nil {
+		return err
+	}
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	maps.DeleteFunc(u.times, func(id string, at time.Time) bool { return at.Equal(used[id]) })
+	return nil
+}
