@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/docker/docker/api/types/container"
@@ -20,7 +21,7 @@ import (
 	"github.com/docker/docker/client"
 
 	"devgate/devbox"
-	"devgate/devbox/guestbin"
+	"devgate/devbox/internal/backendkit"
 	"devgate/internal/config"
 )
 
@@ -36,13 +37,7 @@ const (
 )
 
 // Config is what the backend needs.
-type Config struct {
-	// Name is the backend's name in the gateway's config.
-	Name      string
-	Settings  config.Backend
-	GatewayID string
-	Guests    guestbin.Source
-}
+type Config = backendkit.Config
 
 // Backend implements devbox.Backend.
 type Backend struct {
@@ -50,6 +45,8 @@ type Backend struct {
 	client *client.Client
 	// broken is why there is no client.
 	broken error
+	// usualLimits is nil until the engine has told its size.
+	usualLimits atomic.Pointer[config.Resources]
 
 	// shared is held while the guests' volume or the network is made.
 	shared sync.Mutex
@@ -136,20 +133,21 @@ func (b *Backend) Ready(ctx context.Context) error {
 
 // Check implements devbox.Backend.
 func (b *Backend) Check(template config.Template) error {
-	if err := b.checkGVisor(template); err != nil {
+	const fewestPIDs = 64
+	switch limits, err := template.Resources, backendkit.CheckGVisorUsers(template, b.config.Settings.Runtime, "runtime"); {
+	case limits.PIDs != 0 && b.isGVisor():
+		return errors.New("under gVisor, resources.pids would count the sandbox's own threads and end the whole box; remove it, and set resources.memory")
+	case err != nil:
 		return err
-	}
-	const fewestPIDs, leastMemory = 64, 32 << 20
-	switch limits := template.Resources; {
 	case limits.Disk != 0:
 		return errors.New("this backend cannot enforce resources.disk; remove it, and bound the filesystem that holds the engine's volumes")
 	case limits.PIDs != 0 && limits.PIDs < fewestPIDs:
 		return fmt.Errorf("resources.pids counts threads too, the guest's among them; give it at least %d", fewestPIDs)
-	case limits.Memory != 0 && limits.Memory < leastMemory:
-		return fmt.Errorf("resources.memory is %v, too little for a shell; give it at least %v", limits.Memory, config.Size(leastMemory))
 	}
-	return nil
+	return backendkit.CheckMemory(template.Resources.Memory)
 }
+
+func (b *Backend) isGVisor() bool { return backendkit.IsGVisor(b.config.Settings.Runtime) }
 
 // Isolation implements devbox.Backend.
 func (b *Backend) Isolation(template config.Template) devbox.Isolation {
@@ -157,13 +155,7 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 	if runtime := b.config.Settings.Runtime; runtime != "" {
 		summary = "a " + runtime + " container with few capabilities; "
 	}
-	if template.Network.Mode == "none" {
-		return devbox.Isolation{Summary: summary + "no network"}
-	}
-	if template.Network.Proxied() {
-		return devbox.Isolation{Summary: summary + "its only way out is the gateway's proxy"}
-	}
-	return devbox.Isolation{Summary: summary + "it reaches the host's networks, but no other box"}
+	return devbox.Isolation{Summary: summary + backendkit.Reach(template, "it reaches the host's networks, but no other box")}
 }
 
 // name is the engine's name for a container or workspace.

@@ -4,29 +4,24 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"sync"
 
 	"github.com/docker/docker/api/types/container"
 
-	"devgate/devbox"
 	"devgate/internal/config"
 	"devgate/internal/link/boxlimit"
 )
 
-// usualLimits holds each backend's config.Resources, once its engine has told its size.
-var usualLimits sync.Map
-
 // withUsualLimits fills in the memory and processes that a template leaves open, as far as the engine can enforce them.
 func (b *Backend) withUsualLimits(ctx context.Context, limits config.Resources) (config.Resources, error) {
-	known, ok := usualLimits.Load(b)
-	if !ok {
-		usual, err := b.askUsualLimits(ctx)
+	usual := b.usualLimits.Load()
+	if usual == nil {
+		asked, err := b.askUsualLimits(ctx)
 		if err != nil {
 			return limits, b.explain("ask the engine what it can enforce", err)
 		}
-		known, _ = usualLimits.LoadOrStore(b, usual)
+		usual = &asked
+		b.usualLimits.Store(usual)
 	}
-	usual := known.(config.Resources)
 	limits.Memory, limits.PIDs = cmp.Or(limits.Memory, usual.Memory), cmp.Or(limits.PIDs, usual.PIDs)
 	return limits, nil
 }
@@ -61,16 +56,8 @@ func (b *Backend) askHost(ctx context.Context) (podmanHost, error) {
 	return host, err
 }
 
-// Limit implements devbox.Limiter.
-func (b *Backend) Limit(ctx context.Context, spec devbox.Spec) error {
-	found, err := b.client.ContainerInspect(ctx, name(spec.Container))
-	if err != nil {
-		return b.explain("look for the container", err)
-	}
-	return b.limit(ctx, found)
-}
-
-// limit fails on a Podman that is too old to change a container.
+// limit gives the usual limits to a container that was made without them. It fails on a Podman that is too
+// old to change a container.
 func (b *Backend) limit(ctx context.Context, found container.InspectResponse) error {
 	lacking, err := b.withUsualLimits(ctx, config.Resources{})
 	if found.HostConfig.Memory != 0 {

@@ -5,6 +5,7 @@
 package kubernetes
 
 import (
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"errors"
@@ -18,7 +19,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 
 	"devgate/devbox"
-	"devgate/devbox/guestbin"
+	"devgate/devbox/internal/backendkit"
 	"devgate/internal/config"
 )
 
@@ -35,13 +36,7 @@ const (
 )
 
 // Config is what the backend needs.
-type Config struct {
-	// Name is the backend's name in the gateway's config.
-	Name      string
-	Settings  config.Backend
-	GatewayID string
-	Guests    guestbin.Source
-}
+type Config = backendkit.Config
 
 // Backend implements devbox.Backend.
 type Backend struct {
@@ -68,25 +63,15 @@ func New(c Config) *Backend {
 
 // Check implements devbox.Backend.
 func (b *Backend) Check(template config.Template) error {
-	for path, entry := range template.Workspace {
-		if entry.Bind != "" {
-			return fmt.Errorf("a pod cannot have the gateway's folder as %q; replace bind with local, which copies it", path)
-		}
-	}
-	const leastMemory = 32 << 20
-	class := b.config.Settings.RuntimeClass
-	gVisor := strings.Contains(class, "runsc") || strings.Contains(class, "gvisor")
-	switch limits := template.Resources; {
+	switch err := backendkit.CheckNoBinds(template, "a pod"); {
+	case err != nil:
+		return err
 	case template.Image == "":
 		return errors.New("a pod needs an image; give the template one")
-	case limits.PIDs != 0:
+	case template.Resources.PIDs != 0:
 		return errors.New("a pod cannot ask for resources.pids; remove it, and set podPidsLimit in the kubelets' config")
-	case limits.Memory != 0 && limits.Memory < leastMemory:
-		return fmt.Errorf("resources.memory is %v, too little for a shell; give it at least %v", limits.Memory, config.Size(leastMemory))
-	case gVisor && (len(template.Users) > 0 || template.User != "" && template.User != "root"):
-		return errors.New("gVisor cannot keep a box's users from becoming its root; remove user and users, or use another runtime_class")
 	}
-	return nil
+	return cmp.Or(backendkit.CheckMemory(template.Resources.Memory), backendkit.CheckGVisorUsers(template, b.config.Settings.RuntimeClass, "runtime_class"))
 }
 
 // Isolation implements devbox.Backend.
@@ -95,15 +80,8 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 	if class := b.config.Settings.RuntimeClass; class != "" {
 		summary = "a " + class + " pod with few capabilities; "
 	}
-	switch {
-	case !template.Network.Isolated():
-		return devbox.Isolation{Summary: summary + "it reaches the cluster's networks, and other boxes unless the cluster enforces NetworkPolicy"}
-	case template.Network.Proxied():
-		summary += "its only way out is the gateway's proxy"
-	default:
-		summary += "no network"
-	}
-	if b.trusts() {
+	summary += backendkit.Reach(template, "it reaches the cluster's networks, and other boxes unless the cluster enforces NetworkPolicy")
+	if template.Network.Isolated() && b.trusts() {
 		summary += ", if the cluster enforces NetworkPolicy, which is not checked"
 	}
 	return devbox.Isolation{Summary: summary}

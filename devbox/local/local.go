@@ -12,7 +12,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/devbox/guestbin"
-	"devgate/devbox/internal/hostcheck"
+	"devgate/devbox/internal/backendkit"
 	"devgate/internal/config"
 	"devgate/internal/link/hostbox"
 )
@@ -70,11 +70,11 @@ func (b *Backend) Ready(context.Context) error {
 
 // Check implements devbox.Backend.
 func (b *Backend) Check(template config.Template) error {
-	if err := hostcheck.Check(template); err != nil {
+	if err := backendkit.CheckHostBox(template); err != nil {
 		return err
 	}
 	if b.unconfined() {
-		return hostcheck.CheckUnconfined(template, errAskedFor)
+		return backendkit.CheckUnconfined(template, errAskedFor)
 	}
 	return nil
 }
@@ -84,21 +84,18 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 	if b.unconfined() {
 		return devbox.Isolation{None: true, Summary: fmt.Sprintf("none: commands run as the gateway's user, with all its files (%v)", errAskedFor)}
 	}
-	return devbox.Isolation{Summary: hostcheck.Summary(template)}
+	return devbox.Isolation{Summary: backendkit.SandboxSummary(template)}
 }
 
 func (b *Backend) box(spec devbox.Spec) hostbox.Box {
-	var binds []hostbox.Bind
+	box := backendkit.HostBox(spec, b.unconfined())
+	box.LinkDir, box.Hide, box.Reader = spec.LinkDir, b.config.Hide, spec.Reader
 	for _, bind := range spec.Binds {
-		binds = append(binds, hostbox.Bind{
+		box.Binds = append(box.Binds, hostbox.Bind{
 			Source: bind.Source, Target: bind.Target, Write: bind.Write, Guard: bind.IsGuard(), UID: bind.UID, GID: bind.GID,
 		})
 	}
-	return hostbox.Box{
-		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token, LinkDir: spec.LinkDir,
-		User: spec.Template.User, Offline: spec.Template.Network.Isolated(), Authority: spec.Authority(),
-		Unconfined: b.unconfined(), Hide: b.config.Hide, Binds: binds, Reader: spec.Reader,
-	}
+	return box
 }
 
 // Create implements devbox.Backend.

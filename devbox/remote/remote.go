@@ -5,6 +5,7 @@
 package remote
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -13,8 +14,7 @@ import (
 	"time"
 
 	"devgate/devbox"
-	"devgate/devbox/guestbin"
-	"devgate/devbox/internal/hostcheck"
+	"devgate/devbox/internal/backendkit"
 	"devgate/internal/config"
 	"devgate/internal/link/hostbox"
 	"devgate/internal/link/wire"
@@ -25,13 +25,7 @@ import (
 const removeTimeout = 30 * time.Minute
 
 // Config is what the backend needs.
-type Config struct {
-	// Name is the backend's name in the gateway's config.
-	Name      string
-	Settings  config.Backend
-	GatewayID string
-	Guests    guestbin.Source
-}
+type Config = backendkit.Config
 
 // Backend implements devbox.Backend.
 type Backend struct {
@@ -66,15 +60,10 @@ func (b *Backend) Ready(ctx context.Context) error {
 
 // Check implements devbox.Backend.
 func (b *Backend) Check(template config.Template) error {
-	for path, entry := range template.Workspace {
-		if entry.Bind != "" {
-			return fmt.Errorf("a box on another machine cannot have the gateway's folder as %q; replace bind with local, which copies it", path)
-		}
-	}
-	if err := hostcheck.Check(template); err != nil || !b.unconfined() {
+	if err := cmp.Or(backendkit.CheckNoBinds(template, "a box on another machine"), backendkit.CheckHostBox(template)); err != nil || !b.unconfined() {
 		return err
 	}
-	return hostcheck.CheckUnconfined(template, errors.New("the config says `isolation: none`"))
+	return backendkit.CheckUnconfined(template, errors.New("the config says `isolation: none`"))
 }
 
 // Isolation implements devbox.Backend.
@@ -82,15 +71,10 @@ func (b *Backend) Isolation(template config.Template) devbox.Isolation {
 	if b.unconfined() {
 		return devbox.Isolation{None: true, Summary: fmt.Sprintf("none: commands run as %s on %s, with all that user's files", b.config.Settings.User, b.address())}
 	}
-	return devbox.Isolation{Summary: "on " + b.address() + ", " + hostcheck.Summary(template)}
+	return devbox.Isolation{Summary: "on " + b.address() + ", " + backendkit.SandboxSummary(template)}
 }
 
-func (b *Backend) box(spec devbox.Spec) hostbox.Box {
-	return hostbox.Box{
-		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token,
-		User: spec.Template.User, Offline: spec.Template.Network.Isolated(), Authority: spec.Authority(), Unconfined: b.unconfined(),
-	}
-}
+func (b *Backend) box(spec devbox.Spec) hostbox.Box { return backendkit.HostBox(spec, b.unconfined()) }
 
 // Create implements devbox.Backend.
 func (b *Backend) Create(ctx context.Context, spec devbox.Spec, _ io.Writer) error {

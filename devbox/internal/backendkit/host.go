@@ -1,16 +1,16 @@
-// Package hostcheck says which templates the boxes of package hostbox can serve. It stands apart because hostbox is
-// part of the guest, whose every start would pay for the config's parser.
-package hostcheck
+package backendkit
 
 import (
 	"errors"
 	"fmt"
 
+	"devgate/devbox"
 	"devgate/internal/config"
+	"devgate/internal/link/hostbox"
 )
 
-// Check refuses a template that needs a container.
-func Check(template config.Template) error {
+// CheckHostBox refuses a template that needs a container.
+func CheckHostBox(template config.Template) error {
 	switch {
 	case template.Image != "":
 		return errors.New("this backend runs its machine's own programs, not an image; remove image, or use the docker backend")
@@ -45,14 +45,15 @@ func CheckUnconfined(template config.Template, reason error) error {
 	return nil
 }
 
-// Summary describes a box in bubblewrap.
-func Summary(template config.Template) string {
-	const sandbox = "a bubblewrap sandbox with the host's programs read-only; "
-	if template.Network.Mode == "none" {
-		return sandbox + "no network"
+// SandboxSummary describes a box in bubblewrap.
+func SandboxSummary(template config.Template) string {
+	return "a bubblewrap sandbox with the host's programs read-only; " + Reach(template, "it shares the host's network, loopback included")
+}
+
+// HostBox returns what package hostbox needs to know of a box on any machine.
+func HostBox(spec devbox.Spec, unconfined bool) hostbox.Box {
+	return hostbox.Box{
+		Container: spec.Container, Workspace: spec.Workspace, Token: spec.Token,
+		User: spec.Template.User, Offline: spec.Template.Network.Isolated(), Authority: spec.Authority(), Unconfined: unconfined,
 	}
-	if template.Network.Proxied() {
-		return sandbox + "its only way out is the gateway's proxy"
-	}
-	return sandbox + "it shares the host's network, loopback included"
 }
