@@ -14,48 +14,34 @@ func awaitBoxes(agent *client, want string) {
 	testrig.Eventually(agent.t, "the boxes to be "+want, func() bool { return boxStates(agent) == want })
 }
 
-func TestOnlyIdleBoxesStopAndAnyUseWakesThem(t *testing.T) {
+// The tests of package devbox have the rules of lifetimes. This one has real terminals and processes.
+func TestIdleBoxesStopOrExpireAndAnyUseWakesThem(t *testing.T) {
 	t.Parallel()
-	forEachTarget(t, func(t *testing.T, on target) {
-		g := startGateway(t, on, "templates: {default: {idle_stop: 3s, before_stop: ['echo saved >>log']}}")
-		agent := g.as(alice, "agent")
-		ended := holdSession(g.as(alice, "login"))
-		agent.ssh("term start --thread job build sleep 600").ok()
-		agent.ssh("term start --thread prompt shell").ok()
-		idle := g.as(alice, "idle")
-		idle.ssh("echo work >file; nohup sleep 600 >/dev/null 2>&1 &").ok()
-
-		// The polling only reports, so it keeps nothing awake. The busy boxes were last opened before the idle one.
-		awaitBoxes(agent, "idle:stopped job:running login:running prompt:stopped")
-		idle.sftp("get file", "get log").ok()
-		if got := readFile(t, idle.dir+"/file") + readFile(t, idle.dir+"/log"); !strings.HasPrefix(got, "work\nsaved\n") {
-			t.Errorf("the woken box has %q", got)
-		}
-		if woken := idle.ssh("pgrep -x sleep"); woken.status != 1 || woken.stderr != "" {
-			t.Errorf("want no process and no notice after an idle stop: %v", woken)
-		}
-		agent.ssh("box rm job").fails(75, `terminal "build"`, "--force")
-		agent.ssh("box rm --force login").ok()
-		ended().fails(255, "removed")
-	})
-}
-
-func TestBoxesAreDeletedOnlyAfterALifetimeThatSomeoneSet(t *testing.T) {
-	t.Parallel()
-	g := startGateway(t, onLocal, "templates: {brief: {backend: local, delete_after: 2s}}")
+	g := startGateway(t, onLocal, "templates: {default: {idle_stop: 2s, before_stop: ['echo saved >>log']}}")
 	agent := g.as(alice, "agent")
-	agent.ssh("box create kept").ok()
-	agent.ssh("box create --template brief --ttl 7d extended").ok()
-	agent.ssh("box create --ttl 10s busy").ok()
-	ended := holdSession(g.as(alice, "busy"))
-	agent.ssh("box create --ttl 10s stopped").ok()
-	agent.ssh("box stop stopped").ok()
-	agent.ssh("box create --template brief by-template").ok()
-	awaitBoxes(agent, "busy:running extended:running kept:running")
+	ended := holdSession(g.as(alice, "login"))
+	agent.ssh("term start --thread job build sleep 600").ok()
+	agent.ssh("term start --thread prompt shell").ok()
+	agent.ssh("box create --ttl 1s brief").ok()
+	agent.ssh("box create --ttl 7d idle").ok()
+	idle := g.as(alice, "idle")
+	idle.ssh("echo work >file; nohup sleep 600 >/dev/null 2>&1 &").ok()
+
+	// The polling only reports, so it keeps nothing awake. The busy boxes were last opened before the idle one.
+	awaitBoxes(agent, "idle:stopped job:running login:running prompt:stopped")
+	wantPhrases(t, agent.ssh("box show idle").ok(), "7d after its last use")
+	idle.sftp("get file", "get log").ok()
+	if got := readFile(t, idle.dir+"/file") + readFile(t, idle.dir+"/log"); !strings.HasPrefix(got, "work\nsaved\n") {
+		t.Errorf("the woken box has %q", got)
+	}
+	if woken := idle.ssh("pgrep -x sleep"); woken.status != 1 || woken.stderr != "" {
+		t.Errorf("want no process and no notice after an idle stop: %v", woken)
+	}
+	agent.ssh("box rm job").fails(75, `terminal "build"`, "--force")
+	agent.ssh("box rm --force login").ok()
+	ended().fails(255, "removed")
+	agent.ssh("box rm --force never-made").ok()
 	g.awaitNoLeaks(onLocal, "")
-	wantPhrases(t, agent.ssh("box show extended").ok(), "7d after its last use")
-	agent.ssh("box rm --force busy").ok()
-	ended()
 
 	for line, phrase := range map[string]string{"--ttl 30": "no unit", "--ttl 0": "1s or more", "--ttl never": "leave --ttl out"} {
 		agent.ssh("box create "+line+" bad").fails(2, phrase)
@@ -181,19 +167,4 @@ func TestRebuildTakesTodaysTemplateAndKeepsTheFiles(t *testing.T) {
 		agent.ssh("box rebuild none").fails(1, "has no box")
 		g.awaitNoLeaks(on, label)
 	})
-}
-
-func TestForcedRemovalEndsASetupThatHangs(t *testing.T) {
-	t.Parallel()
-	g := startGateway(t, onLocal, "templates: {default: {setup: ['sleep 600']}}")
-	login := g.as(alice, "a").command("ssh", host, "true")
-	var stderr liveOutput
-	login.Stderr = &stderr
-	must(t, login.Start())
-	testrig.Eventually(t, "the setup to be announced", func() bool { return strings.Contains(stderr.String(), "setup `sleep 600`") })
-	g.as(alice, "agent").ssh("box rm --force a").ok()
-	if err := login.Wait(); err == nil || !strings.Contains(stderr.String(), "removed") {
-		t.Errorf("the waiting login ended with %v: %s", err, stderr.String())
-	}
-	g.awaitNoLeaks(onLocal, "")
 }

@@ -3,10 +3,8 @@ package e2e
 import (
 	"crypto/rand"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
-	"sync"
 	"testing"
 
 	"devgate/internal/testing/testrig"
@@ -65,15 +63,19 @@ func (g *gateway) stopWithoutLeaks(on target, label string) {
 	}
 }
 
+// The tests of package devbox have the rules of pools. This one has the proxy and its secrets.
 func TestAWarmBoxGetsAllThatIsItsOwnersAtTheClaim(t *testing.T) {
 	t.Parallel()
 	testrig.Need(t, "curl")
 	s := startSite(t)
 	g := s.gatewayFor(t, onLocal, `
-templates: {default: {warm: 1, env: {A: template}, workspace: {note: {content: "laid out\n"}}, setup: ['echo setup $A >>note']}}
-owners: {bob: {limits: {boxes: 1}}}`)
+grants: [{path: home}]
+templates:
+  default: {warm: 1, env: {A: template}, workspace: {note: {content: "laid out\n"}}, setup: ['echo setup $A >>note']}
+  bound: {backend: local, warm: 1, workspace: {h: {bind: home}}}`)
 	g.start()
-	agent, other := g.as(alice, "agent"), g.as(bob, "agent")
+	wantPhrases(t, g.log(), "template bound keeps no box ready")
+	agent := g.as(alice, "agent")
 	ready := g.awaitWarm(1)
 	g.stock("", "ls -A state/local/local/workspaces/*").prints("")
 	wantBoxes(agent, "")
@@ -94,53 +96,7 @@ owners: {bob: {limits: {boxes: 1}}}`)
 	agent.ssh("box fork own forked").ok()
 	g.as(alice, "forked").ssh(look).prints("laid out\nsetup manifest\nsetup manifest\nmanifest\ntoken\n")
 	claims("forked")
-
-	other.ssh("box create second").fails(75, "your limit of boxes")
-	agent.run("env: {PATH: /bin}", "ssh", host, "box create path --manifest -").ok()
-	g.wantContainer("path", false, ready)
-	if now := g.awaitWarm(1); !slices.Equal(now, ready) {
-		t.Errorf("the warm box is %q, and was %q before requests that cannot have it", now, ready)
-	}
-
-	// A box in which someone's setup has run never goes back.
-	agent.run("setup: [false]", "ssh", host, "box create failed --manifest -").fails(1, "failed with status 1")
-	g.awaitWarm(1, ready...)
-}
-
-func TestThePoolFollowsReloadsAndServesACrowd(t *testing.T) {
-	t.Parallel()
-	g := startGateway(t, onLocal, "templates: {default: {warm: 2, user: before}}")
-	old := g.awaitWarm(2)
-	g.reload("templates: {default: {user: after}}")
-	g.as(alice, "first").ssh("whoami").prints("after\n")
-	ready := g.awaitWarm(2, old...)
-
-	var crowd sync.WaitGroup
-	results := make([]result, 10)
-	for i := range results {
-		box := g.as(alice, fmt.Sprint("t", i%5))
-		crowd.Go(func() { results[i] = box.ssh(fmt.Sprintf("touch t%d; ls", i%5)) })
-	}
-	crowd.Wait()
-	for i, login := range results {
-		login.prints(fmt.Sprintf("t%d\n", i%5))
-	}
-	for _, id := range ready {
-		if !slices.Contains(g.query("SELECT container FROM boxes"), id) {
-			t.Errorf("nobody got the warm box %s", id)
-		}
-	}
-
-	ready = g.awaitWarm(2)
-	g.reload("templates: {default: {warm: 1, env: {A: new}}}")
-	kept := g.awaitWarm(1)
-	g.as(alice, "last").ssh("echo $A").prints("new\n")
-	g.wantContainer("last", true, kept)
-	g.wantContainer("last", true, ready)
-	g.reload("templates: {default: {warm: 0}}")
-	testrig.Eventually(t, "the pool to go", func() bool {
-		return len(g.query("SELECT id FROM resources")) == 2*len(g.query("SELECT id FROM boxes"))
-	})
+	g.stopWithoutLeaks(onLocal, "")
 }
 
 func TestThePoolHandsOutNoStaleBoxAndLeaksNone(t *testing.T) {
@@ -172,18 +128,4 @@ func TestThePoolHandsOutNoStaleBoxAndLeaksNone(t *testing.T) {
 	g.stopWithoutLeaks(onDocker, label)
 	g.configure("templates: {default: {warm: 0}}")
 	g.start()
-}
-
-func TestAPoolThatCannotFillBacksOffAndRecovers(t *testing.T) {
-	t.Parallel()
-	g := newGateway(t, onLocal, "{grants: [{path: home}], templates: {default: {warm: 1}, bound: {backend: local, warm: 1, workspace: {h: {bind: home}}}}}")
-	obstacle := g.path("state", "local", "local", "guests")
-	writeFile(t, obstacle, "")
-	g.start()
-	wantPhrases(t, g.log(), "template bound keeps no box ready")
-	testrig.Eventually(t, "a second failure", func() bool { return strings.Contains(g.log(), "retry=2s") })
-	wantPhrases(t, g.log(), `"cannot start a warm box" template=default`, "retry=1s")
-	must(t, os.Remove(obstacle))
-	g.awaitWarm(1)
-	g.stopWithoutLeaks(onLocal, "")
 }
