@@ -35,7 +35,7 @@ var describedIn = map[string][]string{
 	"Secret":     {"using/secrets.md#In the config"},
 	"Limits":     {"hosting/limits.md"},
 	"Owner":      {"hosting/limits.md"},
-	"Caps":       {"hosting/admin.md#Caps"},
+	"Caps":       {"hosting/limits.md#Caps"},
 	"Audit":      {"hosting/audit.md#Rotation and recordings"},
 	"Snapshots":  {"reference/config.md"},
 	"S3":         {"using/snapshots.md#Where they are kept"},
