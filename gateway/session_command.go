@@ -12,6 +12,7 @@ import (
 	"devgate/devbox"
 	"devgate/gateway/internal/acp"
 	"devgate/gateway/internal/command"
+	"devgate/gateway/internal/view"
 	"devgate/keys"
 )
 
@@ -21,19 +22,20 @@ func (s *session) runCommand(line string) {
 	defer cancel(nil)
 	defer s.tap(s.conn.audit(nil), false)()
 	stdout := &closableWriter{w: s.channel}
-	caller := &command.Session{
+	caller := command.Session{
 		Identity: s.conn.login.identity, Thread: s.conn.login.thread, LocalAddress: s.conn.socket.LocalAddr().String(),
-		Env: slices.Concat(s.env, s.keyEnv()), Authorize: s.conn.authorize, Origin: s.conn.origin(),
+		Authorize: s.conn.authorize, Origin: s.conn.origin(),
 		Connections: s.conn.server.roster.counts, Evict: s.conn.evict,
 		ShuttingDown: func() bool { return s.conn.server.ctx.Err() != nil },
-		Stdin:        s.channel, Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()),
+		Stdin:        s.channel,
+		Output:       view.Output{Stdout: s.text(stdout), Stderr: s.text(s.channel.Stderr()), Env: slices.Concat(s.env, s.keyEnv())},
 	}
 	resized := make(chan devbox.Window, 1)
 	if s.pty != nil {
 		typed := newKeyboard(ctx)
 		s.conn.spawn(func() { typed.watch(s.channel, func() { cancel(errors.New("the client interrupted it")) }) })
 		caller.Stdin = typed.lines()
-		caller.Terminal = &command.Terminal{PTY: *s.pty, Resized: resized, Raw: stdout, TakeInput: typed.take}
+		caller.Terminal = &view.Terminal{PTY: *s.pty, Resized: resized, Raw: stdout, TakeInput: typed.take}
 	}
 	s.serveEvents(func(e event) error {
 		switch {

@@ -14,6 +14,23 @@ import (
 	"devgate/keys"
 )
 
+// access decides whose box a call acts on and whether it may, and tells the audit log.
+type access struct {
+	caller *Session
+	given  *args
+	keys   *keys.Authorized
+	log    *slog.Logger
+	// ref is the box for the thread that the command names or implies: the caller's, or that of --owner.
+	ref devbox.Ref
+	// all and owner are the values of --all and --owner.
+	all   bool
+	owner string
+
+	// These are for the audit log. target is the other owner that an admin acts on.
+	line, box, target string
+	onThread          bool
+}
+
 // ownerWide names the groups of commands that act on all that an owner has, which no restriction can follow.
 var ownerWide = []string{"key", "secret", "memory", "audit"}
 
@@ -26,114 +43,128 @@ func (s spec) isUnrestricted() bool {
 func (s spec) isOnThread() bool { return !s.anyThread && !s.listing && !s.isUnrestricted() }
 
 // admit checks what the command and its common flags need, and sets ref.
-func (c *call) admit(command spec, thread string) error {
-	if c.all && c.flags.Changed("owner") {
+func (a *access) admit(command spec, thread string) error {
+	if a.all && a.given.flags.Changed("owner") {
 		return usageError("--all is for every owner and --owner for one; give one of the two")
 	}
 	if err := devbox.CheckThread(thread); err != nil {
 		return usageError("%v", err)
 	}
-	c.ref.Thread = thread
-	act := keys.Act{Name: c.name, Needs: command.needs}
+	a.ref.Thread = thread
+	act := keys.Act{Name: a.given.name, Needs: command.needs}
 	if command.isUnrestricted() {
 		act.Needs |= keys.NeedUnrestricted
 	}
-	if command.isOnThread() || c.flags.Changed("thread") {
+	if command.isOnThread() || a.given.flags.Changed("thread") {
 		act.Thread = thread
 	}
-	return c.enterFor(act)
+	return a.enterFor(act)
 }
 
 // enter makes thread the one that the call acts on, if the caller may do command there.
-func (c *call) enter(command, thread string) error {
+func (a *access) enter(command, thread string) error {
 	if err := devbox.CheckThread(thread); err != nil {
 		return usageError("%v", err)
 	}
-	c.ref.Thread = thread
-	return c.enterFor(keys.Act{Name: command, Thread: thread})
+	a.ref.Thread = thread
+	return a.enterFor(keys.Act{Name: command, Thread: thread})
 }
 
 // enterFor reads --owner each time, since `run --request` can set it late.
-func (c *call) enterFor(act keys.Act) error {
-	owner := c.Identity.Owner
-	if c.flags.Changed("owner") {
-		if err := keys.CheckOwner(c.owner); err != nil {
+func (a *access) enterFor(act keys.Act) error {
+	owner := a.caller.Identity.Owner
+	if a.given.flags.Changed("owner") {
+		if err := keys.CheckOwner(a.owner); err != nil {
 			return usageError("--owner: %v", err)
 		}
-		owner = c.owner
+		owner = a.owner
 	}
 	switch {
-	case c.all:
+	case a.all:
 		act.Name, act.Needs = act.Name+" --all", act.Needs|keys.NeedAdmin
-	case owner != c.Identity.Owner:
+	case owner != a.caller.Identity.Owner:
 		act.Name, act.Needs = act.Name+" --owner", act.Needs|keys.NeedAdmin
 	}
-	if err := c.permit(act); err != nil {
+	if err := a.permit(act); err != nil {
 		return err
 	}
-	c.ref.Owner, c.onThread = owner, act.Thread != ""
-	if c.all {
-		c.auditAdmin("*")
-	} else if owner != c.Identity.Owner {
-		c.auditAdmin(owner)
+	a.ref.Owner, a.onThread = owner, act.Thread != ""
+	if a.all {
+		a.auditAdmin("*")
+	} else if owner != a.caller.Identity.Owner {
+		a.auditAdmin(owner)
 	}
 	return nil
 }
 
-func (c *call) permit(act keys.Act) error {
-	err := c.Authorize(act)
+func (a *access) permit(act keys.Act) error {
+	err := a.caller.Authorize(act)
 	if err == nil || errors.Is(err, devbox.ErrBusy) {
 		return err
 	}
 	return &failure{status: statusFailed, code: "refused", err: err}
 }
 
+// remember keeps what is needed to check the caller's key again during a run.
+func (a *access) remember(ctx context.Context) error { return a.keys.Remember(ctx, a.caller.Identity) }
+
+// namesThread tells whether a listing is for one thread: that of --thread, or of a login name that has one.
+func (a *access) namesThread() bool {
+	return a.given.flags.Changed("thread") || a.caller.Thread != devbox.DefaultThread
+}
+
+type ownerLister interface {
+	Owners(context.Context) (map[string]store.Holdings, error)
+}
+
 // listedOwners returns, in order, whose rows of a table a listing covers.
-func (c *call) listedOwners(ctx context.Context, table string) ([]string, error) {
-	if !c.all {
-		return []string{c.ref.Owner}, nil
+func (a *access) listedOwners(ctx context.Context, from ownerLister, table string) ([]string, error) {
+	if !a.all {
+		return []string{a.ref.Owner}, nil
 	}
-	owners, err := c.Store.Owners(ctx)
+	owners, err := from.Owners(ctx)
 	maps.DeleteFunc(owners, func(_ string, has store.Holdings) bool { return has[table] == 0 })
 	return slices.Sorted(maps.Keys(owners)), err
 }
 
 // ownedRow returns a row of a listing, which starts with its owner only with --all.
-func (c *call) ownedRow(owner string, cells ...string) []string {
-	if c.all {
+func (a *access) ownedRow(owner string, cells ...string) []string {
+	if a.all {
 		return append([]string{owner}, cells...)
 	}
 	return cells
 }
 
 // audit returns the writer of the call's audit events.
-func (c *call) audit() *slog.Logger {
-	return c.Audit.With("owner", c.Identity.Owner, "thread", c.ref.Thread, "box", c.box).With(c.Origin...)
+func (a *access) audit() *slog.Logger {
+	return a.log.With("owner", a.caller.Identity.Owner, "thread", a.ref.Thread, "box", a.box).With(a.caller.Origin...)
 }
 
 // auditAdmin records, once, that an admin acts on the owner target, or with "*" on all.
-func (c *call) auditAdmin(target string) {
-	if c.target != target {
-		c.target = target
-		c.audit().Info("admin", "action", c.name, "target", target, "line", c.line)
+func (a *access) auditAdmin(target string) {
+	if a.target != target {
+		a.target = target
+		a.audit().Info("admin", "action", a.given.name, "target", target, "line", a.line)
 	}
 }
 
 // LongCommand is the age at which a command gets an audit line before its end, which may be weeks off or never come.
 const LongCommand = time.Second
 
-// audited does the command.
-func (c *call) audited(ctx context.Context, do action) error {
-	c.noteBox(ctx)
-	log, line := c.audit(), c.line
-	defer time.AfterFunc(LongCommand, func() { log.Info("command.started", "kind", "gateway", "line", line) }).Stop()
-	defer c.noteBox(context.WithoutCancel(ctx))
-	return do(ctx, c)
+// auditLong writes that line unless end comes first, and notes the box that the command finds or leaves.
+func (a *access) auditLong(ctx context.Context, boxes boxFinder) (end func()) {
+	a.noteBox(ctx, boxes)
+	log, line := a.audit(), a.line
+	long := time.AfterFunc(LongCommand, func() { log.Info("command.started", "kind", "gateway", "line", line) })
+	return func() {
+		a.noteBox(context.WithoutCancel(ctx), boxes)
+		long.Stop()
+	}
 }
 
-func (c *call) noteBox(ctx context.Context) {
-	if c.onThread && c.box == "" {
-		info, _ := c.Boxes.Get(ctx, c.ref) // there may be none
-		c.box = info.ID
+func (a *access) noteBox(ctx context.Context, boxes boxFinder) {
+	if a.onThread && a.box == "" {
+		info, _ := boxes.Get(ctx, a.ref) // there may be none
+		a.box = info.ID
 	}
 }

@@ -14,24 +14,31 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"devgate/gateway/internal/view"
 	"devgate/internal/audit"
 	"devgate/internal/printable"
 )
 
-func defineAudit(flags *pflag.FlagSet) action {
+type auditGroup struct{ log *audit.Log }
+
+func auditCommands(s *Services) []spec {
+	return []spec{{name: "audit", summary: "Show who did what.", listing: true, unrestricted: true, define: auditGroup{s.AuditLog}.show}}
+}
+
+func (g auditGroup) show(flags *pflag.FlagSet) action {
 	since := sinceFlag(flags, 24*time.Hour)
 	events := flags.StringSlice("event", nil, "show only events of this `KIND`, such as login or egress")
-	return func(ctx context.Context, c *call) error {
+	return func(ctx context.Context, c *call) (*view.Result, error) {
 		// The log can be far larger than memory, so it is printed as it is read.
 		out, separator := bufio.NewWriter(c.Stdout), "["
 		shown := false
-		oneThread := c.flags.Changed("thread") || c.Thread != "default"
-		err := c.AuditLog.Read(since(), func(entry audit.Entry) (err error) {
+		oneThread := c.namesThread()
+		err := g.log.Read(since(), func(entry audit.Entry) (err error) {
 			switch {
 			case !c.all && entry.Owner != c.ref.Owner, oneThread && entry.Thread != c.ref.Thread,
 				len(*events) > 0 && !slices.Contains(*events, entry.Event):
 				return context.Cause(ctx)
-			case c.json:
+			case c.JSON:
 				_, err = fmt.Fprintf(out, "%s%s", separator, entry.Line)
 				separator = ",\n"
 			default:
@@ -41,18 +48,18 @@ func defineAudit(flags *pflag.FlagSet) action {
 			return cmp.Or(err, context.Cause(ctx))
 		})
 		if !shown && err == nil && len(*events) > 0 {
-			c.notify("there is no event of the kind %.100q in that time; without --event, you see the kinds that there are", strings.Join(*events, ","))
+			c.Notify("there is no event of the kind %.100q in that time; without --event, you see the kinds that there are", strings.Join(*events, ","))
 		}
-		if c.json && err == nil {
+		if c.JSON && err == nil {
 			fmt.Fprintln(out, strings.TrimPrefix(separator, ",\n")+"]")
 		}
-		return cmp.Or(err, out.Flush())
+		return nil, cmp.Or(err, out.Flush())
 	}
 }
 
 // auditLine gives an entry's fields in their order, without those that only join entries up.
 func auditLine(entry audit.Entry) string {
-	line := fmt.Sprintf("%s  %-9s", timestamp(entry.Time), entry.Event)
+	line := fmt.Sprintf("%s  %-9s", view.Timestamp(entry.Time), entry.Event)
 	fields := json.NewDecoder(bytes.NewReader(entry.Line))
 	for _, err := fields.Token(); err == nil && fields.More(); {
 		var value json.RawMessage

@@ -7,7 +7,7 @@ import (
 
 func asLogged(line string) string {
 	input := &scanner{rest: line}
-	command, err := findCommand(input)
+	command, err := findCommand(commands(&Services{}), input)
 	if err != nil {
 		return loggedMistake(command, line)
 	}

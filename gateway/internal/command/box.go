@@ -4,6 +4,8 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strings"
@@ -12,66 +14,79 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/view"
+	"devgate/internal/config"
 )
 
-func boxCommands() []spec {
+type boxGroup struct {
+	boxes interface {
+		boxFinder
+		boxOpener
+		Grants(owner string) config.Grants
+		List(ctx context.Context, owner string, filter devbox.Filter) ([]devbox.Info, error)
+		Measure(context.Context, devbox.Info) *devbox.Usage
+		Stop(ctx context.Context, ref devbox.Ref, progress io.Writer) error
+		Rebuild(ctx context.Context, ref devbox.Ref, progress io.Writer) error
+		Remove(ctx context.Context, ref devbox.Ref, force bool, progress io.Writer) error
+	}
+	store     ownerLister
+	snapshots snapshotGroup
+}
+
+func boxCommands(s *Services) []spec {
+	g := boxGroup{s.Boxes, s.Store, snapshotGroup{s.Snapshots, s.Boxes, s.Store}}
 	one := func(verb, summary string, define func(*pflag.FlagSet) action) spec {
 		return spec{name: "box " + verb, usage: "[THREAD]", summary: summary, most: 1, threadWord: true, define: define}
 	}
 	return []spec{
-		{name: "box ls", summary: "List your boxes.", listing: true, define: listBoxes},
-		one("create", "Make a box, unless the thread has one.", createBox),
-		one("show", "Describe a box.", plain(showBox)),
-		one("start", "Start a stopped box.", plain(startBox)),
-		one("stop", "End a box's processes and keep its files.", plain(stopBox)),
-		one("rebuild", "Give a box's files a new container, from today's template.", plain(rebuildBox)),
-		one("rm", "Delete a box, its files and its conversation.", removeBox),
+		{name: "box ls", summary: "List your boxes.", listing: true, define: g.list},
+		one("create", "Make a box, unless the thread has one.", g.create),
+		one("show", "Describe a box.", plain(g.show)),
+		one("start", "Start a stopped box.", plain(g.start)),
+		one("stop", "End a box's processes and keep its files.", plain(g.stop)),
+		one("rebuild", "Give a box's files a new container, from today's template.", plain(g.rebuild)),
+		one("rm", "Delete a box, its files and its conversation.", g.remove),
 	}
 }
 
 // changedBox reports on a box that a command has changed: as `box show` does with --json, and else in a line
 // for a person at a terminal.
-func changedBox(ctx context.Context, c *call) error {
-	info, err := c.Boxes.Get(ctx, c.ref)
-	switch {
-	case err != nil:
-		return err
-	case c.json:
-		return c.printJSON(boxView{Info: info}.toJSON())
-	case c.Terminal != nil:
-		c.notify("the box of thread %s is %s", info.Thread, boxState(info))
+func changedBox(ctx context.Context, boxes boxFinder, ref devbox.Ref) (*view.Result, error) {
+	info, err := boxes.Get(ctx, ref)
+	if err != nil {
+		return nil, err
 	}
-	return nil
+	return &view.Result{JSON: boxView{Info: info}.toJSON(), Done: fmt.Sprintf("the box of thread %s is %s", info.Thread, boxState(info))}, nil
 }
 
-func createBox(flags *pflag.FlagSet) action {
+func (g boxGroup) create(flags *pflag.FlagSet) action {
 	template := flags.String("template", "", "make it from the template `NAME`")
 	snapshot := flags.String("snapshot", "", "fill its workspace from the snapshot `NAME`, in place of the template's layout")
 	readManifest := manifestFlag(flags)
 	ttl := ttlFlag(flags)
 	labels := labelFlag(flags, "label it with `NAME=VALUE`; may be repeated")
-	return func(ctx context.Context, c *call) error {
-		manifest, err := readManifest(c)
+	return func(ctx context.Context, c *call) (*view.Result, error) {
+		manifest, err := readManifest(c.Stdin, g.boxes.Grants(c.ref.Owner))
 		if err = cmp.Or(err, c.checkNotEmpty("template")); err != nil {
-			return err
+			return nil, err
 		}
 		options := devbox.Options{Template: *template, Manifest: manifest, TTL: time.Duration(*ttl), Labels: labels}
-		info, err := c.Boxes.Get(ctx, c.ref)
+		info, err := g.boxes.Get(ctx, c.ref)
 		if errors.Is(err, devbox.ErrNotFound) {
 			if flags.Changed("snapshot") {
-				return createFromSnapshot(ctx, c, *snapshot, options)
+				return g.snapshots.newBox(ctx, c, *snapshot, options)
 			}
-			return openBox(ctx, c, options)
+			return g.open(ctx, c, options)
 		}
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if flags.Changed("snapshot") {
-			c.notifyNotSeeded()
+			notifyNotSeeded(c)
 		} else if unmet := unmetOptions(options, info); unmet != "" {
-			c.notify("thread %s has a box already, from the template %s; it is unchanged, and %s had no effect", info.Thread, info.Template, unmet)
+			c.Notify("thread %s has a box already, from the template %s; it is unchanged, and %s had no effect", info.Thread, info.Template, unmet)
 		}
-		return changedBox(ctx, c)
+		return changedBox(ctx, g.boxes, c.ref)
 	}
 }
 
@@ -99,43 +114,40 @@ func makingFailure(err error) error {
 	return boxFailure(err)
 }
 
-func startBox(ctx context.Context, c *call) error {
-	return openBox(ctx, c, devbox.Options{Existing: true})
+func (g boxGroup) start(ctx context.Context, c *call) (*view.Result, error) {
+	return g.open(ctx, c, devbox.Options{Existing: true})
 }
 
-func openBox(ctx context.Context, c *call, options devbox.Options) error {
-	box, err := c.open(ctx, options)
+func (g boxGroup) open(ctx context.Context, c *call, options devbox.Options) (*view.Result, error) {
+	box, err := c.open(ctx, g.boxes, options)
 	if err != nil {
-		return makingFailure(err)
+		return nil, makingFailure(err)
 	}
 	box.Close()
-	return changedBox(ctx, c)
+	return changedBox(ctx, g.boxes, c.ref)
 }
 
-func stopBox(ctx context.Context, c *call) error {
-	if err := c.Boxes.Stop(ctx, c.ref, c.Stderr); err != nil {
-		return boxFailure(err)
+func (g boxGroup) stop(ctx context.Context, c *call) (*view.Result, error) {
+	if err := g.boxes.Stop(ctx, c.ref, c.Stderr); err != nil {
+		return nil, boxFailure(err)
 	}
-	return changedBox(ctx, c)
+	return changedBox(ctx, g.boxes, c.ref)
 }
 
-func rebuildBox(ctx context.Context, c *call) error {
-	if err := c.Boxes.Rebuild(ctx, c.ref, c.Stderr); err != nil {
-		return makingFailure(err)
+func (g boxGroup) rebuild(ctx context.Context, c *call) (*view.Result, error) {
+	if err := g.boxes.Rebuild(ctx, c.ref, c.Stderr); err != nil {
+		return nil, makingFailure(err)
 	}
-	return changedBox(ctx, c)
+	return changedBox(ctx, g.boxes, c.ref)
 }
 
-func removeBox(flags *pflag.FlagSet) action {
+func (g boxGroup) remove(flags *pflag.FlagSet) action {
 	force := flags.Bool("force", false, "also end its logins and runs, skip before_stop, and succeed when there is no box")
-	return func(ctx context.Context, c *call) error {
-		err := c.Boxes.Remove(ctx, c.ref, *force, c.Stderr)
+	return func(ctx context.Context, c *call) (*view.Result, error) {
+		err := g.boxes.Remove(ctx, c.ref, *force, c.Stderr)
 		if err != nil && (!*force || !errors.Is(err, devbox.ErrNotFound)) {
-			return makingFailure(err)
+			return nil, makingFailure(err)
 		}
-		if c.json {
-			return c.printJSON(map[string]any{"thread": c.ref.Thread, "removed": err == nil})
-		}
-		return nil
+		return &view.Result{JSON: map[string]any{"thread": c.ref.Thread, "removed": err == nil}}, nil
 	}
 }

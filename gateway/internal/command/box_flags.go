@@ -2,6 +2,7 @@ package command
 
 import (
 	"fmt"
+	"io"
 	"regexp"
 	"strings"
 	"unicode/utf8"
@@ -44,4 +45,22 @@ func labelFlag(flags *pflag.FlagSet, usage string) map[string]string {
 		return nil
 	})
 	return labels
+}
+
+// manifestFlag adds --manifest, and returns what reads the manifest: nil if none was asked for.
+func manifestFlag(flags *pflag.FlagSet) func(io.Reader, config.Grants) (*config.Manifest, error) {
+	from := flags.String("manifest", "", "with `-`, lay the YAML or JSON on stdin over the template")
+	return func(stdin io.Reader, grants config.Grants) (*config.Manifest, error) {
+		if !flags.Changed("manifest") {
+			return nil, nil
+		}
+		if *from != "-" {
+			return nil, usageError("the gateway cannot read your files; write --manifest - and send the file on stdin")
+		}
+		manifest, err := config.ReadManifest(stdin, grants)
+		if err != nil {
+			return nil, usageError("%v", err)
+		}
+		return manifest, nil
+	}
 }

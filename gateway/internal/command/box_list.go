@@ -14,6 +14,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/view"
 	"devgate/internal/config"
 )
 
@@ -44,11 +45,11 @@ type boxJSON struct {
 func (b boxView) toJSON() boxJSON {
 	out := boxJSON{
 		ID: b.ID, Owner: b.Owner, Thread: b.Thread, State: boxState(b.Info), Template: b.Template, Backend: b.Backend, Image: b.Image,
-		Labels: map[string]string{}, CreatedAt: timestamp(b.Created), UsedAt: timestamp(b.Used), Notice: b.Notice,
+		Labels: map[string]string{}, CreatedAt: view.Timestamp(b.Created), UsedAt: view.Timestamp(b.Used), Notice: b.Notice,
 	}
 	maps.Copy(out.Labels, b.Labels)
 	if b.DeleteAfter > 0 {
-		out.ExpiresAt = timestamp(b.Used.Add(b.DeleteAfter))
+		out.ExpiresAt = view.Timestamp(b.Used.Add(b.DeleteAfter))
 	}
 	switch {
 	case b.usage != nil:
@@ -92,14 +93,14 @@ func boxState(info devbox.Info) string {
 	return "stopped"
 }
 
-func (c *call) measure(ctx context.Context, infos ...devbox.Info) []boxView {
+func (g boxGroup) measure(ctx context.Context, infos ...devbox.Info) []boxView {
 	views := make([]boxView, len(infos))
 	var group errgroup.Group
 	group.SetLimit(256)
 	for i, info := range infos {
 		if views[i].Info = info; info.Running {
 			group.Go(func() error {
-				views[i].usage = c.Boxes.Measure(ctx, info)
+				views[i].usage = g.boxes.Measure(ctx, info)
 				return nil
 			})
 		}
@@ -108,45 +109,39 @@ func (c *call) measure(ctx context.Context, infos ...devbox.Info) []boxView {
 	return views
 }
 
-func listBoxes(flags *pflag.FlagSet) action {
+func (g boxGroup) list(flags *pflag.FlagSet) action {
 	filter := devbox.Filter{Labels: labelFlag(flags, "only those labelled `NAME=VALUE`; may be repeated")}
 	flags.IntVar(&filter.Limit, "limit", 0, "at most `N`")
 	flags.StringVar(&filter.After, "after", "", "only those that come after `THREAD`, the last of the previous page; with --all, OWNER/THREAD")
-	return func(ctx context.Context, c *call) error {
+	return func(ctx context.Context, c *call) (*view.Result, error) {
 		if flags.Changed("limit") && filter.Limit < 1 {
-			return usageError("--limit must be at least 1")
+			return nil, usageError("--limit must be at least 1")
 		}
-		infos, more, err := c.findBoxes(ctx, filter)
+		infos, more, err := g.find(ctx, c, filter)
 		if err != nil {
-			return err
+			return nil, err
 		}
-		if more && !c.json {
+		var remarks []string
+		if more {
 			last := infos[len(infos)-1]
 			if c.all {
 				last.Thread = last.Owner + "/" + last.Thread
 			}
-			defer c.notify("there are more; for the next page, add --after %s", last.Thread)
+			remarks = []string{"there are more; for the next page, add --after " + last.Thread}
 		}
-		views := c.measure(ctx, infos...)
-		if c.json {
-			boxes := make([]boxJSON, len(views))
-			for i, view := range views {
-				boxes[i] = view.toJSON()
-			}
-			return c.printJSON(boxes)
-		}
-		rows := [][]string{c.ownedRow("OWNER", "THREAD", "STATE", "LAST USED", "CPU", "MEMORY", "DISK", "TEMPLATE", "BACKEND", "LABELS")}
-		for _, b := range views {
+		boxes, rows := []boxJSON{}, [][]string{c.ownedRow("OWNER", "THREAD", "STATE", "LAST USED", "CPU", "MEMORY", "DISK", "TEMPLATE", "BACKEND", "LABELS")}
+		for _, b := range g.measure(ctx, infos...) {
 			cpu, memory, disk := b.figures()
-			rows = append(rows, c.ownedRow(b.Owner, b.Thread, boxState(b.Info), ago(b.Used), cpu, memory, disk, b.Template, b.Backend, b.labelText()))
+			boxes = append(boxes, b.toJSON())
+			rows = append(rows, c.ownedRow(b.Owner, b.Thread, boxState(b.Info), view.Ago(b.Used), cpu, memory, disk, b.Template, b.Backend, b.labelText()))
 		}
-		return c.printTable(rows)
+		return &view.Result{JSON: boxes, Text: view.Table(rows), Remarks: remarks}, nil
 	}
 }
 
-// findBoxes returns a page of the boxes that the caller may see, and whether there are more.
-func (c *call) findBoxes(ctx context.Context, filter devbox.Filter) (infos []devbox.Info, more bool, err error) {
-	owners, err := c.listedOwners(ctx, "boxes")
+// find returns a page of the boxes that the caller may see, and whether there are more.
+func (g boxGroup) find(ctx context.Context, c *call, filter devbox.Filter) (infos []devbox.Info, more bool, err error) {
+	owners, err := c.listedOwners(ctx, g.store, "boxes")
 	firstOwner, limit := c.ref.Owner, filter.Limit
 	if c.all {
 		slash := strings.LastIndexByte(filter.After, '/')
@@ -164,7 +159,7 @@ func (c *call) findBoxes(ctx context.Context, filter devbox.Filter) (infos []dev
 			page.After = ""
 		}
 		for full := owner >= firstOwner; full; {
-			found, err := c.Boxes.List(ctx, owner, page)
+			found, err := g.boxes.List(ctx, owner, page)
 			if err != nil {
 				return nil, false, err
 			}
@@ -183,15 +178,12 @@ func (c *call) findBoxes(ctx context.Context, filter devbox.Filter) (infos []dev
 	return infos, false, err
 }
 
-func showBox(ctx context.Context, c *call) error {
-	info, err := c.Boxes.Get(ctx, c.ref)
+func (g boxGroup) show(ctx context.Context, c *call) (*view.Result, error) {
+	info, err := g.boxes.Get(ctx, c.ref)
 	if err != nil {
-		return err
+		return nil, err
 	}
-	b := c.measure(ctx, info)[0]
-	if c.json {
-		return c.printJSON(b.toJSON())
-	}
+	b := g.measure(ctx, info)[0]
 	after := func(lifetime time.Duration) string {
 		if lifetime == 0 {
 			return "never"
@@ -199,11 +191,12 @@ func showBox(ctx context.Context, c *call) error {
 		return config.Duration(lifetime).String() + " after its last use"
 	}
 	cpu, memory, disk := b.figures()
-	return c.printTable(slices.DeleteFunc([][]string{
-		{"Thread", b.Thread}, {"State", boxState(info)}, {"Last used", ago(b.Used)},
+	rows := slices.DeleteFunc([][]string{
+		{"Thread", b.Thread}, {"State", boxState(info)}, {"Last used", view.Ago(b.Used)},
 		{"CPU", cpu}, {"Memory", memory}, {"Disk", disk},
 		{"Template", b.Template}, {"Backend", b.Backend}, {"Image", b.Image}, {"Isolation", b.Isolation.Summary},
 		{"Stops", after(b.IdleStop)}, {"Is deleted", after(b.DeleteAfter)},
-		{"Labels", b.labelText()}, {"Created", timestamp(b.Created)}, {"ID", b.ID}, {"Notice", b.Notice},
-	}, func(row []string) bool { return row[1] == "" }))
+		{"Labels", b.labelText()}, {"Created", view.Timestamp(b.Created)}, {"ID", b.ID}, {"Notice", b.Notice},
+	}, func(row []string) bool { return row[1] == "" })
+	return &view.Result{JSON: b.toJSON(), Text: view.Table(rows)}, nil
 }

@@ -1,16 +1,20 @@
 // Package command holds the gateway's own commands: what `ssh agent@gateway COMMAND` runs.
-// It knows nothing of SSH beyond a Session.
+// It knows nothing of SSH beyond a Session. A group of commands is a file and an entry in commands. The file declares what
+// the group needs of the Services, and each command returns a result for package view to draw.
 package command
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/view"
 	"devgate/keys"
 )
 
@@ -21,8 +25,6 @@ type Session struct {
 	Thread string
 	// LocalAddress is where the client connected to.
 	LocalAddress string
-	// Env holds the variables that the client has set, such as its locale.
-	Env []string
 	// Authorize returns an error unless the caller may do this.
 	Authorize func(keys.Act) error
 	// Origin holds the audit log's attributes for the key and the connection.
@@ -36,21 +38,7 @@ type Session struct {
 
 	// Stdin is read only when the user asks for that, because CI often leaves it open.
 	Stdin io.Reader
-	// Stdout and Stderr are for text: with a terminal, they turn LF into CRLF. Each takes one writer at a time.
-	Stdout, Stderr io.Writer
-	// Terminal is nil unless the client asked for one.
-	Terminal *Terminal
-}
-
-// Terminal is the client's terminal. Its input is not echoed or edited.
-type Terminal struct {
-	PTY devbox.PTY
-	// Resized gives the newest size.
-	Resized <-chan devbox.Window
-	// Raw is Stdout without the change of line ends.
-	Raw io.Writer
-	// TakeInput stops the gateway from watching for Ctrl-C and Ctrl-D, and returns the keys as typed.
-	TakeInput func() io.Reader
+	view.Output
 }
 
 // spec describes one command.
@@ -73,57 +61,43 @@ type spec struct {
 	needs        keys.Need
 	// define adds the command's own flags and returns what it does. All take --help, --json, --thread and --owner.
 	define func(flags *pflag.FlagSet) action
+	// mistyped, unless nil, hears of a line that cannot be parsed.
+	mistyped func(context.Context, *call, error)
 }
 
-// action does a command. ctx ends when the client goes away.
-type action func(ctx context.Context, c *call) error
+// action does a command. ctx ends when the client goes away. A result is drawn also beside an error, and a command that
+// streams its output has none.
+type action func(ctx context.Context, c *call) (*view.Result, error)
 
 // plain is define for a command with no flags of its own.
 func plain(do action) func(*pflag.FlagSet) action {
 	return func(*pflag.FlagSet) action { return do }
 }
 
-// call is one use of a command.
+// call is one use of a command: who asks, with which arguments, and for whose box.
 type call struct {
-	*Services
-	*Session
-	name  string
-	flags *pflag.FlagSet
-	// ref is the box for the thread that the command names or implies: the caller's, or that of --owner.
-	ref   devbox.Ref
-	words []string
-	// text is the free text, byte for byte.
-	text string
-	json bool
-	// all and owner are the values of --all and --owner.
-	all   bool
-	owner string
-
-	// These are for the audit log. target is the other owner that an admin acts on.
-	line, box, target string
-	onThread          bool
+	Session
+	args
+	access
 }
 
 // commands lists every command, in the order of the help.
-func commands() []spec {
-	all := append([]spec{chatCommand(), runCommand()}, runsCommands()...)
-	all = append(all, execCommand())
-	all = append(all, boxCommands()...)
-	all = append(all, snapshotCommands()...)
-	all = append(all, termCommands()...)
-	all = append(all, keyCommands()...)
-	all = append(all, secretCommands()...)
-	all = append(all, memoryCommands()...)
-	all = append(all, usageCommands()...)
-	all = append(all, ownerCommands()...)
-	return append(all, templatesCommand(), whoamiCommand(), sshConfigCommand(), helpCommand())
+func commands(s *Services) []spec {
+	return slices.Concat(
+		chatCommands(s), runCommands(s), runsCommands(s), changesCommands(s), execCommands(s), boxCommands(s), snapshotCommands(s),
+		termCommands(s), keyCommands(s), secretCommands(s), memoryCommands(s), usageCommands(s), auditCommands(s), ownerCommands(s),
+		templatesCommands(s), whoamiCommands(s), helpCommands(s),
+	)
 }
 
 // Run does the command in line, and returns its exit status.
-func Run(ctx context.Context, services *Services, session *Session, line string) int {
-	c := &call{Services: services, Session: session, ref: devbox.Ref{Thread: session.Thread}}
+func Run(ctx context.Context, services *Services, session Session, line string) int {
+	c := &call{Session: session}
+	c.access = access{
+		caller: &c.Session, given: &c.args, keys: services.Keys, log: services.Audit, ref: devbox.Ref{Thread: session.Thread},
+	}
 	status := 0
-	if err := c.dispatch(ctx, line); err != nil {
+	if err := c.dispatch(ctx, services, line); err != nil {
 		status = c.report(err)
 	}
 	if status == statusUsage && c.name == "secret set" {
@@ -133,17 +107,17 @@ func Run(ctx context.Context, services *Services, session *Session, line string)
 	return status
 }
 
-func (c *call) dispatch(ctx context.Context, line string) error {
+func (c *call) dispatch(ctx context.Context, services *Services, line string) error {
 	if strings.TrimSpace(line) == "" {
 		if line = "help"; c.Terminal != nil {
 			line = "chat"
 		}
 	}
 	input := &scanner{rest: line}
-	command, err := findCommand(input)
+	command, err := findCommand(commands(services), input)
 	c.line = loggedMistake(command, line)
 	if err != nil {
-		c.json = mentionsJSON(line)
+		c.JSON = mentionsJSON(line)
 		return err
 	}
 	thread := c.Thread
@@ -152,11 +126,11 @@ func (c *call) dispatch(ctx context.Context, line string) error {
 	c.words, c.text, err = parse(command, c.flags, input)
 	switch {
 	case errors.Is(err, pflag.ErrHelp):
-		return c.printHelp(command.name)
+		return c.draw(help(commands(services), command.name))
 	case err != nil:
-		c.json = c.json || mentionsJSON(line)
-		if command.name == "run" {
-			c.runNotGiven(ctx, err)
+		c.JSON = c.JSON || mentionsJSON(line)
+		if command.mistyped != nil {
+			command.mistyped(ctx, c, err)
 		}
 		return usageError("%v; usage: %s", err, command.synopsis())
 	}
@@ -170,14 +144,17 @@ func (c *call) dispatch(ctx context.Context, line string) error {
 	if err := c.admit(command, thread); err != nil {
 		return err
 	}
-	return c.audited(ctx, do)
+	defer c.auditLong(ctx, services.Boxes)()
+	return c.draw(do(ctx, c))
 }
+
+func (c *call) draw(result *view.Result, err error) error { return cmp.Or(c.Draw(result), err) }
 
 func (c *call) commonFlags(command spec, thread *string) *pflag.FlagSet {
 	flags := pflag.NewFlagSet("", pflag.ContinueOnError)
 	flags.SortFlags = false
 	flags.StringVar(thread, "thread", *thread, "act on `THREAD`, not on the login name's")
-	flags.BoolVar(&c.json, "json", false, "print JSON")
+	flags.BoolVar(&c.JSON, "json", false, "print JSON")
 	flags.StringVar(&c.owner, "owner", "", "as an admin, act for the owner `NAME`")
 	if command.listing {
 		flags.BoolVar(&c.all, "all", false, "as an admin, cover every owner")
@@ -193,10 +170,19 @@ func (s spec) synopsis() string {
 	return strings.TrimSpace(s.name + " " + s.usage)
 }
 
+// boxFinder and boxOpener are what most groups need of devbox.Manager.
+type boxFinder interface {
+	Get(context.Context, devbox.Ref) (devbox.Info, error)
+}
+
+type boxOpener interface {
+	Open(context.Context, devbox.Ref, devbox.Options) (*devbox.Box, error)
+}
+
 // open returns the box of the call's thread, made or started if need be. The caller closes it.
-func (c *call) open(ctx context.Context, options devbox.Options) (*devbox.Box, error) {
+func (c *call) open(ctx context.Context, boxes boxOpener, options devbox.Options) (*devbox.Box, error) {
 	options.Progress = c.Stderr
-	box, err := c.Boxes.Open(ctx, c.ref, options)
+	box, err := boxes.Open(ctx, c.ref, options)
 	if err != nil {
 		return nil, boxFailure(err)
 	}

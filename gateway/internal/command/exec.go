@@ -17,6 +17,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/view"
 	"devgate/internal/config"
 	"devgate/internal/link/wire"
 	"devgate/keys"
@@ -36,8 +37,9 @@ const (
 	killedOutputGrace = 5 * time.Second
 )
 
-func execCommand() spec {
-	return spec{name: "exec", usage: "COMMAND", summary: "Run one command in the box, with limits.", text: true, define: defineExec}
+func execCommands(s *Services) []spec {
+	define := func(flags *pflag.FlagSet) action { return defineExec(flags, s.Boxes) }
+	return []spec{{name: "exec", usage: "COMMAND", summary: "Run one command in the box, with limits.", text: true, define: define}}
 }
 
 // surroundings holds the flags that say where and as whom a command runs.
@@ -71,14 +73,15 @@ func (s *surroundings) command(script string, clientEnv []string) (devbox.Comman
 // execution is one use of exec.
 type execution struct {
 	*surroundings
+	boxes     boxOpener
 	timeout   config.Duration
 	maxOutput config.Size
 
 	stdin, tty, events, existing bool
 }
 
-func defineExec(flags *pflag.FlagSet) action {
-	e := &execution{}
+func defineExec(flags *pflag.FlagSet, boxes boxOpener) action {
+	e := &execution{boxes: boxes}
 	flags.Var(&e.timeout, "timeout", "end the command and all its processes after `DURATION`, with status 124")
 	flags.Var(&e.maxOutput, "max-output", fmt.Sprintf("keep the first `SIZE` of stdout and of stderr (with --json: %v)", defaultJSONOutput))
 	e.surroundings = defineSurroundings(flags)
@@ -100,40 +103,40 @@ type execJSON struct {
 	StderrBytes []byte `json:"stderr_base64,omitempty"`
 }
 
-func (e *execution) do(ctx context.Context, c *call) error {
-	c.json = c.json || e.events
-	holds := c.json && !e.events
+func (e *execution) do(ctx context.Context, c *call) (*view.Result, error) {
+	c.JSON = c.JSON || e.events
+	holds := c.JSON && !e.events
 	command, err := e.command(c.text, c.Env)
 	switch {
 	case err != nil:
-		return err
+		return nil, err
 	case command.Script == nil:
-		return usageError("the command is missing; usage: exec [flags] COMMAND")
+		return nil, usageError("the command is missing; usage: exec [flags] COMMAND")
 	case holds && e.maxOutput > maxJSONOutput:
-		return usageError("with --json, --max-output is at most %v; without it, or with --events, output of any size is passed on", maxJSONOutput)
+		return nil, usageError("with --json, --max-output is at most %v; without it, or with --events, output of any size is passed on", maxJSONOutput)
 	case holds && e.maxOutput == 0:
 		e.maxOutput = defaultJSONOutput
 	}
 	command.KillOnHangUp = true
 	if e.tty {
 		if err := c.permit(keys.Act{Name: "exec --tty", Thread: c.ref.Thread, Needs: keys.NeedPTY}); err != nil {
-			return notStarted(err)
+			return nil, notStarted(err)
 		}
-		command.PTY = new(c.terminalPTY())
+		command.PTY = new(terminalPTY(c.Terminal))
 		if size := &command.PTY.Window; size.Columns == 0 || size.Rows == 0 {
 			size.Columns, size.Rows = 80, 24
 		}
 	}
-	box, err := c.open(ctx, devbox.Options{Existing: e.existing})
+	box, err := c.open(ctx, e.boxes, devbox.Options{Existing: e.existing})
 	if err != nil {
-		return notStarted(err)
+		return nil, notStarted(err)
 	}
 	defer box.Close()
 	process, err := box.As(e.user).Start(ctx, command)
 	if errors.Is(err, devbox.ErrLinkLost) {
-		return err
+		return nil, err
 	} else if err != nil {
-		return notStarted(err)
+		return nil, notStarted(err)
 	}
 	defer process.Close()
 	input, output := c.Stdin, c.Stdout
@@ -155,36 +158,32 @@ func (e *execution) do(ctx context.Context, c *call) error {
 	if holds {
 		stdout.to, stderr.to = &kept[0], &kept[1]
 	} else if e.events {
-		stdout.to, stderr.to = outputEvents(c)
+		stdout.to, stderr.to = outputEvents(&c.Output)
 	}
 	result, err := e.wait(ctx, process, devbox.Output{Stdout: stdout, Stderr: stderr})
 	if err != nil {
 		if errors.Is(context.Cause(box.Context()), devbox.ErrRemoved) {
-			return boxFailure(devbox.ErrRemoved)
+			return nil, boxFailure(devbox.ErrRemoved)
 		}
-		return boxFailure(cmp.Or(box.Interrupted(), err))
+		return nil, boxFailure(cmp.Or(box.Interrupted(), err))
 	}
 	if why := box.Interrupted(); why != nil {
-		c.notify("%v", why)
+		c.Notify("%v", why)
 	}
-	if result.Truncated = stdout.cut || stderr.cut; e.events {
-		return cmp.Or(c.printJSON(exitEvent{"exit", result.ExitCode, result.Truncated, result.TimedOut}), error(statusError(result.ExitCode)))
-	}
-	if holds {
-		result.Stdout, result.StdoutBytes = jsonText(kept[0].Bytes(), stdout.cut)
-		result.Stderr, result.StderrBytes = jsonText(kept[1].Bytes(), stderr.cut)
-		if err := c.printJSON(result); err != nil {
-			return err
-		}
-		return statusError(result.ExitCode)
+	result.Truncated = stdout.cut || stderr.cut
+	result.Stdout, result.StdoutBytes = jsonText(kept[0].Bytes(), stdout.cut)
+	result.Stderr, result.StderrBytes = jsonText(kept[1].Bytes(), stderr.cut)
+	shown := &view.Result{JSON: result}
+	if e.events {
+		shown.JSON = exitEvent{"exit", result.ExitCode, result.Truncated, result.TimedOut}
 	}
 	if result.Truncated {
-		c.notify("the output was truncated at %v (--max-output)", e.maxOutput)
+		shown.Remarks = append(shown.Remarks, fmt.Sprintf("the output was truncated at %v (--max-output)", e.maxOutput))
 	}
 	if result.TimedOut {
-		c.notify("the command timed out after %v, and its processes were ended", e.timeout)
+		shown.Remarks = append(shown.Remarks, fmt.Sprintf("the command timed out after %v, and its processes were ended", e.timeout))
 	}
-	return statusError(result.ExitCode)
+	return shown, statusError(result.ExitCode)
 }
 
 func notStarted(err error) error { return &failure{statusNotStarted, classify(err).code, err} }

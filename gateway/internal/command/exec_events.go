@@ -3,6 +3,8 @@ package command
 import (
 	"io"
 	"sync"
+
+	"devgate/gateway/internal/view"
 )
 
 // outputEvent and exitEvent are the lines of `exec --events`.
@@ -19,13 +21,13 @@ type exitEvent struct {
 }
 
 // outputEvents returns writers that print each write as an event. The two may be used at once.
-func outputEvents(c *call) (stdout, stderr io.Writer) {
+func outputEvents(out *view.Output) (stdout, stderr io.Writer) {
 	mu := &sync.Mutex{}
-	return eventWriter{c, mu, "stdout"}, eventWriter{c, mu, "stderr"}
+	return eventWriter{out, mu, "stdout"}, eventWriter{out, mu, "stderr"}
 }
 
 type eventWriter struct {
-	call   *call
+	out    *view.Output
 	mu     *sync.Mutex
 	stream string
 }
@@ -33,7 +35,7 @@ type eventWriter struct {
 func (w eventWriter) Write(data []byte) (int, error) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	if err := w.call.printJSON(outputEvent{w.stream, data}); err != nil {
+	if err := w.out.PrintJSON(outputEvent{w.stream, data}); err != nil {
 		return 0, err
 	}
 	return len(data), nil

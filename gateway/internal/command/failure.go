@@ -7,7 +7,7 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
-	"devgate/internal/printable"
+	"devgate/gateway/internal/view"
 )
 
 // Exit statuses. Scripts depend on them.
@@ -37,6 +37,14 @@ func (s statusError) Error() string { return fmt.Sprintf("status %d", int(s)) }
 
 func usageError(format string, arguments ...any) error {
 	return &failure{status: statusUsage, code: "usage", err: fmt.Errorf(format, arguments...)}
+}
+
+func refusal(format string, arguments ...any) error {
+	return &failure{statusFailed, "refused", fmt.Errorf(format, arguments...)}
+}
+
+func notFound(format string, arguments ...any) error {
+	return &failure{statusFailed, "not_found", fmt.Errorf(format, arguments...)}
 }
 
 // boxFailure marks an error of the box manager: unless it is of a known kind, the box or its backend failed.
@@ -76,6 +84,11 @@ func classify(err error) *failure {
 	return &failure{statusFailed, "failed", err}
 }
 
+type errorJSON struct {
+	Code    string `json:"code"`
+	Message string `json:"message"`
+}
+
 // report tells the user of err, and returns the exit status.
 func (c *call) report(err error) int {
 	if status, ok := errors.AsType[statusError](err); ok {
@@ -85,14 +98,7 @@ func (c *call) report(err error) int {
 	if (f.code == "failed" || f.code == "box_failed") && c.ShuttingDown() {
 		f = &failure{f.status, "shutdown", err}
 	}
-	c.notify("%v", err)
-	if c.json {
-		_ = c.printJSON(map[string]any{"error": map[string]string{"code": f.code, "message": err.Error()}})
-	}
+	c.Notify("%v", err)
+	_ = c.Draw(&view.Result{JSON: map[string]any{"error": errorJSON{f.code, err.Error()}}})
 	return f.status
-}
-
-// notify writes a message of the gateway's to stderr.
-func (c *call) notify(format string, arguments ...any) {
-	_, _ = fmt.Fprintf(c.Stderr, "devgate: %s\n", printable.Log(fmt.Sprintf(format, arguments...)))
 }

@@ -3,17 +3,20 @@ package command
 import (
 	"context"
 	"fmt"
-	"io"
 	"strings"
 
 	"github.com/spf13/pflag"
+
+	"devgate/gateway/internal/view"
 )
 
-func helpCommand() spec {
-	return spec{
+func helpCommands(s *Services) []spec {
+	return []spec{{
 		name: "help", usage: "[COMMAND]", summary: "List the commands, or explain one.", most: 2, anyThread: true,
-		define: plain(func(_ context.Context, c *call) error { return c.printHelp(strings.Join(c.words, " ")) }),
-	}
+		define: plain(func(_ context.Context, c *call) (*view.Result, error) {
+			return help(commands(s), strings.Join(c.words, " "))
+		}),
+	}}
 }
 
 const helpIntroduction = `Usage: ssh agent[+THREAD]@GATEWAY COMMAND
@@ -24,54 +27,47 @@ port forwarding reach it under either login name.
 
 `
 
-// printHelp explains a command, a group such as "box", or all of them.
-func (c *call) printHelp(topic string) error {
+const helpEnding = `
+Every command takes --help, --json and --thread THREAD.
+An admin may add --owner NAME, and to listings --all.
+`
+
+type helpJSON struct {
+	Name    string   `json:"name"`
+	Usage   string   `json:"usage"`
+	Summary string   `json:"summary"`
+	Flags   []string `json:"flags"`
+}
+
+// help explains a command, a group such as "box", or all of them.
+func help(all []spec, topic string) (*view.Result, error) {
 	var chosen []spec
-	for _, command := range commands() {
+	for _, command := range all {
 		if topic == "" || command.name == topic || strings.HasPrefix(command.name, topic+" ") {
 			chosen = append(chosen, command)
 		}
 	}
-	switch {
-	case len(chosen) == 0:
-		return usageError("there is no command %.60q; `help` lists them", topic)
-	case c.json:
-		return c.printHelpJSON(chosen)
-	case chosen[0].name == topic:
-		_, err := fmt.Fprintf(c.Stdout, "Usage: %s\n\n%s\n\nFlags:\n%s",
-			chosen[0].synopsis(), chosen[0].summary, chosen[0].allFlags().FlagUsagesWrapped(100))
-		return err
-	case topic == "":
-		_, _ = io.WriteString(c.Stdout, helpIntroduction)
+	if len(chosen) == 0 {
+		return nil, usageError("there is no command %.60q; `help` lists them", topic)
 	}
-	rows := make([][]string, len(chosen))
+	entries, rows := make([]helpJSON, len(chosen)), make([][]string, len(chosen))
 	for i, command := range chosen {
+		entries[i] = helpJSON{Name: command.name, Usage: command.synopsis(), Summary: command.summary}
+		command.allFlags().VisitAll(func(flag *pflag.Flag) { entries[i].Flags = append(entries[i].Flags, "--"+flag.Name) })
 		rows[i] = []string{"  " + command.name + " " + command.usage, command.summary}
 	}
-	if err := c.printTable(rows); err != nil {
-		return err
+	text := view.Table(rows) + helpEnding
+	switch first := chosen[0]; topic {
+	case first.name:
+		text = fmt.Sprintf("Usage: %s\n\n%s\n\nFlags:\n%s", first.synopsis(), first.summary, first.allFlags().FlagUsagesWrapped(100))
+	case "":
+		text = helpIntroduction + text
 	}
-	_, err := io.WriteString(c.Stdout, "\nEvery command takes --help, --json and --thread THREAD.\nAn admin may add --owner NAME, and to listings --all.\n")
-	return err
+	return &view.Result{JSON: entries, Text: text}, nil
 }
 
 func (s spec) allFlags() *pflag.FlagSet {
 	flags := new(call).commonFlags(s, new(string))
 	s.define(flags)
 	return flags
-}
-
-func (c *call) printHelpJSON(chosen []spec) error {
-	type entry struct {
-		Name    string   `json:"name"`
-		Usage   string   `json:"usage"`
-		Summary string   `json:"summary"`
-		Flags   []string `json:"flags"`
-	}
-	entries := make([]entry, len(chosen))
-	for i, command := range chosen {
-		entries[i] = entry{Name: command.name, Usage: command.synopsis(), Summary: command.summary}
-		command.allFlags().VisitAll(func(flag *pflag.Flag) { entries[i].Flags = append(entries[i].Flags, "--"+flag.Name) })
-	}
-	return c.printJSON(entries)
 }

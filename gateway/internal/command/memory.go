@@ -7,19 +7,31 @@ import (
 	"strings"
 
 	"devgate/agent"
+	"devgate/gateway/internal/view"
 	"devgate/internal/printable"
 	"devgate/internal/store"
 )
 
-func memoryCommands() []spec {
+type memoryGroup struct {
+	runner interface {
+		Memories(ctx context.Context, owner string) ([]store.Memory, error)
+	}
+	store interface {
+		ChangeMemories(ctx context.Context, owner string, lesson int64, change func(files map[string]string) error) error
+		ForgetMemories(ctx context.Context, owner string) error
+	}
+}
+
+func memoryCommands(s *Services) []spec {
+	g := memoryGroup{s.Runner, s.Store}
 	return []spec{
 		{
 			name: "memory show", usage: "[FILE]", summary: "Show what the agent has kept across threads.",
-			most: 1, unrestricted: true, define: plain(showMemory),
+			most: 1, unrestricted: true, define: plain(g.show),
 		},
 		{
 			name: "memory rm", usage: "[FILE]", summary: "Have the agent forget one file of its memory, or all.",
-			most: 1, unrestricted: true, define: plain(removeMemory),
+			most: 1, unrestricted: true, define: plain(g.remove),
 		},
 	}
 }
@@ -30,55 +42,51 @@ type memoryJSON struct {
 	Updated string `json:"updated"`
 }
 
-func (c *call) memoryName() string { return strings.TrimPrefix(c.words[0], agent.MemoryFolder+"/") }
+func memoryName(path string) string { return strings.TrimPrefix(path, agent.MemoryFolder+"/") }
 
 func noSuchMemory(name string) error {
-	return &failure{status: statusFailed, code: "not_found", err: fmt.Errorf("the memory has no file %.140q; `memory show` gives all", name)}
+	return notFound("the memory has no file %.140q; `memory show` gives all", name)
 }
 
-func showMemory(ctx context.Context, c *call) error {
-	all, err := c.Runner.Memories(ctx, c.ref.Owner)
+func (g memoryGroup) show(ctx context.Context, c *call) (*view.Result, error) {
+	all, err := g.runner.Memories(ctx, c.ref.Owner)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if len(c.words) > 0 {
-		if all = slices.DeleteFunc(all, func(m store.Memory) bool { return m.Name != c.memoryName() }); len(all) == 0 {
-			return noSuchMemory(c.words[0])
+		if all = slices.DeleteFunc(all, func(m store.Memory) bool { return m.Name != memoryName(c.words[0]) }); len(all) == 0 {
+			return nil, noSuchMemory(c.words[0])
 		}
 	}
 	files, texts := []memoryJSON{}, []string{}
 	for _, m := range all {
-		files = append(files, memoryJSON{m.Name, m.Content, timestamp(m.Updated)})
-		texts = append(texts, fmt.Sprintf("==> %s (%s) <==\n%s\n", m.Name, ago(m.Updated), strings.TrimSuffix(m.Content, "\n")))
+		files = append(files, memoryJSON{m.Name, m.Content, view.Timestamp(m.Updated)})
+		texts = append(texts, fmt.Sprintf("==> %s (%s) <==\n%s\n", m.Name, view.Ago(m.Updated), strings.TrimSuffix(m.Content, "\n")))
 	}
-	switch {
-	case c.json && len(c.words) > 0:
-		return c.printJSON(files[0])
-	case c.json:
-		return c.printJSON(files)
-	case len(c.words) > 0:
-		texts = []string{all[0].Content}
-	case len(all) == 0:
-		c.notify("the memory is empty; agents with `memory: true` in the gateway's config fill it")
+	result := &view.Result{JSON: files, Text: printable.Text(strings.Join(texts, "\n"))}
+	if len(c.words) > 0 {
+		result.JSON, result.Text = files[0], printable.Text(all[0].Content)
+	} else if len(all) == 0 {
+		result.Remarks = []string{"the memory is empty; agents with `memory: true` in the gateway's config fill it"}
 	}
-	_, err = fmt.Fprint(c.Stdout, printable.Text(strings.Join(texts, "\n")))
-	return err
+	return result, nil
 }
 
-func removeMemory(ctx context.Context, c *call) (err error) {
+func (g memoryGroup) remove(ctx context.Context, c *call) (*view.Result, error) {
+	var err error
 	if len(c.words) == 0 {
-		err = c.Store.ForgetMemories(ctx, c.ref.Owner)
+		err = g.store.ForgetMemories(ctx, c.ref.Owner)
 	} else {
-		err = c.Store.ChangeMemories(ctx, c.ref.Owner, 0, func(files map[string]string) error {
-			if _, found := files[c.memoryName()]; !found {
+		err = g.store.ChangeMemories(ctx, c.ref.Owner, 0, func(files map[string]string) error {
+			if _, found := files[memoryName(c.words[0])]; !found {
 				return noSuchMemory(c.words[0])
 			}
-			delete(files, c.memoryName())
+			delete(files, memoryName(c.words[0]))
 			return nil
 		})
 	}
-	if err == nil && c.json {
-		return c.printJSON(map[string]bool{"removed": true})
+	if err != nil {
+		return nil, err
 	}
-	return err
+	return &view.Result{JSON: map[string]bool{"removed": true}}, nil
 }

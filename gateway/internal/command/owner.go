@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"slices"
 	"strconv"
@@ -11,11 +12,32 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/devbox"
+	"devgate/devbox/snapshot"
+	"devgate/gateway/internal/view"
+	"devgate/internal/config"
 	"devgate/internal/store"
 	"devgate/keys"
 )
 
-func ownerCommands() []spec {
+type ownerGroup struct {
+	boxes interface {
+		boxFinder
+		List(ctx context.Context, owner string, filter devbox.Filter) ([]devbox.Info, error)
+		StopAll(ctx context.Context, owner string) error
+		MoveOwner(ctx context.Context, owner string, progress io.Writer, move func() error) error
+		RemoveOwner(ctx context.Context, owner string, progress io.Writer) error
+	}
+	runner interface {
+		CancelIf(reason string, unwanted func(ref devbox.Ref, key string) bool)
+	}
+	store     ownerLister
+	snapshots *snapshot.Service
+	keys      *keys.Authorized
+	config    *config.Live
+}
+
+func ownerCommands(s *Services) []spec {
+	g := ownerGroup{s.Boxes, s.Runner, s.Store, s.Snapshots, s.Keys, s.Config}
 	one := func(verb, usage, summary string, names int, define func(*pflag.FlagSet) action) spec {
 		return spec{
 			name: "owner " + verb, usage: usage, summary: summary, least: names, most: names, define: define,
@@ -23,11 +45,11 @@ func ownerCommands() []spec {
 		}
 	}
 	return []spec{
-		one("ls", "", "For admins: list the owners.", 0, plain(listOwners)),
-		one("disable", "NAME", "Lock an owner out, and end its logins and runs.", 1, plain(disableOwner)),
-		one("enable", "NAME", "Let an owner in again.", 1, plain(enableOwner)),
-		one("rename", "NAME NEW", "Give all that an owner has to another name.", 2, renameOwner),
-		one("rm", "NAME", "Delete all that an owner has.", 1, removeOwner),
+		one("ls", "", "For admins: list the owners.", 0, plain(g.list)),
+		one("disable", "NAME", "Lock an owner out, and end its logins and runs.", 1, g.setDisabled(true)),
+		one("enable", "NAME", "Let an owner in again.", 1, g.setDisabled(false)),
+		one("rename", "NAME NEW", "Give all that an owner has to another name.", 2, g.rename),
+		one("rm", "NAME", "Delete all that an owner has.", 1, g.remove),
 	}
 }
 
@@ -44,14 +66,14 @@ type ownerJSON struct {
 	has store.Holdings
 }
 
-// findOwners describes every owner that the store, a key, a login or the config names.
-func (c *call) findOwners(ctx context.Context) (map[string]*ownerJSON, error) {
-	holdings, err := c.Store.Owners(ctx)
-	view, owners := c.Keys.View(), map[string]*ownerJSON{}
+// findAll describes every owner that the store, a key, a login or the config names.
+func (g ownerGroup) findAll(ctx context.Context, c *call) (map[string]*ownerJSON, error) {
+	holdings, err := g.store.Owners(ctx)
+	known, owners := g.keys.View(), map[string]*ownerJSON{}
 	named := func(name string) *ownerJSON {
 		if has := holdings[name]; owners[name] == nil {
 			owners[name] = &ownerJSON{
-				Name: name, Role: "user", Disabled: view.IsDisabled(name), Boxes: has["boxes"], Snapshots: has["snapshots"], Runs: has["runs"], has: has,
+				Name: name, Role: "user", Disabled: known.IsDisabled(name), Boxes: has["boxes"], Snapshots: has["snapshots"], Runs: has["runs"], has: has,
 			}
 		}
 		return owners[name]
@@ -59,13 +81,13 @@ func (c *call) findOwners(ctx context.Context) (map[string]*ownerJSON, error) {
 	for name := range holdings {
 		named(name)
 	}
-	for name := range c.Config.Get().Owners {
+	for name := range g.config.Get().Owners {
 		named(name)
 	}
 	for name, count := range c.Connections() {
 		named(name).Connections = count
 	}
-	for _, key := range view.List() {
+	for _, key := range known.List() {
 		if key.Owner == "" {
 			continue
 		}
@@ -77,10 +99,10 @@ func (c *call) findOwners(ctx context.Context) (map[string]*ownerJSON, error) {
 	return owners, err
 }
 
-func listOwners(ctx context.Context, c *call) error {
-	owners, err := c.findOwners(ctx)
+func (g ownerGroup) list(ctx context.Context, c *call) (*view.Result, error) {
+	owners, err := g.findAll(ctx, c)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	views, rows := []*ownerJSON{}, [][]string{{"OWNER", "ROLE", "STATE", "KEYS", "CONNECTIONS", "BOXES", "SNAPSHOTS", "RUNS"}}
 	for _, name := range slices.Sorted(maps.Keys(owners)) {
@@ -97,60 +119,53 @@ func listOwners(ctx context.Context, c *call) error {
 		}
 		views, rows = append(views, o), append(rows, row)
 	}
-	if c.json {
-		return c.printJSON(views)
-	}
-	return c.printTable(rows)
+	return &view.Result{JSON: views, Text: view.Table(rows)}, nil
 }
 
-// findOwner returns the owner that the first word names. One that only an authority speaks for is known too, so
+// find returns the owner that the first word names. One that only an authority speaks for is known too, so
 // that it can be disabled before its first login.
-func (c *call) findOwner(ctx context.Context) (ownerJSON, error) {
+func (g ownerGroup) find(ctx context.Context, c *call) (ownerJSON, error) {
 	name := c.words[0]
 	if err := keys.CheckOwner(name); err != nil {
 		return ownerJSON{}, usageError("%v", err)
 	}
-	switch owners, err := c.findOwners(ctx); {
+	switch owners, err := g.findAll(ctx, c); {
 	case err != nil:
 		return ownerJSON{}, err
 	case owners[name] != nil:
 		c.auditAdmin(name)
 		return *owners[name], nil
-	case len(c.Keys.View().Admitting(name)) > 0:
+	case len(g.keys.View().Admitting(name)) > 0:
 		c.auditAdmin(name)
-		c.notify("%s has no keys and no work here, but a certificate could have that name", name)
+		c.Notify("%s has no keys and no work here, but a certificate could have that name", name)
 		return ownerJSON{Name: name}, nil
 	}
-	return ownerJSON{}, &failure{statusFailed, "not_found", fmt.Errorf("there is no owner %s; `owner ls` lists them", name)}
+	return ownerJSON{}, notFound("there is no owner %s; `owner ls` lists them", name)
 }
 
 // evict ends an owner's logins and runs, and takes no new logins until release.
-func (c *call) evict(owner, why string) (release func()) {
+func (g ownerGroup) evict(c *call, owner, why string) (release func()) {
 	release = c.Evict(owner, errors.New(why))
-	c.Runner.CancelIf(why, func(ref devbox.Ref, _ string) bool { return ref.Owner == owner })
+	g.runner.CancelIf(why, func(ref devbox.Ref, _ string) bool { return ref.Owner == owner })
 	return release
 }
 
-func disableOwner(ctx context.Context, c *call) error { return c.setDisabled(ctx, true) }
-func enableOwner(ctx context.Context, c *call) error  { return c.setDisabled(ctx, false) }
-
-func (c *call) setDisabled(ctx context.Context, disabled bool) error {
-	owner, err := c.findOwner(ctx)
-	if err != nil {
-		return err
-	}
-	if err := c.Keys.SetDisabled(ctx, c.Identity, owner.Name, disabled); err != nil {
-		return keysFailure(err)
-	}
-	if disabled {
-		c.evict(owner.Name, "an admin disabled the owner "+owner.Name)()
-		// What runs in a box would go on using the network and the owner's secrets.
-		if err := c.Boxes.StopAll(context.WithoutCancel(ctx), owner.Name); err != nil {
-			return fmt.Errorf("%s is disabled, but not all of its boxes have stopped; give the command again: %w", owner.Name, err)
+func (g ownerGroup) setDisabled(disabled bool) func(*pflag.FlagSet) action {
+	return plain(func(ctx context.Context, c *call) (*view.Result, error) {
+		owner, err := g.find(ctx, c)
+		if err != nil {
+			return nil, err
 		}
-	}
-	if c.json {
-		return c.printJSON(map[string]any{"name": owner.Name, "disabled": disabled})
-	}
-	return nil
+		if err := g.keys.SetDisabled(ctx, c.Identity, owner.Name, disabled); err != nil {
+			return nil, keysFailure(err)
+		}
+		if disabled {
+			g.evict(c, owner.Name, "an admin disabled the owner "+owner.Name)()
+			// What runs in a box would go on using the network and the owner's secrets.
+			if err := g.boxes.StopAll(context.WithoutCancel(ctx), owner.Name); err != nil {
+				return nil, fmt.Errorf("%s is disabled, but not all of its boxes have stopped; give the command again: %w", owner.Name, err)
+			}
+		}
+		return &view.Result{JSON: map[string]any{"name": owner.Name, "disabled": disabled}}, nil
+	})
 }

@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/view"
 	"devgate/internal/store"
 	"devgate/keys"
 )
@@ -27,30 +28,26 @@ func (o ownerJSON) work() string {
 	return strings.Join(parts, ", ")
 }
 
-func refusal(format string, arguments ...any) error {
-	return &failure{statusFailed, "refused", fmt.Errorf(format, arguments...)}
-}
-
-func renameOwner(flags *pflag.FlagSet) action {
+func (g ownerGroup) rename(flags *pflag.FlagSet) action {
 	merge := flags.Bool("merge", false, "also if NEW has work of its own; the two cannot be parted again")
-	return func(ctx context.Context, c *call) error {
-		from, err := c.findOwner(ctx)
+	return func(ctx context.Context, c *call) (*view.Result, error) {
+		from, err := g.find(ctx, c)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		to := c.words[1]
-		if err := c.checkRename(ctx, from.Name, to, *merge); err != nil {
-			return err
+		if err := g.checkRename(ctx, c, from.Name, to, *merge); err != nil {
+			return nil, err
 		}
-		defer c.evict(from.Name, fmt.Sprintf("an admin renamed the owner %s to %s", from.Name, to))()
-		err = c.Boxes.MoveOwner(ctx, from.Name, c.Stderr, func() error { return c.Keys.RenameOwner(ctx, c.Identity, from.Name, to) })
+		defer g.evict(c, from.Name, fmt.Sprintf("an admin renamed the owner %s to %s", from.Name, to))()
+		err = g.boxes.MoveOwner(ctx, from.Name, c.Stderr, func() error { return g.keys.RenameOwner(ctx, c.Identity, from.Name, to) })
 		if clash, ok := errors.AsType[*store.ClashError](err); ok {
-			return &failure{statusFailed, "exists", fmt.Errorf("%w; remove one of each such pair first. Nothing was renamed", clash)}
+			return nil, &failure{statusFailed, "exists", fmt.Errorf("%w; remove one of each such pair first. Nothing was renamed", clash)}
 		} else if err != nil {
-			return keysFailure(err)
+			return nil, keysFailure(err)
 		}
 		var steps []string
-		for _, key := range c.Keys.View().Admitting(from.Name) {
+		for _, key := range g.keys.View().Admitting(from.Name) {
 			switch {
 			case key.Line == 0:
 				steps = append(steps, fmt.Sprintf("name an authorized_keys file that gives the operator's keys owner=%q", to))
@@ -60,57 +57,57 @@ func renameOwner(flags *pflag.FlagSet) action {
 				steps = append(steps, fmt.Sprintf("write owner=%q on line %d of authorized_keys", to, key.Line))
 			}
 		}
-		for _, place := range c.placesInConfig(from.Name) {
+		for _, place := range g.placesInConfig(from.Name) {
 			steps = append(steps, fmt.Sprintf("change %s in the config to %s, and reload it", place, to))
 		}
-		return c.changedOwner(map[string]any{"name": to, "was": from.Name}, slices.Compact(steps))
+		return changedOwner(c, map[string]any{"name": to, "was": from.Name}, slices.Compact(steps))
 	}
 }
 
 // checkRename finds what it can before anybody's work is ended.
-func (c *call) checkRename(ctx context.Context, from, to string, merge bool) error {
+func (g ownerGroup) checkRename(ctx context.Context, c *call, from, to string, merge bool) error {
 	if err := keys.CheckOwner(to); err != nil {
 		return usageError("%v", err)
 	}
 	if from == to {
 		return usageError("the two names are the same")
 	}
-	owners, err := c.findOwners(ctx)
+	owners, err := g.findAll(ctx, c)
 	if err != nil || owners[to] == nil || owners[to].work() == "" {
 		return err
 	}
 	if !merge {
 		return refusal("%s has work of its own (%s); add --merge to put the two together", to, owners[to].work())
 	}
-	boxes, err := c.Boxes.List(ctx, from, devbox.Filter{})
+	boxes, err := g.boxes.List(ctx, from, devbox.Filter{})
 	for _, box := range boxes {
-		if _, err := c.Boxes.Get(ctx, devbox.Ref{Owner: to, Thread: box.Thread}); err == nil {
+		if _, err := g.boxes.Get(ctx, devbox.Ref{Owner: to, Thread: box.Thread}); err == nil {
 			return &failure{statusFailed, "exists", fmt.Errorf("both owners have a box for the thread %s; remove one of the two first", box.Thread)}
 		}
 	}
 	return err
 }
 
-func removeOwner(flags *pflag.FlagSet) action {
+func (g ownerGroup) remove(flags *pflag.FlagSet) action {
 	force := flags.Bool("force", false, "also if it has boxes, snapshots or other work")
-	return func(ctx context.Context, c *call) error {
-		owner, err := c.findOwner(ctx)
+	return func(ctx context.Context, c *call) (*view.Result, error) {
+		owner, err := g.find(ctx, c)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		if owner.Name != c.Identity.Owner && !*force && owner.work() != "" {
-			return refusal("%s has work (%s); add --force to delete that, or keep it with `owner disable`", owner.Name, owner.work())
+			return nil, refusal("%s has work (%s); add --force to delete that, or keep it with `owner disable`", owner.Name, owner.work())
 		}
 		// First, so that a removal that is cut short leaves nobody in half a workspace.
-		if err := c.Keys.SetDisabled(ctx, c.Identity, owner.Name, true); err != nil {
-			return keysFailure(err)
+		if err := g.keys.SetDisabled(ctx, c.Identity, owner.Name, true); err != nil {
+			return nil, keysFailure(err)
 		}
-		defer c.evict(owner.Name, "an admin removed the owner "+owner.Name)()
-		if err := c.removeWork(ctx, owner.Name); err != nil {
-			return fmt.Errorf("%w. %s is disabled; run the command again to remove the rest", err, owner.Name)
+		defer g.evict(c, owner.Name, "an admin removed the owner "+owner.Name)()
+		if err := g.removeWork(ctx, c, owner.Name); err != nil {
+			return nil, fmt.Errorf("%w. %s is disabled; run the command again to remove the rest", err, owner.Name)
 		}
 		var steps []string
-		admitting := c.Keys.View().Admitting(owner.Name)
+		admitting := g.keys.View().Admitting(owner.Name)
 		for _, key := range admitting {
 			if key.Authority {
 				steps = append(steps, fmt.Sprintf("keep the authority on line %d of authorized_keys from standing for %s", key.Line, owner.Name))
@@ -118,47 +115,44 @@ func removeOwner(flags *pflag.FlagSet) action {
 				steps = append(steps, fmt.Sprintf("remove line %d of authorized_keys", key.Line))
 			}
 		}
-		for _, place := range c.placesInConfig(owner.Name) {
+		for _, place := range g.placesInConfig(owner.Name) {
 			steps = append(steps, fmt.Sprintf("remove %s from the config, and reload it", place))
 		}
 		if len(admitting) > 0 {
-			c.notify("the name %s stays disabled, as authorized_keys still lets it in; `owner enable %[1]s` frees it", owner.Name)
+			c.Notify("the name %s stays disabled, as authorized_keys still lets it in; `owner enable %[1]s` frees it", owner.Name)
 		}
-		return c.changedOwner(map[string]any{"name": owner.Name, "removed": true, "disabled": len(admitting) > 0}, steps)
+		return changedOwner(c, map[string]any{"name": owner.Name, "removed": true, "disabled": len(admitting) > 0}, steps)
 	}
 }
 
-func (c *call) removeWork(ctx context.Context, owner string) error {
-	if err := c.Boxes.RemoveOwner(ctx, owner, c.Stderr); err != nil {
+func (g ownerGroup) removeWork(ctx context.Context, c *call, owner string) error {
+	if err := g.boxes.RemoveOwner(ctx, owner, c.Stderr); err != nil {
 		return boxFailure(err)
 	}
-	snapshots, err := c.Snapshots.List(ctx, owner)
+	snapshots, err := g.snapshots.List(ctx, owner)
 	if err != nil {
 		return err
 	}
 	for _, snapshot := range snapshots {
-		if err := c.Snapshots.Remove(ctx, snapshot); err != nil {
+		if err := g.snapshots.Remove(ctx, snapshot); err != nil {
 			return err
 		}
 	}
-	return c.Keys.RemoveOwner(ctx, c.Identity, owner)
+	return g.keys.RemoveOwner(ctx, c.Identity, owner)
 }
 
 // changedOwner reports a change, and the steps that are left to the operator, since the gateway edits none of their files.
-func (c *call) changedOwner(result map[string]any, steps []string) error {
+func changedOwner(c *call, result map[string]any, steps []string) (*view.Result, error) {
 	for _, step := range steps {
-		c.notify("left for the operator: %s", step)
-	}
-	if !c.json {
-		return nil
+		c.Notify("left for the operator: %s", step)
 	}
 	result["left_to_do"] = append([]string{}, steps...)
-	return c.printJSON(result)
+	return &view.Result{JSON: result}, nil
 }
 
 // placesInConfig lists where the config names an owner.
-func (c *call) placesInConfig(owner string) (places []string) {
-	settings := c.Config.Get()
+func (g ownerGroup) placesInConfig(owner string) (places []string) {
+	settings := g.config.Get()
 	if _, ok := settings.Owners[owner]; ok {
 		places = append(places, "owners."+owner)
 	}

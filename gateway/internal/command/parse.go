@@ -10,6 +10,27 @@ import (
 	"github.com/spf13/pflag"
 )
 
+// args is a command line, parsed.
+type args struct {
+	name  string
+	flags *pflag.FlagSet
+	words []string
+	// text is the free text, byte for byte.
+	text string
+}
+
+func (a *args) flag(name string) string { return a.flags.Lookup(name).Value.String() }
+
+// checkNotEmpty keeps an unset variable in a script from turning a safeguard off.
+func (a *args) checkNotEmpty(flags ...string) error {
+	for _, flag := range flags {
+		if a.flags.Changed(flag) && strings.TrimSpace(a.flag(flag)) == "" {
+			return usageError("--%s is empty; give it a value, or leave it out", flag)
+		}
+	}
+	return nil
+}
+
 const blanks = " \t\r\n"
 
 // scanner reads words off the front of a command line, and leaves the rest as it came.
@@ -25,7 +46,7 @@ func (s *scanner) peek() string {
 }
 
 // word reads a word. Quotes and backslashes group as in a shell, for callers who quote their arguments for one.
-// Nothing is ever expanded.
+// Nothing is ever expanded. A shell's parser will not do: here ; ( # $( and bytes that are not UTF-8 are plain text.
 func (s *scanner) word() (string, error) {
 	input := strings.TrimLeft(s.rest, blanks)
 	var word []byte
@@ -52,27 +73,26 @@ func (s *scanner) word() (string, error) {
 }
 
 // findCommand reads a command's name.
-func findCommand(input *scanner) (spec, error) {
-	all := commands()
+func findCommand(all []spec, input *scanner) (spec, error) {
 	named := func(name string) int { return slices.IndexFunc(all, func(s spec) bool { return s.name == name }) }
 	first := input.peek()
 	if _, err := input.word(); err != nil {
 		return spec{}, unknownCommand(first)
 	}
 	if isHelpFlag(first) {
-		return helpCommand(), nil
+		return all[named("help")], nil
 	}
 	if i := named(first); i >= 0 {
 		return all[i], nil
 	}
-	verbs := verbsOf(first)
+	verbs := verbsOf(all, first)
 	if len(verbs) == 0 {
 		return spec{}, unknownCommand(first)
 	}
 	verb := input.peek()
 	if isHelpFlag(verb) {
 		input.rest = first
-		return helpCommand(), nil
+		return all[named("help")], nil
 	}
 	if !slices.Contains(verbs, verb) {
 		return spec{}, usageError("%s needs one of: %s; see `help %[1]s`", first, strings.Join(verbs, ", "))
@@ -81,9 +101,9 @@ func findCommand(input *scanner) (spec, error) {
 	return all[named(first+" "+verb)], err
 }
 
-func verbsOf(group string) []string {
+func verbsOf(all []spec, group string) []string {
 	var verbs []string
-	for _, command := range commands() {
+	for _, command := range all {
 		if verb, ok := strings.CutPrefix(command.name, group+" "); ok {
 			verbs = append(verbs, verb)
 		}

@@ -71,8 +71,8 @@ func TestCheckTakesAllUpToTheDashes(t *testing.T) {
 		`--check 'npm test -- --ci' -- fix`:     "npm test -- --ci|fix",
 		"--check grep it's a--b --x --  spaced": "grep it's a--b --x| spaced",
 	} {
-		flags := runCommand().allFlags()
-		_, text, err := parse(runCommand(), flags, &scanner{rest: line})
+		flags := runCommands(&Services{})[0].allFlags()
+		_, text, err := parse(runCommands(&Services{})[0], flags, &scanner{rest: line})
 		if got := flags.Lookup("check").Value.String() + "|" + text; got != want || err != nil {
 			t.Errorf("%q gives %q, %v", line, got, err)
 		}
@@ -98,20 +98,20 @@ func TestWrongUsageNamesTheMistake(t *testing.T) {
 }
 
 func TestCommandsAreFoundByTheirExactNames(t *testing.T) {
-	for _, command := range commands() {
+	for _, command := range commands(&Services{}) {
 		input := &scanner{rest: " " + strings.ReplaceAll(command.name, " ", " \t") + "  the rest"}
-		if got, err := findCommand(input); err != nil || got.name != command.name || input.rest != "  the rest" {
+		if got, err := findCommand(commands(&Services{}), input); err != nil || got.name != command.name || input.rest != "  the rest" {
 			t.Errorf("%s: got %q, %v, and the rest %q", command.name, got.name, err, input.rest)
 		}
 	}
 	for line, topic := range map[string]string{"--help": "", "-h": "", "box --help": "box"} {
 		input := &scanner{rest: line}
-		if got, err := findCommand(input); err != nil || got.name != "help" || input.rest != topic {
+		if got, err := findCommand(commands(&Services{}), input); err != nil || got.name != "help" || input.rest != topic {
 			t.Errorf("%s: got %q, %v, and the topic %q", line, got.name, err, input.rest)
 		}
 	}
 	for _, line := range []string{"ls", "Run a", "run;id", "'run", "box", "box l", "box ls;id", "box --json", "boxls"} {
-		if got, err := findCommand(&scanner{rest: line}); err == nil || classify(err).status != statusUsage {
+		if got, err := findCommand(commands(&Services{}), &scanner{rest: line}); err == nil || classify(err).status != statusUsage {
 			t.Errorf("%s: got %q, %v, want wrong usage", line, got.name, err)
 		}
 	}

@@ -4,22 +4,32 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"strings"
 	"time"
 
 	"github.com/spf13/pflag"
 
 	"devgate/agent"
+	"devgate/devbox"
+	"devgate/gateway/internal/chat"
+	"devgate/gateway/internal/view"
 	"devgate/internal/config"
 	"devgate/keys"
 )
 
-func runCommand() spec {
-	return spec{
-		name: "run", usage: "TASK", text: true, anyThread: true, define: defineRun,
-		summary: "Give the agent a task; with - as TASK, stdin is the task.",
+type runGroup struct {
+	runner interface {
+		Start(context.Context, agent.Request) (*agent.Run, error)
+		NoteFailedStart(context.Context, devbox.Ref, *agent.Error)
 	}
+}
+
+func runCommands(s *Services) []spec {
+	g := runGroup{s.Runner}
+	return []spec{{
+		name: "run", usage: "TASK", text: true, anyThread: true, define: g.define, mistyped: g.notGiven,
+		summary: "Give the agent a task; with - as TASK, stdin is the task.",
+	}}
 }
 
 type runOptions struct {
@@ -31,7 +41,7 @@ type runOptions struct {
 	from string
 }
 
-func defineRun(flags *pflag.FlagSet) action {
+func (g runGroup) define(flags *pflag.FlagSet) action {
 	var o runOptions
 	q := &o.request
 	flags.BoolVar(&o.stdin, "stdin", false, "attach stdin to the task")
@@ -49,7 +59,14 @@ func defineRun(flags *pflag.FlagSet) action {
 	o.defineShared(flags)
 	flags.StringVar(&q.Check, "check", "", "succeed only if `COMMAND` exits with 0; it is the last flag, and goes up to \" -- \"")
 	takesText(flags, "check")
-	return o.run
+	return func(ctx context.Context, c *call) (*view.Result, error) {
+		if err := o.prepare(ctx, c); err != nil {
+			g.notGiven(ctx, c, err)
+			return nil, runNotStarted(c, err)
+		}
+		run, err := g.runner.Start(ctx, o.request)
+		return o.follow(ctx, c, run, err)
+	}
 }
 
 // defineShared adds the flags that `runs resume` has too.
@@ -75,34 +92,15 @@ func (o *runOptions) complete(ctx context.Context, c *call) error {
 	q.Key, q.Memory = c.Identity.Fingerprint, !c.Identity.Restricted()
 	q.Timeout, q.Wait, q.Progress = time.Duration(o.timeout), time.Duration(o.wait), c.Stderr
 	readsStdin := o.stdin || o.from != "" || c.name == "run" && strings.TrimSpace(c.text) == "-"
-	q.Interactive = c.Terminal.hasPerson() && !q.Detached && !c.json && !readsStdin
-	return c.Keys.Remember(ctx, c.Identity)
+	q.Interactive = c.Terminal.HasPerson() && !q.Detached && !c.JSON && !readsStdin
+	return c.remember(ctx)
 }
 
-func (o *runOptions) run(ctx context.Context, c *call) error {
-	if err := o.prepare(ctx, c); err != nil {
-		c.runNotGiven(ctx, err)
-		return c.notStarted(err)
+// notGiven keeps `last` from standing for the run before a `run` that fails on its way to the runner.
+func (g runGroup) notGiven(ctx context.Context, c *call, cause error) {
+	if code := classify(cause).code; code != "refused" && c.enter("run", c.flag("thread")) == nil {
+		g.runner.NoteFailedStart(ctx, c.ref, &agent.Error{Code: agent.Code(code), Message: cause.Error()})
 	}
-	run, err := c.Runner.Start(ctx, o.request)
-	return o.follow(ctx, c, run, err)
-}
-
-// runNotGiven keeps `last` from standing for the run before a `run` that fails on its way to the runner.
-func (c *call) runNotGiven(ctx context.Context, cause error) {
-	if code := classify(cause).code; code != "refused" && c.enter("run", c.flags.Lookup("thread").Value.String()) == nil {
-		c.Runner.NoteFailedStart(ctx, c.ref, &agent.Error{Code: agent.Code(code), Message: cause.Error()})
-	}
-}
-
-// checkNotEmpty keeps an unset variable in a script from turning a safeguard off.
-func (c *call) checkNotEmpty(flags ...string) error {
-	for _, flag := range flags {
-		if c.flags.Changed(flag) && strings.TrimSpace(c.flags.Lookup(flag).Value.String()) == "" {
-			return usageError("--%s is empty; give it a value, or leave it out", flag)
-		}
-	}
-	return nil
 }
 
 // prepare completes the request.
@@ -113,7 +111,7 @@ func (o *runOptions) prepare(ctx context.Context, c *call) error {
 	if c.flags.Changed("request") {
 		err = o.readRequest(ctx, c)
 	} else if err = c.enter(c.name, c.ref.Thread); err == nil {
-		q.Task, err = c.readTask(ctx, o.stdin)
+		q.Task, err = readTask(ctx, c, o.stdin)
 	}
 	err = cmp.Or(err, o.complete(ctx, c), c.checkNotEmpty("check", "schema", "instructions", "term", "conversation", "agent", "template"))
 	if err != nil {
@@ -136,58 +134,53 @@ func (o *runOptions) prepare(ctx context.Context, c *call) error {
 var errNotFollowed = errors.New("the client stopped reading")
 
 // follow shows a run to its end, or err if it did not start.
-func (o *runOptions) follow(ctx context.Context, c *call, run *agent.Run, err error) error {
+func (o *runOptions) follow(ctx context.Context, c *call, run *agent.Run, err error) (*view.Result, error) {
 	switch {
 	case err != nil:
-		return c.notStarted(err)
-	case o.request.Detached && c.json:
-		return c.printJSON(map[string]any{"type": agent.RunStarted, "run": run.ID(), "id": run.ID(), "thread": c.ref.Thread})
+		return nil, runNotStarted(c, err)
 	case o.request.Detached:
-		_, err := fmt.Fprintln(c.Stdout, run.ID())
-		return err
+		started := map[string]any{"type": agent.RunStarted, "run": run.ID(), "id": run.ID(), "thread": c.ref.Thread}
+		return &view.Result{JSON: started, Text: run.ID() + "\n"}, nil
 	}
 	if run.Detached() { // from before it waited for an approval
-		view := c.newRunView(run.ID(), o.quiet)
-		last, err := run.Follow(ctx, view.show)
-		view.close()
-		return cmp.Or(err, c.runStatus(last))
+		return showEvents(ctx, c, run.ID(), o.quiet, run.Follow)
 	}
 	// Also while this goroutine is stuck in a write to the client.
 	leave := func() { run.Cancel(cmp.Or(context.Cause(ctx), errNotFollowed).Error()) }
 	defer leave()
 	defer context.AfterFunc(ctx, leave)()
-	if o.request.Interactive {
-		last, err := c.followAsking(context.WithoutCancel(ctx), run, o.quiet)
-		return cmp.Or(err, c.runStatus(last))
-	}
-	view := c.newRunView(run.ID(), o.quiet)
 	// A client that interrupts the run is still there to be told how it ended.
-	last, err := run.Follow(context.WithoutCancel(ctx), view.show)
-	view.close()
-	if err != nil {
-		return err
+	told := context.WithoutCancel(ctx)
+	if !o.request.Interactive {
+		return showEvents(told, c, run.ID(), o.quiet, run.Follow)
 	}
-	return c.runStatus(last)
+	return runEnd(chat.Follow(told, &c.Output, run, c.ref.Thread, o.quiet, func() error { return c.enter(c.name, c.ref.Thread) }))
 }
 
-// notStarted lets a reader of events count on the last one, also when there are no others.
-func (c *call) notStarted(err error) error {
+// showEvents shows what follow gives, up to the run's end.
+func showEvents(
+	ctx context.Context, c *call, id string, quiet bool, follow func(context.Context, func(agent.Event) error) (agent.Event, error),
+) (*view.Result, error) {
+	shown := c.NewRun(id, c.ref.Thread, quiet)
+	defer shown.Close()
+	return runEnd(follow(ctx, shown.Show))
+}
+
+// runNotStarted lets a reader of events count on the last one, also when there are no others.
+func runNotStarted(c *call, err error) error {
 	f := classify(err)
-	if c.json {
-		failure := &agent.Error{Code: agent.Code(f.code), Message: err.Error()}
-		_ = c.printEvent("", agent.Event{Type: agent.RunFinished, Status: failure.Status(), Error: failure})
-	}
-	c.notify("%v", err)
+	failure := &agent.Error{Code: agent.Code(f.code), Message: err.Error()}
+	_ = c.NewRun("", c.ref.Thread, true).Show(agent.Event{Type: agent.RunFinished, Status: failure.Status(), Error: failure})
+	c.Notify("%v", err)
 	return statusError(f.status)
 }
 
-// runStatus says why a run did not complete, and returns its exit status.
-func (c *call) runStatus(last agent.Event) error {
-	if last.Error == nil {
-		return nil
+// runEnd says why a run did not complete, and gives its exit status.
+func runEnd(last agent.Event, err error) (*view.Result, error) {
+	if err != nil || last.Error == nil {
+		return nil, err
 	}
-	c.notify("%v", last.Error)
-	return statusError(classify(last.Error).status)
+	return &view.Result{Notes: []string{last.Error.Error()}}, statusError(classify(last.Error).status)
 }
 
 func statusOfRun(failure *agent.Error) int {

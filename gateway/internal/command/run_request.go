@@ -20,7 +20,7 @@ func (o *runOptions) readRequest(ctx context.Context, c *call) error {
 	case strings.TrimSpace(c.text) != "" || o.stdin:
 		return usageError("with --request, stdin holds the task; put it there, and leave out the task and --stdin")
 	}
-	text, err := c.readStdin(ctx)
+	text, err := readStdin(ctx, c)
 	if err != nil {
 		return err
 	}
@@ -39,7 +39,7 @@ func (o *runOptions) readRequest(ctx context.Context, c *call) error {
 	if o.request.Task == "" {
 		return usageError(`the request has no task; add "task": "what the agent is to do"`)
 	}
-	return c.enter("run", c.flags.Lookup("thread").Value.String())
+	return c.enter("run", c.flag("thread"))
 }
 
 func (o *runOptions) setKey(flags *pflag.FlagSet, key string, value json.RawMessage) error {

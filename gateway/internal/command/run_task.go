@@ -15,7 +15,7 @@ import (
 )
 
 // readTask returns the task that the free text and stdin make up.
-func (c *call) readTask(ctx context.Context, attachStdin bool) (string, error) {
+func readTask(ctx context.Context, c *call, attachStdin bool) (string, error) {
 	words := strings.Fields(c.text)
 	switch {
 	case len(words) == 0:
@@ -23,24 +23,24 @@ func (c *call) readTask(ctx context.Context, attachStdin bool) (string, error) {
 	case len(words) == 1 && words[0] == "-" && attachStdin:
 		return "", usageError("stdin cannot be both the task (-) and attached to it (--stdin); give one")
 	case len(words) == 1 && words[0] == "-":
-		return c.readStdin(ctx)
+		return readStdin(ctx, c)
 	}
 	if flag := trailingFlag(words, c.flags); flag != "" {
 		if words[0] == "-" && len(words) <= 3 && (len(words) == 2 || strings.HasPrefix(words[1], "--")) {
 			return "", usageError("flags go before the task: write `run %.140s -`", strings.Join(words[1:], " "))
 		}
-		c.notify("warning: the task ends in %s, which is taken as part of it; flags go before the task", flag)
+		c.Notify("warning: the task ends in %s, which is taken as part of it; flags go before the task", flag)
 	} else if slices.Contains(words, "--check") && !c.flags.Changed("check") {
-		c.notify("warning: --check is taken as part of the task, so nothing is checked; for that, write `run --check COMMAND -- TASK`")
+		c.Notify("warning: --check is taken as part of the task, so nothing is checked; for that, write `run --check COMMAND -- TASK`")
 	}
-	if flag := trailingFlag(strings.Fields(c.flags.Lookup("check").Value.String()), c.flags); flag != "" {
-		c.notify("warning: the check ends in %s, which is taken as part of it; flags of `run` go before --check", flag)
+	if flag := trailingFlag(strings.Fields(c.flag("check")), c.flags); flag != "" {
+		c.Notify("warning: the check ends in %s, which is taken as part of it; flags of `run` go before --check", flag)
 	}
 	task := unquote(c.text)
 	if !attachStdin || strings.TrimSpace(task) == "" {
 		return task, nil
 	}
-	material, err := c.readStdin(ctx)
+	material, err := readStdin(ctx, c)
 	return agent.Attach(task, "stdin", material), err
 }
 
@@ -65,9 +65,9 @@ func trailingFlag(words []string, flags *pflag.FlagSet) string {
 	return ""
 }
 
-func (c *call) readStdin(ctx context.Context) (string, error) {
+func readStdin(ctx context.Context, c *call) (string, error) {
 	if c.Terminal != nil {
-		c.notify("reading stdin, without echo, up to Ctrl-D")
+		c.Notify("reading stdin, without echo, up to Ctrl-D")
 	}
 	var data []byte
 	done := make(chan error, 1)

@@ -37,7 +37,7 @@ func TestOnlyAFlagOfRunAtTheTasksEndIsWarnedOf(t *testing.T) {
 		"add --verbose":             "",
 		"make it new":               "",
 	} {
-		if got := trailingFlag(strings.Fields(text), runCommand().allFlags()); got != want {
+		if got := trailingFlag(strings.Fields(text), runCommands(&Services{})[0].allFlags()); got != want {
 			t.Errorf("%q warns of %q; want %q", text, got, want)
 		}
 	}

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/agent"
+	"devgate/gateway/internal/view"
 )
 
 type approvalJSON struct {
@@ -16,17 +17,12 @@ type approvalJSON struct {
 	Arguments json.RawMessage `json:"arguments"`
 }
 
-func runsApprovalCommands() []spec {
-	return []spec{{
-		name: "runs approve", usage: "ID", summary: "Allow the call for which a run waits, and go on with the run.", least: 1, most: 1,
-		define: func(flags *pflag.FlagSet) action { return defineDecision(flags, true) }, anyThread: true,
-	}, {
-		name: "runs deny", usage: "ID [REASON]", summary: "Refuse that call, and go on with the run.", least: 1, most: 1, text: true,
-		define: func(flags *pflag.FlagSet) action { return defineDecision(flags, false) }, anyThread: true,
-	}}
+// decide defines `runs approve` or `runs deny`.
+func (g runsGroup) decide(allow bool) func(*pflag.FlagSet) action {
+	return func(flags *pflag.FlagSet) action { return g.defineDecision(flags, allow) }
 }
 
-func defineDecision(flags *pflag.FlagSet, allow bool) action {
+func (g runsGroup) defineDecision(flags *pflag.FlagSet, allow bool) action {
 	var o runOptions
 	decision := agent.Decision{Allow: allow}
 	if allow {
@@ -34,20 +30,17 @@ func defineDecision(flags *pflag.FlagSet, allow bool) action {
 	}
 	flags.StringVar(&decision.Call, "call", "", "fail unless the run waits for the call `ID`")
 	o.defineShared(flags)
-	return func(ctx context.Context, c *call) error {
+	return func(ctx context.Context, c *call) (*view.Result, error) {
 		var run *agent.Run
-		info, err := c.findRun(ctx)
+		info, err := findRun(ctx, c, g.runner)
 		if err == nil {
 			err = o.complete(ctx, c)
 		}
 		if decision.Reason, decision.Key = c.text, o.request.Key; err == nil {
-			run, err = c.Runner.Decide(ctx, info, decision, o.request)
+			run, err = g.runner.Decide(ctx, info, decision, o.request)
 		}
 		if run == nil && err == nil { // its own client follows it
-			if c.json {
-				return c.printJSON(runToJSON(info))
-			}
-			return nil
+			return &view.Result{JSON: runToJSON(info)}, nil
 		}
 		return o.follow(ctx, c, run, err)
 	}

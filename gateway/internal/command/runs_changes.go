@@ -13,15 +13,26 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/agent"
+	"devgate/gateway/internal/view"
 	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 )
 
-func runsChangeCommands() []spec {
+type changesGroup struct {
+	runner interface {
+		runFinder
+		Diff(context.Context, agent.Info, agent.DiffOutput) error
+		Undo(ctx context.Context, info agent.Info, progress io.Writer) (wire.ChangesReport, error)
+		Redo(ctx context.Context, info agent.Info, progress io.Writer) (wire.ChangesReport, error)
+	}
+}
+
+func changesCommands(s *Services) []spec {
+	g := changesGroup{s.Runner}
 	return []spec{
-		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, anyThread: true, define: defineDiff},
-		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, anyThread: true, define: defineUndo},
-		{name: "runs redo", usage: "ID", summary: "Bring back what `runs undo` took.", least: 1, most: 1, anyThread: true, define: plain(redoRun)},
+		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, anyThread: true, define: g.defineDiff},
+		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, anyThread: true, define: g.undo},
+		{name: "runs redo", usage: "ID", summary: "Bring back what `runs undo` took.", least: 1, most: 1, anyThread: true, define: plain(g.redo)},
 	}
 }
 
@@ -30,19 +41,19 @@ type changesJSON struct {
 	wire.ChangesReport
 }
 
-func defineDiff(flags *pflag.FlagSet) action {
+func (g changesGroup) defineDiff(flags *pflag.FlagSet) action {
 	partial := flags.Bool("partial", false, "exit with 0 even if a limit has kept a change out of the patch")
-	return func(ctx context.Context, c *call) error { return diffRun(ctx, c, *partial) }
+	return func(ctx context.Context, c *call) (*view.Result, error) { return nil, g.diff(ctx, c, *partial) }
 }
 
-func diffRun(ctx context.Context, c *call, partial bool) error {
-	info, err := c.findRun(ctx)
+func (g changesGroup) diff(ctx context.Context, c *call, partial bool) error {
+	info, err := findRun(ctx, c, g.runner)
 	if err != nil {
 		return err
 	}
 	text, began := &textWriter{to: c.Stdout, convert: printable.Text}, false
-	out := agent.DiffOutput{Patch: text, UTF8: c.json}
-	if c.json {
+	out := agent.DiffOutput{Patch: text, UTF8: c.JSON}
+	if c.JSON {
 		text.convert = inJSONString
 	} else if c.Terminal == nil {
 		out.Patch = c.Stdout
@@ -50,15 +61,15 @@ func diffRun(ctx context.Context, c *call, partial bool) error {
 	var missing wire.ChangeList
 	out.Report = func(report wire.ChangesReport) error {
 		missing = report.Missing
-		if c.words[0] == "last" && !c.json {
-			c.notify("these are the changes of run %s, started %s", info.ID, ago(info.Started))
+		if c.words[0] == "last" && !c.JSON {
+			c.Notify("these are the changes of run %s, started %s", info.ID, view.Ago(info.Started))
 		}
 		if info.Status == agent.Running {
 			report.Notes = append(report.Notes, "the run is still going; these are its changes so far")
 		}
-		c.notifyList("changed outside the working directory, so not in the patch", report.Elsewhere)
-		c.notifyGaps(report)
-		if !c.json {
+		notifyList(c, "changed outside the working directory, so not in the patch", report.Elsewhere)
+		notifyGaps(c, report)
+		if !c.JSON {
 			return nil
 		}
 		// The patch is the object's last field, so that it can be streamed.
@@ -68,7 +79,7 @@ func diffRun(ctx context.Context, c *call, partial bool) error {
 		}
 		return err
 	}
-	err = c.Runner.Diff(ctx, info, out)
+	err = g.runner.Diff(ctx, info, out)
 	if err == nil {
 		err = text.flush()
 	}
@@ -79,65 +90,62 @@ func diffRun(ctx context.Context, c *call, partial bool) error {
 		fmt.Fprintln(c.Stdout) // the object stays open, so that no parser takes half a patch for the whole
 	}
 	if err == nil && missing.Count > 0 && !partial {
-		c.notify("the patch is not whole, because of %s; copy those with sftp, and add --partial to accept the rest", someOf(missing))
+		c.Notify("the patch is not whole, because of %s; copy those with sftp, and add --partial to accept the rest", someOf(missing))
 		return statusError(statusFailed)
 	}
 	return changesFailure(err)
 }
 
-// putBack is undo or redo, and the words for its outcomes.
-type putBack struct {
+// direction is undo or redo, and the words for its outcomes.
+type direction struct {
 	do                          func(context.Context, agent.Info, io.Writer) (wire.ChangesReport, error)
 	verb, past, participle, fix string
 }
 
-func defineUndo(flags *pflag.FlagSet) action {
+func (g changesGroup) undo(flags *pflag.FlagSet) action {
 	partial := flags.Bool("partial", false, "exit with 0 even if a limit has kept a change from being undone")
-	return func(ctx context.Context, c *call) error {
-		return putBack{c.Runner.Undo, "take back", "took back", "undone",
-			"put them back as the run left them, or take a part back with `runs diff` and `git apply -R`"}.run(ctx, c, *partial)
+	return func(ctx context.Context, c *call) (*view.Result, error) {
+		return g.putBack(ctx, c, *partial, direction{g.runner.Undo, "take back", "took back", "undone",
+			"put them back as the run left them, or take a part back with `runs diff` and `git apply -R`"})
 	}
 }
 
-func redoRun(ctx context.Context, c *call) error {
-	return putBack{c.Runner.Redo, "bring back", "brought back", "brought back", "move those files out of the way, and try again"}.run(ctx, c, true)
+func (g changesGroup) redo(ctx context.Context, c *call) (*view.Result, error) {
+	return g.putBack(ctx, c, true, direction{g.runner.Redo, "bring back", "brought back", "brought back",
+		"move those files out of the way, and try again"})
 }
 
-func (p putBack) run(ctx context.Context, c *call, partial bool) error {
-	info, err := c.findRun(ctx)
+func (g changesGroup) putBack(ctx context.Context, c *call, partial bool, p direction) (*view.Result, error) {
+	info, err := findRun(ctx, c, g.runner)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	report, err := p.do(ctx, info, c.Stderr)
 	if err != nil {
-		return changesFailure(err)
+		return nil, changesFailure(err)
 	}
 	if report.Conflicts.Count > 0 {
-		const code = "conflict"
 		message := fmt.Sprintf("nothing was %s, because of %s; %s", p.participle, someOf(report.Conflicts), p.fix)
-		c.notify("%s", message)
-		if c.json {
-			_ = c.printJSON(map[string]any{"error": map[string]string{"code": code, "message": message}, "conflicts": report.Conflicts})
-		}
-		return statusError(statusFailed)
+		c.Notify("%s", message)
+		return &view.Result{JSON: map[string]any{"error": errorJSON{"conflict", message}, "conflicts": report.Conflicts}}, statusError(statusFailed)
 	}
-	c.notifyList("also "+p.participle+", outside the working directory", report.Elsewhere)
-	c.notifyGaps(report)
-	switch count := report.Files.Count + report.Elsewhere.Count; {
-	case c.json:
-		err = c.printJSON(changesJSON{info.ID, report})
-	case count == 0:
-		c.notify("run %s has no files to %s", info.ID, p.verb)
-	case count == 1:
-		c.notify("%s what run %s did to 1 file", p.past, info.ID)
+	notifyList(c, "also "+p.participle+", outside the working directory", report.Elsewhere)
+	notifyGaps(c, report)
+	var remark string
+	switch count := report.Files.Count + report.Elsewhere.Count; count {
+	case 0:
+		remark = fmt.Sprintf("run %s has no files to %s", info.ID, p.verb)
+	case 1:
+		remark = fmt.Sprintf("%s what run %s did to 1 file", p.past, info.ID)
 	default:
-		c.notify("%s what run %s did to %d files", p.past, info.ID, count)
+		remark = fmt.Sprintf("%s what run %s did to %d files", p.past, info.ID, count)
 	}
+	result := &view.Result{JSON: changesJSON{info.ID, report}, Remarks: []string{remark}}
 	if report.Missing.Count > 0 && !partial {
-		c.notify("the undo is not whole, because of %s; mend those by hand, or add --partial to accept that", someOf(report.Missing))
-		return statusError(statusFailed)
+		result.Notes = []string{"the undo is not whole, because of " + someOf(report.Missing) + "; mend those by hand, or add --partial to accept that"}
+		return result, statusError(statusFailed)
 	}
-	return err
+	return result, nil
 }
 
 // changesFailure is boxFailure for work that the runner can refuse too.
@@ -149,17 +157,17 @@ func changesFailure(err error) error {
 }
 
 // notifyGaps says what a report does not cover.
-func (c *call) notifyGaps(report wire.ChangesReport) {
-	c.notifyList("changed, but left out", report.LeftOut)
-	c.notifyList("folders left out", report.Unseen)
+func notifyGaps(c *call, report wire.ChangesReport) {
+	notifyList(c, "changed, but left out", report.LeftOut)
+	notifyList(c, "folders left out", report.Unseen)
 	for _, note := range report.Notes {
-		c.notify("%s", note)
+		c.Notify("%s", note)
 	}
 }
 
-func (c *call) notifyList(what string, list wire.ChangeList) {
+func notifyList(c *call, what string, list wire.ChangeList) {
 	if list.Count > 0 {
-		c.notify("%s: %s", what, someOf(list))
+		c.Notify("%s: %s", what, someOf(list))
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"devgate/agent"
 	"devgate/devbox"
+	"devgate/gateway/internal/view"
 	"devgate/internal/printable"
 )
 
@@ -43,12 +44,12 @@ type runJSON struct {
 func runToJSON(info agent.Info) runJSON {
 	out := runJSON{
 		ID: info.ID, Owner: info.Ref.Owner, Thread: info.Ref.Thread, Status: info.Status, Conversation: info.Conversation,
-		Agent: info.Agent, Model: info.Model, Dir: info.Dir, Task: info.Task, Detached: info.Detached, StartedAt: timestamp(info.Started),
+		Agent: info.Agent, Model: info.Model, Dir: info.Dir, Task: info.Task, Detached: info.Detached, StartedAt: view.Timestamp(info.Started),
 		Turns: info.Turns,
 	}
 	out.Usage.Input, out.Usage.Cached, out.Usage.Output, out.Usage.Cost = info.Usage.Input, info.Usage.Cached, info.Usage.Output, info.Cost
 	if info.Status != agent.Running {
-		out.FinishedAt = timestamp(info.Updated)
+		out.FinishedAt = view.Timestamp(info.Updated)
 	}
 	return out
 }
@@ -60,21 +61,22 @@ func runTime(info agent.Info) string {
 	return info.Updated.Sub(info.Started).Round(time.Second).String()
 }
 
-func defineRunsList(flags *pflag.FlagSet) action {
+func (g runsGroup) list(flags *pflag.FlagSet) action {
 	const usual, most = 100, 10_000
 	limit := flags.Int("limit", usual, "list at most `N` runs")
 	after := flags.String("after", "", "list the runs that are older than `ID`")
-	return func(ctx context.Context, c *call) error {
+	return func(ctx context.Context, c *call) (*view.Result, error) {
 		if *limit < 1 || *limit > most {
-			return usageError("--limit must be from 1 to %d; --after gives the next page", most)
+			return nil, usageError("--limit must be from 1 to %d; --after gives the next page", most)
 		}
-		infos, err := c.listRuns(ctx, *after, *limit+1)
+		infos, err := g.page(ctx, c, *after, *limit+1)
 		if err != nil {
-			return err
+			return nil, err
 		}
+		var notes []string
 		if len(infos) > *limit {
 			infos = infos[:*limit]
-			defer c.notify("there are older runs; `runs ls --after %s` lists them", infos[*limit-1].ID)
+			notes = []string{fmt.Sprintf("there are older runs; `runs ls --after %s` lists them", infos[*limit-1].ID)}
 		}
 		all, rows := []runJSON{}, [][]string{c.ownedRow("OWNER", "ID", "THREAD", "STATUS", "STARTED", "TIME", "TOKENS", "TASK")}
 		for _, info := range infos {
@@ -84,27 +86,24 @@ func defineRunsList(flags *pflag.FlagSet) action {
 			}
 			all = append(all, runToJSON(info))
 			rows = append(rows, c.ownedRow(
-				info.Ref.Owner, info.ID, info.Ref.Thread, string(info.Status), ago(info.Started), runTime(info),
+				info.Ref.Owner, info.ID, info.Ref.Thread, string(info.Status), view.Ago(info.Started), runTime(info),
 				strconv.FormatInt(info.Usage.Input+info.Usage.Output, 10), task,
 			))
 		}
-		if c.json {
-			return c.printJSON(all)
-		}
-		return c.printTable(rows)
+		return &view.Result{JSON: all, Text: view.Table(rows), Notes: notes}, nil
 	}
 }
 
-// listRuns returns the runs that the caller may see: those of the thread that it names, or else of all.
-func (c *call) listRuns(ctx context.Context, after string, limit int) ([]agent.Info, error) {
+// page returns the runs that the caller may see: those of the thread that it names, or else of all.
+func (g runsGroup) page(ctx context.Context, c *call, after string, limit int) ([]agent.Info, error) {
 	ref := devbox.Ref{Owner: c.ref.Owner}
-	if c.flags.Changed("thread") || c.Thread != "default" {
+	if c.namesThread() {
 		ref.Thread = c.ref.Thread
 	}
 	if c.all {
 		ref.Owner = ""
 	} else if after != "" {
-		info, err := c.Runner.Find(ctx, c.ref, after)
+		info, err := g.runner.Find(ctx, c.ref, after)
 		if err != nil {
 			return nil, err
 		}
@@ -112,7 +111,7 @@ func (c *call) listRuns(ctx context.Context, after string, limit int) ([]agent.I
 	}
 	var infos []agent.Info
 	for {
-		page, err := c.Runner.List(ctx, ref, after, limit)
+		page, err := g.runner.List(ctx, ref, after, limit)
 		if len(page) == 0 {
 			return infos, err
 		}
@@ -127,29 +126,26 @@ func (c *call) listRuns(ctx context.Context, after string, limit int) ([]agent.I
 	}
 }
 
-func showRun(ctx context.Context, c *call) error {
-	info, err := c.findRun(ctx)
+func (g runsGroup) show(ctx context.Context, c *call) (*view.Result, error) {
+	info, err := findRun(ctx, c, g.runner)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	out := runToJSON(info)
 	if p := info.Pending(); p != nil {
 		out.Approval = &approvalJSON{p.Call, p.Name, p.Arguments}
 	}
 	if info.Status != agent.Running {
-		last, err := c.Runner.End(ctx, info)
+		last, err := g.runner.End(ctx, info)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		out.Output, out.Error = &last.Output, last.Error
-	}
-	if c.json {
-		return c.printJSON(out)
 	}
 	rows := [][]string{
 		{"Run", info.ID}, {"Status", string(info.Status)}, {"Task", strings.Join(strings.Fields(info.Task), " ")},
 		{"Thread", info.Ref.Thread}, {"Conversation", info.Conversation}, {"Folder", info.Dir}, {"Agent", info.Agent}, {"Model", info.Model},
-		{"Started", out.StartedAt + ", " + ago(info.Started)}, {"Time", runTime(info)}, {"Turns", strconv.Itoa(info.Turns)},
+		{"Started", out.StartedAt + ", " + view.Ago(info.Started)}, {"Time", runTime(info)}, {"Turns", strconv.Itoa(info.Turns)},
 		{"Tokens", fmt.Sprintf("%d in (%d cached), %d out", info.Usage.Input, info.Usage.Cached, info.Usage.Output)},
 	}
 	if info.Cost > 0 {
@@ -160,9 +156,9 @@ func showRun(ctx context.Context, c *call) error {
 	} else if out.Error != nil {
 		rows = append(rows, []string{"Error", out.Error.Message})
 	}
-	if err := c.printTable(rows); err != nil || out.Output == nil || *out.Output == "" {
-		return err
+	text := view.Table(rows)
+	if out.Output != nil && *out.Output != "" {
+		text += "\n" + strings.TrimRight(printable.Text(*out.Output), "\n") + "\n"
 	}
-	_, err = fmt.Fprintf(c.Stdout, "\n%s\n", strings.TrimRight(printable.Text(*out.Output), "\n"))
-	return err
+	return &view.Result{JSON: out, Text: text}, nil
 }

@@ -13,17 +13,26 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/devbox/egress/secrets"
+	"devgate/gateway/internal/view"
+	"devgate/internal/config"
 	"devgate/internal/config/netrule"
 	"devgate/internal/store"
 	"devgate/internal/text"
 )
 
-func secretCommands() []spec {
+type secretGroup struct {
+	secrets *secrets.Vault
+	config  *config.Live
+	store   ownerLister
+}
+
+func secretCommands(s *Services) []spec {
+	g := secretGroup{s.Secrets, s.Config, s.Store}
 	return []spec{
-		{name: "secret ls", summary: "List the credentials that your boxes use but cannot read.", listing: true, define: plain(listSecrets)},
-		{name: "secret set", usage: "NAME --host HOST", least: 1, most: 1, define: setSecret,
+		{name: "secret ls", summary: "List the credentials that your boxes use but cannot read.", listing: true, define: plain(g.list)},
+		{name: "secret set", usage: "NAME --host HOST", least: 1, most: 1, define: g.set,
 			summary: "Add the value on stdin to your boxes' HTTPS requests to HOST."},
-		{name: "secret rm", usage: "NAME", summary: "Delete a secret.", least: 1, most: 1, define: plain(removeSecret)},
+		{name: "secret rm", usage: "NAME", summary: "Delete a secret.", least: 1, most: 1, define: plain(g.remove)},
 	}
 }
 
@@ -39,56 +48,53 @@ type secretJSON struct {
 }
 
 func toSecretJSON(owner string, info secrets.Info) secretJSON {
-	view := secretJSON{Owner: owner, Name: info.Name, Host: info.Host, Kind: "bearer", Header: info.Header, User: info.Basic, Source: "config"}
+	out := secretJSON{Owner: owner, Name: info.Name, Host: info.Host, Kind: "bearer", Header: info.Header, User: info.Basic, Source: "config"}
 	if info.Header != "" {
-		view.Kind = "header"
+		out.Kind = "header"
 	} else if info.Basic != "" {
-		view.Kind = "basic"
+		out.Kind = "basic"
 	}
 	if !info.Updated.IsZero() {
-		view.Source, view.UpdatedAt = "owner", timestamp(info.Updated)
+		out.Source, out.UpdatedAt = "owner", view.Timestamp(info.Updated)
 	}
-	return view
+	return out
 }
 
-func listSecrets(ctx context.Context, c *call) error {
-	owners, err := c.listedOwners(ctx, "secrets")
+func (g secretGroup) list(ctx context.Context, c *call) (*view.Result, error) {
+	owners, err := c.listedOwners(ctx, g.store, "secrets")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	if c.all { // "*" among them
-		for _, secret := range c.Config.Get().Secrets {
+		for _, secret := range g.config.Get().Secrets {
 			owners = append(owners, secret.Owners...)
 		}
 		slices.Sort(owners)
 	}
 	views, rows := []secretJSON{}, [][]string{c.ownedRow("OWNER", "NAME", "HOST", "SENT AS", "SET")}
 	for _, owner := range slices.Compact(owners) {
-		infos, err := c.Secrets.List(ctx, owner)
+		infos, err := g.secrets.List(ctx, owner)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, info := range infos {
-			view, set := toSecretJSON(owner, info), "in the config"
+			out, set := toSecretJSON(owner, info), "in the config"
 			if !info.Updated.IsZero() {
-				set = ago(info.Updated)
+				set = view.Ago(info.Updated)
 			}
-			views = append(views, view)
-			rows = append(rows, c.ownedRow(owner, info.Name, info.Host, view.Kind+" "+cmp.Or(info.Header, info.Basic, "token"), set))
+			views = append(views, out)
+			rows = append(rows, c.ownedRow(owner, info.Name, info.Host, out.Kind+" "+cmp.Or(info.Header, info.Basic, "token"), set))
 		}
 	}
-	if c.json {
-		return c.printJSON(views)
-	}
-	return c.printTable(rows)
+	return &view.Result{JSON: views, Text: view.Table(rows)}, nil
 }
 
-func setSecret(flags *pflag.FlagSet) action {
+func (g secretGroup) set(flags *pflag.FlagSet) action {
 	var use netrule.Use
 	flags.StringVar(&use.Host, "host", "", "the one `HOST` that gets it, with or without a port")
 	flags.StringVar(&use.Header, "header", "", "send it as the header `NAME`, not as a bearer token")
 	flags.StringVar(&use.Basic, "basic", "", "send it as the password of `USER`, as git hosts expect")
-	return func(ctx context.Context, c *call) error {
+	return func(ctx context.Context, c *call) (*view.Result, error) {
 		_, err := use.Check()
 		switch {
 		case use.Host == "":
@@ -97,33 +103,33 @@ func setSecret(flags *pflag.FlagSet) action {
 			err = errors.New("--header and --basic each take a name, and this one is empty")
 		}
 		if err = cmp.Or(netrule.CheckSecretName(c.words[0]), err); err != nil {
-			return usageError("%v", err)
+			return nil, usageError("%v", err)
 		}
-		given, err := c.readSecret()
+		given, err := readSecret(c)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		value, err := text.Decode(given)
 		if err != nil {
-			return usageError("cannot read the value: %v", err)
+			return nil, usageError("cannot read the value: %v", err)
 		}
 		value, err = secrets.CleanValue(value)
 		if err != nil {
-			return usageError("%v; send it on stdin, as one line", err)
+			return nil, usageError("%v; send it on stdin, as one line", err)
 		}
 		if use.Header == "" && use.Basic == "" && strings.HasPrefix(value, "Bearer ") {
-			return usageError("the gateway puts Bearer before the value itself; send the token alone")
+			return nil, usageError("the gateway puts Bearer before the value itself; send the token alone")
 		}
 		// Stdin also ends when the client goes away, with half of the value sent.
 		if err := ctx.Err(); err != nil {
-			return err
+			return nil, err
 		}
-		return c.Secrets.Set(ctx, c.ref.Owner, c.words[0], use, value)
+		return nil, g.secrets.Set(ctx, c.ref.Owner, c.words[0], use, value)
 	}
 }
 
 // readSecret reads stdin, or on a terminal one line that is not shown.
-func (c *call) readSecret() ([]byte, error) {
+func readSecret(c *call) ([]byte, error) {
 	const slack = 8 // for a line end, and to show that a value is too long
 	if c.Terminal == nil {
 		return io.ReadAll(io.LimitReader(c.Stdin, 2*(secrets.MaxValue+slack))) // UTF-16 takes twice the room
@@ -150,17 +156,17 @@ func (c *call) readSecret() ([]byte, error) {
 	return line, nil
 }
 
-func removeSecret(ctx context.Context, c *call) error {
+func (g secretGroup) remove(ctx context.Context, c *call) (*view.Result, error) {
 	name := c.words[0]
 	if err := netrule.CheckSecretName(name); err != nil {
-		return usageError("%v", err)
+		return nil, usageError("%v", err)
 	}
-	err := c.Secrets.Remove(ctx, c.ref.Owner, name)
+	err := g.secrets.Remove(ctx, c.ref.Owner, name)
 	if !errors.Is(err, store.ErrNotFound) {
-		return err
+		return nil, err
 	}
-	if infos, _ := c.Secrets.List(ctx, c.ref.Owner); slices.ContainsFunc(infos, func(info secrets.Info) bool { return info.Name == name }) {
-		return &failure{statusFailed, "refused", fmt.Errorf("the secret %s is in the gateway's config; only its operator can remove it", name)}
+	if infos, _ := g.secrets.List(ctx, c.ref.Owner); slices.ContainsFunc(infos, func(info secrets.Info) bool { return info.Name == name }) {
+		return nil, refusal("the secret %s is in the gateway's config; only its operator can remove it", name)
 	}
-	return &failure{statusFailed, "not_found", fmt.Errorf("you have no secret %s; `secret ls` lists yours", name)}
+	return nil, notFound("you have no secret %s; `secret ls` lists yours", name)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"io/fs"
 	"maps"
 	"slices"
@@ -15,11 +16,19 @@ import (
 
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
+	"devgate/gateway/internal/view"
 	"devgate/internal/config"
 	"devgate/keys"
 )
 
-func snapshotCommands() []spec {
+type snapshotGroup struct {
+	snapshots *snapshot.Service
+	boxes     boxFinder
+	store     ownerLister
+}
+
+func snapshotCommands(s *Services) []spec {
+	g := snapshotGroup{s.Snapshots, s.Boxes, s.Store}
 	one := func(verb, summary string, define func(*pflag.FlagSet) action) spec {
 		return spec{
 			name: "snapshot " + verb, usage: "NAME", summary: summary, least: 1, most: 1, define: define,
@@ -28,13 +37,13 @@ func snapshotCommands() []spec {
 	}
 	return []spec{
 		{name: "box fork", usage: "THREAD NEW", summary: "Make a box like THREAD's, with a copy of its files.", least: 2, most: 2,
-			threadWord: true, define: plain(forkBox)},
-		{name: "snapshot ls", summary: "List your saved workspaces.", listing: true, define: plain(listSnapshots)},
-		one("create", "Save the box's workspace.", createSnapshot),
-		one("restore", "Replace the box's workspace with a snapshot, and end its processes.", restoreSnapshot),
-		one("rm", "Delete a snapshot.", plain(removeSnapshot)),
-		one("export", "Write a snapshot to stdout, as tar.zst.", plain(exportSnapshot)),
-		one("import", "Make a snapshot of the tar, tar.gz, tar.zst or zip on stdin.", importSnapshot),
+			threadWord: true, define: plain(g.fork)},
+		{name: "snapshot ls", summary: "List your saved workspaces.", listing: true, define: plain(g.list)},
+		one("create", "Save the box's workspace.", g.create),
+		one("restore", "Replace the box's workspace with a snapshot, and end its processes.", g.restore),
+		one("rm", "Delete a snapshot.", plain(g.remove)),
+		one("export", "Write a snapshot to stdout, as tar.zst.", plain(g.export)),
+		one("import", "Make a snapshot of the tar, tar.gz, tar.zst or zip on stdin.", g.importArchive),
 	}
 }
 
@@ -46,12 +55,12 @@ func snapshotFailure(err error) error {
 	return makingFailure(err)
 }
 
-// findSnapshot returns a snapshot of the caller's, if the caller may do this command to the thread that it came from.
-func (c *call) findSnapshot(ctx context.Context, command, name string) (snapshot.Info, error) {
+// find returns a snapshot of the caller's, if the caller may do this command to the thread that it came from.
+func (g snapshotGroup) find(ctx context.Context, c *call, command, name string) (snapshot.Info, error) {
 	if err := snapshot.CheckName(name); err != nil {
 		return snapshot.Info{}, usageError("%v", err)
 	}
-	info, err := c.Snapshots.Get(ctx, c.ref.Owner, name)
+	info, err := g.snapshots.Get(ctx, c.ref.Owner, name)
 	if err != nil {
 		return info, err
 	}
@@ -69,147 +78,140 @@ type snapshotJSON struct {
 }
 
 func toSnapshotJSON(info snapshot.Info) snapshotJSON {
-	view := snapshotJSON{Name: info.Name, Thread: info.Thread, Entries: info.Entries, Size: info.Size, CreatedAt: timestamp(info.Created)}
+	out := snapshotJSON{Name: info.Name, Thread: info.Thread, Entries: info.Entries, Size: info.Size, CreatedAt: view.Timestamp(info.Created)}
 	if !info.Expires.IsZero() {
-		view.ExpiresAt = timestamp(info.Expires)
+		out.ExpiresAt = view.Timestamp(info.Expires)
 	}
-	return view
+	return out
 }
 
-func listSnapshots(ctx context.Context, c *call) error {
-	owners, err := c.listedOwners(ctx, "snapshots")
+func (g snapshotGroup) list(ctx context.Context, c *call) (*view.Result, error) {
+	owners, err := c.listedOwners(ctx, g.store, "snapshots")
 	if err != nil {
-		return err
+		return nil, err
 	}
 	views, rows := []snapshotJSON{}, [][]string{c.ownedRow("OWNER", "NAME", "THREAD", "ENTRIES", "SIZE", "CREATED", "EXPIRES")}
 	for _, owner := range owners {
-		infos, err := c.Snapshots.List(ctx, owner)
+		infos, err := g.snapshots.List(ctx, owner)
 		if err != nil {
-			return err
+			return nil, err
 		}
 		for _, info := range infos {
 			if c.flags.Changed("thread") && info.Thread != c.ref.Thread || !c.Identity.MayUse(info.Thread) {
 				continue
 			}
-			view := toSnapshotJSON(info)
-			view.Owner = owner
-			views = append(views, view)
+			out := toSnapshotJSON(info)
+			out.Owner = owner
+			views = append(views, out)
 			rows = append(rows, c.ownedRow(owner, info.Name, info.Thread, strconv.FormatInt(info.Entries, 10),
-				humanize.IBytes(uint64(info.Size)), ago(info.Created), cmp.Or(view.ExpiresAt, "never")))
+				humanize.IBytes(uint64(info.Size)), view.Ago(info.Created), cmp.Or(out.ExpiresAt, "never")))
 		}
 	}
-	if c.json {
-		return c.printJSON(views)
-	}
-	return c.printTable(rows)
+	return &view.Result{JSON: views, Text: view.Table(rows)}, nil
 }
 
 // saving defines a command that makes the snapshot that it names.
-func saving(command string, flags *pflag.FlagSet, save func(context.Context, *call, snapshot.Options) (snapshot.Info, error)) action {
+func (g snapshotGroup) saving(command string, flags *pflag.FlagSet, save func(context.Context, *call, snapshot.Options) (snapshot.Info, error)) action {
 	force := flags.Bool("force", false, "replace a snapshot of this name")
-	return func(ctx context.Context, c *call) error {
-		if _, err := c.findSnapshot(ctx, command, c.words[0]); err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
+	return func(ctx context.Context, c *call) (*view.Result, error) {
+		if _, err := g.find(ctx, c, command, c.words[0]); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			return nil, err
 		}
 		info, err := save(ctx, c, snapshot.Options{Replace: *force, Notices: c.Stderr})
-		switch {
-		case err != nil:
-			return err
-		case c.json:
-			return c.printJSON(toSnapshotJSON(info))
-		case c.Terminal != nil:
-			c.notify("saved the snapshot %s: %d entries in %s", info.Name, info.Entries, humanize.IBytes(uint64(info.Size)))
+		if err != nil {
+			return nil, err
 		}
-		return nil
+		done := fmt.Sprintf("saved the snapshot %s: %d entries in %s", info.Name, info.Entries, humanize.IBytes(uint64(info.Size)))
+		return &view.Result{JSON: toSnapshotJSON(info), Done: done}, nil
 	}
 }
 
-func createSnapshot(flags *pflag.FlagSet) action {
-	return saving("snapshot create", flags, func(ctx context.Context, c *call, options snapshot.Options) (snapshot.Info, error) {
-		info, err := c.Snapshots.Create(ctx, c.ref, c.words[0], options)
+func (g snapshotGroup) create(flags *pflag.FlagSet) action {
+	return g.saving("snapshot create", flags, func(ctx context.Context, c *call, options snapshot.Options) (snapshot.Info, error) {
+		info, err := g.snapshots.Create(ctx, c.ref, c.words[0], options)
 		return info, snapshotFailure(err)
 	})
 }
 
-func importSnapshot(flags *pflag.FlagSet) action {
-	return saving("snapshot import", flags, func(ctx context.Context, c *call, options snapshot.Options) (snapshot.Info, error) {
+func (g snapshotGroup) importArchive(flags *pflag.FlagSet) action {
+	return g.saving("snapshot import", flags, func(ctx context.Context, c *call, options snapshot.Options) (snapshot.Info, error) {
 		if c.Terminal != nil {
 			return snapshot.Info{}, usageError("a terminal would change the archive's bytes; use `ssh -T ... snapshot import NAME < FILE`")
 		}
-		return c.Snapshots.Import(ctx, c.ref, c.words[0], c.Stdin, options)
+		return g.snapshots.Import(ctx, c.ref, c.words[0], c.Stdin, options)
 	})
 }
 
-func exportSnapshot(ctx context.Context, c *call) error {
+func (g snapshotGroup) export(ctx context.Context, c *call) (*view.Result, error) {
 	if c.Terminal != nil {
-		return usageError("an archive is not for a terminal; use `ssh -T ... snapshot export NAME > FILE.tar.zst`")
+		return nil, usageError("an archive is not for a terminal; use `ssh -T ... snapshot export NAME > FILE.tar.zst`")
 	}
-	info, err := c.findSnapshot(ctx, "snapshot export", c.words[0])
+	info, err := g.find(ctx, c, "snapshot export", c.words[0])
 	if err != nil {
-		return err
+		return nil, err
 	}
-	c.json = false // an error's JSON would become part of the archive
-	return c.Snapshots.Export(ctx, info, c.Stdout)
+	c.JSON = false // an error's JSON would become part of the archive
+	return nil, g.snapshots.Export(ctx, info, c.Stdout)
 }
 
-func removeSnapshot(ctx context.Context, c *call) error {
-	info, err := c.findSnapshot(ctx, "snapshot rm", c.words[0])
+func (g snapshotGroup) remove(ctx context.Context, c *call) (*view.Result, error) {
+	info, err := g.find(ctx, c, "snapshot rm", c.words[0])
 	if err != nil {
-		return err
+		return nil, err
 	}
-	if err := c.Snapshots.Remove(ctx, info); err != nil || !c.json {
-		return err
+	if err := g.snapshots.Remove(ctx, info); err != nil {
+		return nil, err
 	}
-	return c.printJSON(map[string]any{"name": info.Name, "removed": true})
+	return &view.Result{JSON: map[string]any{"name": info.Name, "removed": true}}, nil
 }
 
-func restoreSnapshot(flags *pflag.FlagSet) action {
+func (g snapshotGroup) restore(flags *pflag.FlagSet) action {
 	force := flags.Bool("force", false, "do not keep the files that it replaces as a snapshot")
-	return func(ctx context.Context, c *call) error {
-		info, err := c.findSnapshot(ctx, "snapshot restore", c.words[0])
+	return func(ctx context.Context, c *call) (*view.Result, error) {
+		info, err := g.find(ctx, c, "snapshot restore", c.words[0])
 		if err != nil {
-			return err
+			return nil, err
 		}
-		replaced, err := c.Snapshots.Restore(ctx, c.ref, info, *force, c.Stderr)
+		replaced, err := g.snapshots.Restore(ctx, c.ref, info, *force, c.Stderr)
 		if err != nil {
-			return snapshotFailure(err)
+			return nil, snapshotFailure(err)
 		}
 		if replaced == nil {
-			return changedBox(ctx, c)
+			return changedBox(ctx, g.boxes, c.ref)
 		}
 		until := ""
 		if !replaced.Expires.IsZero() {
-			until = ", until " + timestamp(replaced.Expires)
+			until = ", until " + view.Timestamp(replaced.Expires)
 		}
-		c.notify("the files that were replaced are in the snapshot %s%s; `snapshot restore %[1]s` brings them back", replaced.Name, until)
-		box, err := c.Boxes.Get(ctx, c.ref)
-		if err != nil || !c.json {
-			return err
+		c.Notify("the files that were replaced are in the snapshot %s%s; `snapshot restore %[1]s` brings them back", replaced.Name, until)
+		box, err := g.boxes.Get(ctx, c.ref)
+		if err != nil {
+			return nil, err
 		}
-		return c.printJSON(struct {
+		return &view.Result{JSON: struct {
 			boxJSON
 			Replaced string `json:"replaced_snapshot"`
-		}{boxView{Info: box}.toJSON(), replaced.Name})
+		}{boxView{Info: box}.toJSON(), replaced.Name}}, nil
 	}
 }
 
-// createFromSnapshot is `box create --snapshot` for a thread that had no box a moment ago.
-func createFromSnapshot(ctx context.Context, c *call, name string, options devbox.Options) error {
-	info, err := c.findSnapshot(ctx, "box create", name)
+// newBox is `box create --snapshot` for a thread that had no box a moment ago.
+func (g snapshotGroup) newBox(ctx context.Context, c *call, name string, options devbox.Options) (*view.Result, error) {
+	info, err := g.find(ctx, c, "box create", name)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	options.Progress = c.Stderr
-	made, err := c.Snapshots.NewBox(ctx, c.ref, info, options)
+	made, err := g.snapshots.NewBox(ctx, c.ref, info, options)
 	if err != nil {
-		return snapshotFailure(err)
+		return nil, snapshotFailure(err)
 	}
 	if !made {
-		c.notifyNotSeeded()
+		notifyNotSeeded(c)
 	} else if dropped := laidOut(options.Manifest); len(dropped) > 0 {
-		c.notify("the snapshot takes the place of the manifest's workspace, all but its binds; left out: %.500s", strings.Join(dropped, ", "))
+		c.Notify("the snapshot takes the place of the manifest's workspace, all but its binds; left out: %.500s", strings.Join(dropped, ", "))
 	}
-	return changedBox(ctx, c)
+	return changedBox(ctx, g.boxes, c.ref)
 }
 
 // laidOut lists the entries of a manifest, which may be nil, that only a new layout gets.
@@ -220,21 +222,21 @@ func laidOut(manifest *config.Manifest) []string {
 	return slices.DeleteFunc(slices.Sorted(maps.Keys(manifest.Workspace)), func(name string) bool { return manifest.Workspace[name].Bind != "" })
 }
 
-func (c *call) notifyNotSeeded() {
-	c.notify("thread %s has a box already, and it is unchanged; `snapshot restore` replaces its files", c.ref.Thread)
+func notifyNotSeeded(c *call) {
+	c.Notify("thread %s has a box already, and it is unchanged; `snapshot restore` replaces its files", c.ref.Thread)
 }
 
-func forkBox(ctx context.Context, c *call) error {
+func (g snapshotGroup) fork(ctx context.Context, c *call) (*view.Result, error) {
 	thread := c.words[1]
 	if err := devbox.CheckThread(thread); err != nil {
-		return usageError("%v", err)
+		return nil, usageError("%v", err)
 	}
 	if err := c.permit(keys.Act{Name: c.name, Thread: thread}); err != nil {
-		return err
+		return nil, err
 	}
-	if err := c.Snapshots.Fork(ctx, c.ref, thread, c.Stderr); err != nil {
-		return snapshotFailure(err)
+	if err := g.snapshots.Fork(ctx, c.ref, thread, c.Stderr); err != nil {
+		return nil, snapshotFailure(err)
 	}
 	c.ref.Thread = thread
-	return changedBox(ctx, c)
+	return changedBox(ctx, g.boxes, c.ref)
 }

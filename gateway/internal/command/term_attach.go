@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/view"
 	"devgate/internal/link/wire"
 )
 
@@ -21,61 +22,61 @@ const detachGrace = 100 * time.Millisecond
 
 var errDetached = errors.New("detached")
 
-func attachTerminal(ctx context.Context, c *call) error {
+func (g termGroup) attach(ctx context.Context, c *call) (*view.Result, error) {
 	name := c.words[0]
 	if c.Terminal == nil {
-		return usageError("term attach needs a terminal: use `ssh -t`, or `term read %s` for its text", name)
+		return nil, usageError("term attach needs a terminal: use `ssh -t`, or `term read %s` for its text", name)
 	}
-	box, err := c.open(ctx, devbox.Options{})
+	box, err := c.open(ctx, g.boxes, devbox.Options{})
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer box.Close()
-	keys, pty := c.Terminal.TakeInput(), c.terminalPTY()
-	before, view, err := box.AttachTerminal(ctx, name, pty, c.Env)
+	keys, pty := c.Terminal.TakeInput(), terminalPTY(c.Terminal)
+	before, process, err := box.AttachTerminal(ctx, name, pty, c.Env)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	ctx, leave := context.WithCancelCause(ctx)
 	defer leave(nil)
-	context.AfterFunc(ctx, func() { _ = view.Close() })
-	go followResizes(ctx, c.Terminal, view)
+	context.AfterFunc(ctx, func() { _ = process.Close() })
+	go followResizes(ctx, c.Terminal, process)
 	go func() {
 		// The end of input leaves a client that only watches.
-		if passKeys(view, keys) {
-			_ = view.CloseWrite()
+		if passKeys(process, keys) {
+			_ = process.CloseWrite()
 			time.AfterFunc(detachGrace, func() { leave(errDetached) })
 		}
 	}()
 
 	_, _ = io.WriteString(c.Terminal.Raw, wire.EnterScreen(int(pty.Window.Rows)))
-	exit, err := view.Wait(devbox.Output{Stdout: c.Terminal.Raw})
+	exit, err := process.Wait(devbox.Output{Stdout: c.Terminal.Raw})
 	_, _ = io.WriteString(c.Terminal.Raw, wire.LeaveScreen)
 	switch cause := context.Cause(ctx); {
 	case box.Interrupted() != nil && cause == nil:
-		return boxFailure(box.Interrupted())
+		return nil, boxFailure(box.Interrupted())
 	case err == nil:
-		if c.notifyEnded(exit); before.Exit != nil {
-			c.notify("attaching again starts a shell under this name")
+		if c.Notify("%s", endedText(name, exit)); before.Exit != nil {
+			c.Notify("attaching again starts a shell under this name")
 		}
-		return nil
+		return nil, nil
 	case errors.Is(cause, errDetached):
-		c.notify("detached; `term attach %s` goes back", name)
-		return nil
+		c.Notify("detached; `term attach %s` goes back", name)
+		return nil, nil
 	case cause != nil:
-		return boxFailure(cause)
+		return nil, boxFailure(cause)
 	}
-	return boxFailure(err)
+	return nil, boxFailure(err)
 }
 
-func followResizes(ctx context.Context, client *Terminal, view *devbox.Process) {
+func followResizes(ctx context.Context, client *view.Terminal, process *devbox.Process) {
 	for {
 		select {
 		case window, open := <-client.Resized:
 			if !open {
 				return
 			}
-			_ = view.Resize(ctx, window) // a lost link also ends the wait for output
+			_ = process.Resize(ctx, window) // a lost link also ends the wait for output
 		case <-ctx.Done():
 			return
 		}

@@ -11,15 +11,19 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"devgate/gateway/internal/view"
 	"devgate/internal/config"
 	"devgate/internal/store"
 )
 
-func usageCommands() []spec {
-	return []spec{
-		{name: "usage", summary: "Show tokens, cost and box time.", listing: true, define: defineUsage},
-		{name: "audit", summary: "Show who did what.", listing: true, unrestricted: true, define: defineAudit},
+type usageGroup struct {
+	store interface {
+		UsageSince(ctx context.Context, owner string, since time.Time) ([]store.Usage, error)
 	}
+}
+
+func usageCommands(s *Services) []spec {
+	return []spec{{name: "usage", summary: "Show tokens, cost and box time.", listing: true, define: usageGroup{s.Store}.show}}
 }
 
 // sinceFlag returns a function that gives the start of the period.
@@ -39,27 +43,24 @@ type usageJSON struct {
 	BoxSeconds float64 `json:"box_seconds"`
 }
 
-func defineUsage(flags *pflag.FlagSet) action {
+func (g usageGroup) show(flags *pflag.FlagSet) action {
 	since := sinceFlag(flags, 30*24*time.Hour)
 	by := flags.String("by", "owner", "give a row for each `owner,model`, owner or model")
-	return func(ctx context.Context, c *call) error {
+	return func(ctx context.Context, c *call) (*view.Result, error) {
 		keys := strings.Split(*by, ",")
 		if slices.ContainsFunc(keys, func(key string) bool { return key != "owner" && key != "model" }) {
-			return usageError("--by takes owner, model or owner,model; not %.60q", *by)
+			return nil, usageError("--by takes owner, model or owner,model; not %.60q", *by)
 		}
 		owner := c.ref.Owner
 		if c.all {
 			owner = ""
 		}
-		used, err := c.Store.UsageSince(ctx, owner, since())
+		used, err := g.store.UsageSince(ctx, owner, since())
 		if err != nil {
-			return err
+			return nil, err
 		}
 		byOwner, byModel := slices.Contains(keys, "owner"), slices.Contains(keys, "model")
 		totals := total(used, byOwner, byModel)
-		if c.json {
-			return c.printJSON(totals)
-		}
 		row := func(owner, model string, figures ...string) (cells []string) {
 			if byOwner {
 				cells = append(cells, owner)
@@ -74,7 +75,7 @@ func defineUsage(flags *pflag.FlagSet) action {
 			rows = append(rows, row(t.Owner, cmp.Or(t.Model, "-"), strconv.FormatInt(t.Input, 10), strconv.FormatInt(t.Cached, 10),
 				strconv.FormatInt(t.Output, 10), fmt.Sprintf("%.4f", t.Cost), fmt.Sprintf("%.2fh", t.BoxSeconds/3600)))
 		}
-		return c.printTable(rows)
+		return &view.Result{JSON: totals, Text: view.Table(rows)}, nil
 	}
 }
 

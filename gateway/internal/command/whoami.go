@@ -4,48 +4,46 @@ import (
 	"cmp"
 	"context"
 	"fmt"
-	"io"
 	"net"
 
+	"devgate/gateway/internal/view"
+	"devgate/internal/config"
 	"devgate/keys/sshconfig"
 )
 
-func whoamiCommand() spec {
-	return spec{name: "whoami", summary: "Show your owner, key and thread.", anyThread: true, define: plain(whoami)}
+type whoamiGroup struct {
+	config  *config.Live
+	hostKey string
 }
 
-func whoami(_ context.Context, c *call) error {
+func whoamiCommands(s *Services) []spec {
+	g := whoamiGroup{s.Config, s.HostKey}
+	return []spec{
+		{name: "whoami", summary: "Show your owner, key and thread.", anyThread: true, define: plain(whoami)},
+		{name: "ssh-config", summary: "Print entries for your ~/.ssh/config.", anyThread: true, define: plain(g.sshConfig)},
+	}
+}
+
+func whoami(_ context.Context, c *call) (*view.Result, error) {
 	role := "user"
 	if c.Identity.Admin {
 		role = "admin"
 	}
-	if c.json {
-		return c.printJSON(map[string]string{
-			"owner": c.ref.Owner, "role": role, "fingerprint": c.Identity.Fingerprint, "thread": c.ref.Thread,
-		})
-	}
-	return c.printTable([][]string{
-		{"Owner", c.ref.Owner}, {"Role", role}, {"Key", c.Identity.Fingerprint}, {"Thread", c.ref.Thread},
-	})
+	return &view.Result{
+		JSON: map[string]string{"owner": c.ref.Owner, "role": role, "fingerprint": c.Identity.Fingerprint, "thread": c.ref.Thread},
+		Text: view.Table([][]string{{"Owner", c.ref.Owner}, {"Role", role}, {"Key", c.Identity.Fingerprint}, {"Thread", c.ref.Thread}}),
+	}, nil
 }
 
-func sshConfigCommand() spec {
-	return spec{name: "ssh-config", summary: "Print entries for your ~/.ssh/config.", anyThread: true, define: plain(printSSHConfig)}
-}
-
-func printSSHConfig(_ context.Context, c *call) error {
-	host, port, err := net.SplitHostPort(cmp.Or(c.Config.Get().PublicAddress, c.LocalAddress))
+func (g whoamiGroup) sshConfig(_ context.Context, c *call) (*view.Result, error) {
+	host, port, err := net.SplitHostPort(cmp.Or(g.config.Get().PublicAddress, c.LocalAddress))
 	if err != nil {
-		return err
+		return nil, err
 	}
 	entries := sshconfig.Entries{Host: host, Port: port, Thread: c.ref.Thread}
-	knownHost := sshconfig.KnownHost(host, port, c.HostKey)
+	knownHost := sshconfig.KnownHost(host, port, g.hostKey)
 	text := fmt.Sprintf("# The gateway's line for known_hosts:\n# %s\n%s", knownHost, entries)
-	if c.json {
-		return c.printJSON(map[string]any{
-			"host": host, "port": entries.PortNumber(), "host_key": c.HostKey, "known_hosts": knownHost, "config": text,
-		})
-	}
-	_, err = io.WriteString(c.Stdout, text)
-	return err
+	return &view.Result{Text: text, JSON: map[string]any{
+		"host": host, "port": entries.PortNumber(), "host_key": g.hostKey, "known_hosts": knownHost, "config": text,
+	}}, nil
 }

@@ -1,4 +1,4 @@
-package command
+package chat
 
 import (
 	"bytes"
@@ -6,22 +6,23 @@ import (
 	"fmt"
 
 	"devgate/agent"
+	"devgate/gateway/internal/view"
 	"devgate/internal/printable"
 )
 
 const ctrlC = 3
 
-// followAsking shows a run to its end, and asks for the approvals that it needs.
-func (c *call) followAsking(ctx context.Context, run *agent.Run, quiet bool) (agent.Event, error) {
+// Follow shows a run to its end, and asks for the approvals that it needs. An answer counts only if permit agrees.
+func Follow(ctx context.Context, out *view.Output, run *agent.Run, thread string, quiet bool, permit func() error) (agent.Event, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	k := c.newConsole(ctx, c.newPrompter(c.Stderr, c.Terminal), func(keys []byte) {
+	k := newConsole(ctx, out.Terminal, view.NewPrompter(out.Stderr, out.Terminal, out.Env), func(keys []byte) {
 		if bytes.IndexByte(keys, ctrlC) >= 0 {
 			run.Cancel("the client interrupted it")
 		}
 	})
-	defer k.close()
-	progress, events, typed := newProgress(k, run.ID(), c.ref.Thread), eventsOf(ctx, run.Follow), k.typed
+	defer k.Close()
+	progress, events, typed := view.NewProgress(k, run.ID(), thread), eventsOf(ctx, run.Follow), k.typed
 	for {
 		select {
 		case item := <-events:
@@ -29,37 +30,37 @@ func (c *call) followAsking(ctx context.Context, run *agent.Run, quiet bool) (ag
 				return agent.Event{}, item.err
 			}
 			if k.open && (item.Type == agent.ApprovalDecided || item.Type == agent.RunFinished) {
-				k.prompt(prompt{})
+				k.Prompt(view.Prompt{})
 			}
 			if !quiet || item.Type == agent.ApprovalRequested {
-				progress.show(item.Event)
+				progress.Show(item.Event)
 			}
 			if item.Type == agent.RunFinished {
 				k.settle()
-				k.close()
-				return item.Event, printAnswer(c.Stdout, item.Output)
+				k.Close()
+				return item.Event, view.PrintAnswer(out.Stdout, item.Output)
 			}
 			k.follow(item.Event)
 		case data, open := <-typed:
 			if !open {
 				typed = nil
 			}
-			c.answerWith(k, run, data)
+			k.answerWith(run, data, permit)
 		case <-k.wake:
 		}
 		if k.asked != "" && typed == nil {
 			k.ask("")
-			k.prompt(prompt{})
-			k.notice(fmt.Sprintf("stdin has ended, so answer with `runs approve %s` or `runs deny %[1]s`", run.ID()))
+			k.Prompt(view.Prompt{})
+			k.Notice(fmt.Sprintf("stdin has ended, so answer with `runs approve %s` or `runs deny %[1]s`", run.ID()))
 		}
 		if k.mayAnswer() {
-			k.prompt(k.questionPrompt())
+			k.Prompt(k.questionPrompt())
 		}
 	}
 }
 
 // answerWith gives the question those keys that are for it, and drops the others.
-func (c *call) answerWith(k *console, run *agent.Run, data []byte) {
+func (k *console) answerWith(run *agent.Run, data []byte, permit func() error) {
 	for _, key := range k.decode(data) {
 		if !k.answers(key) {
 			continue
@@ -68,15 +69,15 @@ func (c *call) answerWith(k *console, run *agent.Run, data []byte) {
 		if decision == nil {
 			continue
 		}
-		err := c.enter(c.name, c.ref.Thread)
+		err := permit()
 		if err == nil {
 			err = run.Decide(*decision)
 		}
 		if err != nil {
-			k.notice(printable.Line(err.Error()))
+			k.Notice(printable.Line(err.Error()))
 			continue
 		}
 		k.ask("")
-		k.prompt(prompt{})
+		k.Prompt(view.Prompt{})
 	}
 }

@@ -1,4 +1,4 @@
-package command
+package chat
 
 import (
 	"bytes"
@@ -12,6 +12,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"devgate/agent"
+	"devgate/gateway/internal/view"
 	"devgate/internal/printable"
 )
 
@@ -36,7 +37,7 @@ func (ch *chat) submit(ctx context.Context, line string) {
 	case slashCommand.MatchString(line):
 		ch.echo(line)
 		ch.complain(ch.command(ctx, strings.Fields(line)))
-		ch.print(nil, "")
+		ch.Print(nil, "")
 	case ch.turn != nil:
 		ch.steer(ctx, line)
 	default:
@@ -57,13 +58,13 @@ func (ch *chat) command(ctx context.Context, words []string) error {
 	switch name {
 	case "/new":
 		ch.request.New = true
-		ch.notice("your next message starts the conversation afresh, with no agent, model or folder but those of this chat's flags")
+		ch.Notice("your next message starts the conversation afresh, with no agent, model or folder but those of this chat's flags")
 	case "/diff", "/undo", "/redo":
 		return ch.onChanges(ctx, name[1:])
 	case "/shell":
 		return ch.shell(ctx)
 	case "/help":
-		ch.print(nil, strings.Split(chatHelp, "\n")...)
+		ch.Print(nil, strings.Split(chatHelp, "\n")...)
 	default:
 		ch.leaving = true
 	}
@@ -76,25 +77,20 @@ const recentRuns = 100
 // onChanges does `runs diff`, `undo` or `redo`, with their checks and their lines in the audit log.
 func (ch *chat) onChanges(ctx context.Context, verb string) error {
 	c := ch.c
-	runs, err := c.Runner.List(ctx, c.ref, "", recentRuns)
+	runs, err := c.Runner.List(ctx, ch.request.Ref, "", recentRuns)
 	if err != nil {
 		return err
 	}
 	i := slices.IndexFunc(runs, func(r agent.Info) bool {
-		return r.Marked && r.Ref == c.ref && r.Conversation == ch.request.Conversation
+		return r.Marked && r.Ref == ch.request.Ref && r.Conversation == ch.request.Conversation
 	})
 	if i < 0 {
 		return errors.New("the agent has changed nothing in this conversation yet")
 	}
-	session, out := *c.Session, ch.lines(diffStyle)
-	session.Stdout, session.Stderr = out, ch.lines(noStyle)
-	line := "runs " + verb + " "
-	if c.target != "" {
-		line += "--owner " + c.ref.Owner + " "
-	}
+	out := ch.lines(view.DiffStyle)
 	return ch.during(ctx, func(ctx context.Context) error {
-		if status := Run(ctx, c.Services, &session, line+runs[i].ID); status == 0 && verb == "diff" && !out.used {
-			ch.print(nil, "devgate: run "+runs[i].ID+" changed no file in the working directory")
+		if status := c.Command(ctx, "runs "+verb, runs[i].ID, out, ch.lines(noStyle)); status == 0 && verb == "diff" && !out.used {
+			ch.Print(nil, "devgate: run "+runs[i].ID+" changed no file in the working directory")
 		}
 		return nil
 	})
@@ -105,7 +101,7 @@ var errTaskFound = errors.New("the task is found")
 // loadHistory adds the tasks of the thread's runs, but for those that are too long to be worth editing.
 func (ch *chat) loadHistory(ctx context.Context) {
 	const mayBeCut, longest = 190, 64 << 10
-	runs, err := ch.c.Runner.List(ctx, ch.c.ref, "", recentRuns)
+	runs, err := ch.c.Runner.List(ctx, ch.request.Ref, "", recentRuns)
 	ch.complain(err)
 	for _, info := range slices.Backward(runs) {
 		task := info.Task
@@ -126,12 +122,12 @@ func noStyle(string) ansi.Style { return nil }
 
 // lines returns a writer for text that is to stay on the screen.
 func (ch *chat) lines(style func(line string) ansi.Style) *lineWriter {
-	return &lineWriter{to: ch.prompter, style: style}
+	return &lineWriter{to: ch.Prompter, style: style}
 }
 
 // lineWriter prints whole lines, and a very long one in parts.
 type lineWriter struct {
-	to    prompter
+	to    view.Prompter
 	style func(line string) ansi.Style
 	held  []byte
 	used  bool
@@ -145,7 +141,7 @@ func (w *lineWriter) Write(p []byte) (int, error) {
 			return len(p), nil
 		}
 		text := printable.Text(string(line))
-		w.to.print(w.style(text), text)
+		w.to.Print(w.style(text), text)
 		w.held = rest
 	}
 }

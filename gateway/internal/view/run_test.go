@@ -1,4 +1,4 @@
-package command
+package view
 
 import (
 	"strings"
@@ -47,14 +47,13 @@ func watch(t *testing.T, terminal *Terminal, json bool) string {
 func watchEvents(t *testing.T, terminal *Terminal, json bool, events []agent.Event) string {
 	t.Helper()
 	var out strings.Builder
-	c := &call{Session: &Session{Stdout: &out, Stderr: &out, Terminal: terminal}, ref: devbox.Ref{Thread: "main"}, json: json}
-	view := c.newRunView("r1", json)
+	run := (&Output{Stdout: &out, Stderr: &out, Terminal: terminal, JSON: json}).NewRun("r1", "main", json)
 	for _, event := range events {
-		if err := view.show(event); err != nil {
+		if err := run.Show(event); err != nil {
 			t.Fatal(err)
 		}
 	}
-	view.close()
+	run.Close()
 	return out.String()
 }
 
@@ -127,7 +126,7 @@ Done.`
 }
 
 func TestLiveRowsFitAnyScreen(t *testing.T) {
-	now := activity{began: time.Now(), draft: strings.Repeat("界 wide\tand "+strings.Repeat("x", 90)+"\x1bc\n", 40) + "\xe7"}
+	now := Activity{Began: time.Now(), draft: strings.Repeat("界 wide\tand "+strings.Repeat("x", 90)+"\x1bc\n", 40) + "\xe7"}
 	for range 30 {
 		for _, window := range []devbox.Window{{Columns: 10, Rows: 2}, {Columns: 33, Rows: 7}, {Columns: 80, Rows: 24}} {
 			d := &terminalDisplay{now: now}
@@ -142,7 +141,7 @@ func TestLiveRowsFitAnyScreen(t *testing.T) {
 				}
 			}
 		}
-		now.running = append(now.running, &step{title: []string{strings.Repeat("界", 100)}, began: now.began})
+		now.running = append(now.running, &step{title: []string{strings.Repeat("界", 100)}, began: now.Began})
 	}
 }
 

@@ -1,4 +1,4 @@
-package command
+package view
 
 import (
 	"encoding/json"
@@ -9,53 +9,53 @@ import (
 	"devgate/internal/printable"
 )
 
-// runView shows one run to one client.
-type runView struct {
-	c        *call
-	run      string
-	progress *progress // nil when quiet
+// Run shows one run to one client.
+type Run struct {
+	out        *Output
+	id, thread string
+	progress   *Progress // nil when quiet
 }
 
-// newRunView returns a view of the run with this id. The caller closes it before it writes anything itself.
-func (c *call) newRunView(run string, quiet bool) *runView {
-	v := &runView{c: c, run: run}
+// NewRun returns a view of the run with this id. The caller closes it before it writes anything itself.
+func (o *Output) NewRun(id, thread string, quiet bool) *Run {
+	v := &Run{out: o, id: id, thread: thread}
 	switch {
 	case quiet:
 	// Lines of JSON would land among the rows that are redrawn.
-	case c.Terminal == nil || c.json || c.Terminal.isDumb():
-		v.progress = newProgress(&logDisplay{w: c.Stderr}, run, c.ref.Thread)
+	case o.Terminal == nil || o.JSON || o.Terminal.isDumb():
+		v.progress = NewProgress(&logDisplay{w: o.Stderr}, id, thread)
 	default:
-		v.progress = newProgress(newTerminalDisplay(c.Stderr, c.Terminal, c.Env), run, c.ref.Thread)
+		v.progress = NewProgress(newTerminalDisplay(o.Stderr, o.Terminal, o.Env), id, thread)
 	}
 	return v
 }
 
 func (t *Terminal) isDumb() bool { return t.PTY.Term == "" || t.PTY.Term == "dumb" }
 
-// show does all that an event calls for: progress, and its line of --json or the answer.
-func (v *runView) show(event agent.Event) error {
+// Show does all that an event calls for: progress, and its line of --json or the answer.
+func (v *Run) Show(event agent.Event) error {
 	if v.progress != nil {
-		v.progress.show(event)
+		v.progress.Show(event)
 	}
-	if v.c.json {
-		return v.c.printEvent(v.run, event)
+	if v.out.JSON {
+		return v.printEvent(event)
 	}
 	if event.Type == agent.RunFinished {
-		v.close()
-		return printAnswer(v.c.Stdout, event.Output)
+		v.Close()
+		return PrintAnswer(v.out.Stdout, event.Output)
 	}
 	return nil
 }
 
-// close gives the terminal back. It may be called more than once.
-func (v *runView) close() {
+// Close gives the terminal back. It may be called more than once.
+func (v *Run) Close() {
 	if v.progress != nil {
-		v.progress.display.close()
+		v.progress.display.Close()
 	}
 }
 
-// printAnswer makes the answer harmless, because stdout is often a terminal or a log, which only the client knows.
-func printAnswer(w io.Writer, answer string) error {
+// PrintAnswer makes the answer harmless, because stdout is often a terminal or a log, which only the client knows.
+func PrintAnswer(w io.Writer, answer string) error {
 	if json.Valid([]byte(answer)) {
 		answer = printable.JSON(answer)
 	} else {
@@ -69,18 +69,16 @@ func printAnswer(w io.Writer, answer string) error {
 }
 
 // printEvent writes an event as `run --json` gives it, if it gives that type.
-func (c *call) printEvent(run string, event agent.Event) error {
-	line := eventJSON(run, c.ref.Thread, event)
+func (v *Run) printEvent(event agent.Event) error {
+	line := eventJSON(v.id, v.thread, event)
 	if line == nil {
 		return nil
 	}
 	var text strings.Builder
-	encoder := json.NewEncoder(&text)
-	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(line); err != nil {
+	if err := writeJSON(&text, line); err != nil {
 		return err
 	}
-	_, err := io.WriteString(c.Stdout, printable.JSON(text.String()))
+	_, err := io.WriteString(v.out.Stdout, printable.JSON(text.String()))
 	return err
 }
 

@@ -1,4 +1,4 @@
-package command
+package view
 
 import (
 	"fmt"
@@ -12,9 +12,9 @@ import (
 
 // The terminal's own palette suits both light and dark backgrounds.
 var (
-	bold   = ansi.Style{}.Bold()
-	faint  = ansi.Style{}.Faint()
-	red    = ansi.Style{}.ForegroundColor(ansi.Red)
+	Bold   = ansi.Style{}.Bold()
+	Faint  = ansi.Style{}.Faint()
+	Red    = ansi.Style{}.ForegroundColor(ansi.Red)
 	green  = ansi.Style{}.ForegroundColor(ansi.Green)
 	yellow = ansi.Style{}.ForegroundColor(ansi.Yellow)
 	cyan   = ansi.Style{}.ForegroundColor(ansi.Cyan)
@@ -64,7 +64,7 @@ func (d *terminalDisplay) question(heading string, lines []string) {
 			rows = append(rows, d.paint(yellow, bar)+d.paint(style, row))
 		}
 	}
-	add(bold, heading)
+	add(Bold, heading)
 	for _, line := range lines {
 		add(nil, line)
 	}
@@ -75,28 +75,29 @@ func (d *terminalDisplay) question(heading string, lines []string) {
 	d.put(append(rows, "")...)
 }
 
-func (d *terminalDisplay) notice(text string) {
+func (d *terminalDisplay) Notice(text string) {
 	rows := wrap("devgate: "+text, d.room())
 	for i, row := range rows {
-		rows[i] = d.paint(faint, row)
+		rows[i] = d.paint(Faint, row)
 	}
 	d.put(rows...)
 }
 
 func (d *terminalDisplay) summary(text string) {
-	d.activity(activity{})
-	d.keep("", d.paint(faint, capital(text))+"\n")
+	d.Activity(Activity{})
+	d.keep("", d.paint(Faint, Capital(text))+"\n")
 }
 
-func capital(text string) string { return strings.ToUpper(text[:1]) + text[1:] }
+// Capital starts a sentence with text, whose first letter is ASCII.
+func Capital(text string) string { return strings.ToUpper(text[:1]) + text[1:] }
 
 func (d *terminalDisplay) message(speaker, text string) {
 	var style ansi.Style
 	switch speaker {
 	case speakerUser:
-		style, text = bold, "› "+text
+		style, text = Bold, "› "+text
 	case speakerEarlier:
-		style, text = faint, "Earlier answer: "+text
+		style, text = Faint, "Earlier answer: "+text
 	}
 	rows := []string{""}
 	for _, row := range wrap(text, d.room()-1) {
@@ -114,9 +115,9 @@ func (d *terminalDisplay) finished(s *step, o outcome) {
 	case o.unfinished != "":
 		mark, note = d.paint(yellow, "■"), o.unfinished+" · "+note
 	case o.failed && o.exit != nil:
-		mark, note = d.paint(red, "✗"), fmt.Sprintf("exit %d · %s", *o.exit, note)
+		mark, note = d.paint(Red, "✗"), fmt.Sprintf("exit %d · %s", *o.exit, note)
 	case o.failed:
-		mark = d.paint(red, "✗")
+		mark = d.paint(Red, "✗")
 	case o.session != 0:
 		mark, note = d.paint(yellow, "…"), fmt.Sprintf("goes on as session %d · %s", o.session, note)
 	case o.exit == nil && o.took < frameTime:
@@ -132,23 +133,23 @@ func (d *terminalDisplay) finished(s *step, o outcome) {
 	}
 	for _, line := range append([]string{strings.TrimPrefix(title, head)}, s.title[1:]...) {
 		for row := range strings.Lines(ansi.Hardwrap(expandTabs(line), width-len("    "), true)) {
-			add(bold, "    ", strings.TrimSuffix(row, "\n"))
+			add(Bold, "    ", strings.TrimSuffix(row, "\n"))
 		}
 	}
 	for _, line := range o.output {
 		if leftOut.MatchString(line) { // its path is of use only whole
-			rows = append(rows, d.paint(faint, "  │ "+line))
+			rows = append(rows, d.paint(Faint, "  │ "+line))
 		} else {
-			add(faint, "  │ ", line)
+			add(Faint, "  │ ", line)
 		}
 	}
 	for _, line := range o.diff {
-		add(diffStyle(line), "    ", line)
+		add(DiffStyle(line), "    ", line)
 	}
 	for _, planned := range o.plan {
 		switch planned.Status {
 		case "completed":
-			add(faint, "    ✓ ", planned.Step)
+			add(Faint, "    ✓ ", planned.Step)
 		case "in_progress":
 			add(cyan, "    ▸ ", planned.Step)
 		default:
@@ -164,7 +165,7 @@ func (d *terminalDisplay) titleRow(mark, title, note string, width int) string {
 	if note != "" {
 		note = "  " + note
 	}
-	return ansi.Truncate(mark+" "+d.paint(bold, title)+d.paint(faint, note), width, "…")
+	return ansi.Truncate(mark+" "+d.paint(Bold, title)+d.paint(Faint, note), width, "…")
 }
 
 func titleRoom(note string, width int) int {
@@ -172,14 +173,15 @@ func titleRoom(note string, width int) int {
 	return max(width-markAndGaps-ansi.StringWidth(note), width/3)
 }
 
-func diffStyle(line string) ansi.Style {
+// DiffStyle returns the style of a line of a unified diff.
+func DiffStyle(line string) ansi.Style {
 	switch {
 	case strings.HasPrefix(line, "+++ "), strings.HasPrefix(line, "--- "):
-		return faint
+		return Faint
 	case strings.HasPrefix(line, "+"):
 		return green
 	case strings.HasPrefix(line, "-"):
-		return red
+		return Red
 	case strings.HasPrefix(line, "@@"):
 		return cyan
 	}

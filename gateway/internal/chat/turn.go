@@ -1,4 +1,4 @@
-package command
+package chat
 
 import (
 	"context"
@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"devgate/agent"
-	"devgate/gateway/internal/markdown"
+	"devgate/gateway/internal/view"
+	"devgate/keys"
 )
 
 // turn is a run that the chat shows.
@@ -18,10 +19,8 @@ type turn struct {
 	own *agent.Run
 	// events is nil while the run has the status Waiting.
 	events   <-chan followed
-	progress *progress
-	// text is the message that is coming, of which streamed bytes are shown.
-	text     markdown.Stream
-	streamed int
+	progress *view.Progress
+	message  view.Message
 	// unheard is what the run has taken and not told the model, and late what came when it took no more.
 	unheard, late []string
 }
@@ -30,24 +29,28 @@ const stoppedByUser = "you stopped it"
 
 // watch makes a run the turn.
 func (ch *chat) watch(id string, own *agent.Run, events <-chan followed) {
-	t := &turn{id: id, own: own, events: events, progress: newProgress(ch.console, id, ch.c.ref.Thread)}
+	t := &turn{id: id, own: own, events: events, progress: view.NewProgress(ch.console, id, ch.request.Ref.Thread)}
 	if ch.turn != nil { // it goes on after an approval
 		t.unheard, t.late = ch.turn.unheard, ch.turn.late
 	}
 	ch.turn = t
 }
 
-// mayRun checks the key anew, since a chat can last for weeks.
+// permit checks the key anew, since a chat can last for weeks.
+func (ch *chat) permit(name string, needs keys.Need) error {
+	return ch.c.Permit(keys.Act{Name: name, Thread: ch.request.Ref.Thread, Needs: needs})
+}
+
 func (ch *chat) mayRun(ctx context.Context) error {
-	if err := ch.c.enter("run", ch.c.ref.Thread); err != nil {
+	if err := ch.permit("run", 0); err != nil {
 		return err
 	}
-	return ch.c.Keys.Remember(ctx, ch.c.Identity)
+	return ch.c.Remember(ctx)
 }
 
 func (ch *chat) start(ctx context.Context, task string) {
 	ch.echo(task)
-	ch.activity(activity{began: time.Now()})
+	ch.Activity(view.Activity{Began: time.Now()})
 	request := ch.request
 	request.Task = task
 	var run *agent.Run
@@ -63,7 +66,7 @@ func (ch *chat) start(ctx context.Context, task string) {
 		ch.watch(run.ID(), run, eventsOf(ctx, run.Follow))
 		return
 	}
-	if ch.activity(activity{}); !ch.stopping {
+	if ch.Activity(view.Activity{}); !ch.stopping {
 		ch.complain(err)
 	}
 	ch.giveBack(append([]string{task}, ch.queue...)...)
@@ -73,7 +76,7 @@ func (ch *chat) start(ctx context.Context, task string) {
 
 // pickUp shows the conversation's last run, if that is still going or waits for an approval.
 func (ch *chat) pickUp(ctx context.Context) {
-	box, err := ch.c.Boxes.Get(ctx, ch.c.ref)
+	box, err := ch.c.Boxes.Get(ctx, ch.request.Ref)
 	if err != nil {
 		return // there is none yet
 	}
@@ -81,12 +84,12 @@ func (ch *chat) pickUp(ctx context.Context) {
 	if err != nil {
 		return
 	}
-	info, err := ch.c.Runner.Find(ctx, ch.c.ref, last.ID)
+	info, err := ch.c.Runner.Find(ctx, ch.request.Ref, last.ID)
 	if err != nil || info.Status != agent.Running && info.Status != agent.Waiting {
 		ch.complain(err)
 		return
 	}
-	ch.notice(fmt.Sprintf("picking up run %s, started %s", info.ID, ago(info.Started)))
+	ch.Notice(fmt.Sprintf("picking up run %s, started %s", info.ID, view.Ago(info.Started)))
 	ch.watch(info.ID, nil, eventsOf(ctx, func(ctx context.Context, show func(agent.Event) error) (agent.Event, error) {
 		return ch.c.Runner.Attach(ctx, info, show)
 	}))
@@ -94,11 +97,11 @@ func (ch *chat) pickUp(ctx context.Context) {
 
 // recheck withdraws the question of a run with the status Waiting, which has no events, if another has dealt with it.
 func (ch *chat) recheck(ctx context.Context) {
-	info, err := ch.c.Runner.Find(ctx, ch.c.ref, ch.turn.id)
+	info, err := ch.c.Runner.Find(ctx, ch.request.Ref, ch.turn.id)
 	if pending := info.Pending(); err == nil && info.Status == agent.Waiting && pending != nil && pending.Call == ch.asked {
 		return
 	}
-	ch.notice("run " + ch.turn.id + " no longer waits for this approval")
+	ch.Notice("run " + ch.turn.id + " no longer waits for this approval")
 	ch.endTurn(false)
 	ch.pickUp(ctx)
 }
@@ -124,7 +127,7 @@ func (ch *chat) steer(ctx context.Context, text string) {
 func (ch *chat) onTurn(ctx context.Context, do func(context.Context, agent.Info) error) error {
 	id := ch.turn.id
 	return ch.during(ctx, func(ctx context.Context) error {
-		info, err := ch.c.Runner.Find(ctx, ch.c.ref, id)
+		info, err := ch.c.Runner.Find(ctx, ch.request.Ref, id)
 		if err != nil {
 			return err
 		}
@@ -164,12 +167,12 @@ func (ch *chat) stop(ctx context.Context) {
 	case t.own != nil:
 		t.own.Cancel(stoppedByUser)
 	default:
-		err := ch.c.enter("runs cancel", ch.c.ref.Thread)
+		err := ch.permit("runs cancel", 0)
 		if err == nil {
 			err = ch.onTurn(ctx, func(ctx context.Context, info agent.Info) error { return ch.c.Runner.Cancel(ctx, info, stoppedByUser) })
 		}
 		if ch.complain(err); err == nil && t.events == nil {
-			ch.notice("run " + t.id + " is cancelled")
+			ch.Notice("run " + t.id + " is cancelled")
 			ch.endTurn(false)
 		}
 	}
@@ -181,12 +184,12 @@ func (ch *chat) quit() {
 	case t == nil:
 	case t.own != nil:
 		t.own.Cancel("the client left the chat")
-		ch.endMessage()
-		ch.notice("run " + t.id + " is cancelled; `runs resume " + t.id + "` goes on with it")
+		ch.EndStream(&t.message)
+		ch.Notice("run " + t.id + " is cancelled; `runs resume " + t.id + "` goes on with it")
 	case t.events == nil:
-		ch.notice("run " + t.id + " still waits for an approval")
+		ch.Notice("run " + t.id + " still waits for an approval")
 	default:
-		ch.notice("run " + t.id + " goes on")
+		ch.Notice("run " + t.id + " goes on")
 	}
 }
 
@@ -195,7 +198,7 @@ func (ch *chat) endTurn(completed bool) {
 	left := slices.Concat(ch.turn.unheard, ch.turn.late)
 	ch.turn = nil
 	ch.ask("")
-	ch.activity(activity{})
+	ch.Activity(view.Activity{})
 	if completed {
 		ch.queue = append(left, ch.queue...)
 	} else {

@@ -1,4 +1,4 @@
-package command
+package view
 
 import (
 	"cmp"
@@ -34,10 +34,10 @@ type terminalDisplay struct {
 
 	mu            sync.Mutex
 	columns, rows int
-	now           activity
+	now           Activity
 	// unsettled is the end of a message that is shown as Markdown.
 	unsettled []string
-	input     prompt
+	input     Prompt
 	// These are as on the screen.
 	live   []string
 	cursor cursor
@@ -64,7 +64,7 @@ func newTerminalDisplay(w io.Writer, terminal *Terminal, env []string) *terminal
 	return d
 }
 
-func (d *terminalDisplay) close() { d.stop() }
+func (d *terminalDisplay) Close() { d.stop() }
 
 func (d *terminalDisplay) animate(resized <-chan devbox.Window, stop <-chan struct{}) {
 	frames := time.NewTicker(frameTime)
@@ -105,7 +105,7 @@ func (d *terminalDisplay) height() int {
 	return d.rows
 }
 
-func (d *terminalDisplay) activity(now activity) { d.change(func() { d.now = now }) }
+func (d *terminalDisplay) Activity(now Activity) { d.change(func() { d.now = now }) }
 
 // eraseBelow starts in the second column, because tmux moves the screen to the scrollback if it is erased from its corner.
 const eraseBelow = "\r " + ansi.EraseScreenBelow + "\r" + ansi.EraseLineRight
@@ -125,10 +125,10 @@ func (d *terminalDisplay) keep(rows ...string) {
 	}
 	var live []string
 	var at cursor
-	if !d.ended && !d.now.began.IsZero() && !d.input.alone {
+	if !d.ended && !d.now.Began.IsZero() && !d.input.Alone {
 		live = d.liveRows(time.Now())
 	}
-	if !d.ended && d.input.label != "" {
+	if !d.ended && d.input.Label != "" {
 		live, at = d.withPrompt(live)
 	}
 	if out.Len() == 0 && slices.Equal(live, d.live) && at == d.cursor {
@@ -164,7 +164,7 @@ func (d *terminalDisplay) liveRows(now time.Time) []string {
 		rows = slices.Concat(text[max(0, len(text)-(room-len(rows)-1)):], []string{""}, rows)
 	}
 
-	totals := []string{max(now.Sub(d.now.began), 0).Truncate(time.Second).String()}
+	totals := []string{max(now.Sub(d.now.Began), 0).Truncate(time.Second).String()}
 	if hidden := len(d.now.running) - room; hidden > 0 {
 		totals = slices.Insert(totals, 0, fmt.Sprintf("%d more running", hidden))
 	}
@@ -180,5 +180,5 @@ func (d *terminalDisplay) liveRows(now time.Time) []string {
 	} else if len(d.now.running) == 0 {
 		status = mark + " Thinking  "
 	}
-	return append(rows, ansi.Truncate(status+d.paint(faint, strings.Join(totals, " · ")), width, "…"))
+	return append(rows, ansi.Truncate(status+d.paint(Faint, strings.Join(totals, " · ")), width, "…"))
 }

@@ -1,4 +1,4 @@
-package command
+package view
 
 import (
 	"cmp"
@@ -11,10 +11,10 @@ import (
 	"devgate/internal/printable"
 )
 
-// display is where progress goes. The text that it is given is printable.
-type display interface {
-	// notice is in the gateway's voice.
-	notice(text string)
+// Display is where progress goes. The text that it is given is printable.
+type Display interface {
+	// Notice is in the gateway's voice.
+	Notice(text string)
 	// message is in the voice of speaker.
 	message(speaker, text string)
 	// within makes what follows the work of a subagent, or with the zero value that of the run's own agent.
@@ -23,11 +23,11 @@ type display interface {
 	question(heading string, lines []string)
 	started(*step)
 	finished(*step, outcome)
-	// activity tells what is going on now.
-	activity(activity)
+	// Activity tells what is going on now.
+	Activity(Activity)
 	// summary is the last thing shown.
 	summary(text string)
-	close()
+	Close()
 }
 
 // subagent is a name, and the call that started it.
@@ -54,8 +54,9 @@ type outcome struct {
 	plan         []agent.PlanStep
 }
 
-type activity struct {
-	began   time.Time
+// Activity is what is going on in a run. The zero Activity shows nothing.
+type Activity struct {
+	Began   time.Time
 	running []*step
 	// asking means that a call waits for approval.
 	asking bool
@@ -83,48 +84,50 @@ const (
 	speakerEarlier = "earlier answer"
 )
 
-// progress decides which facts of a run are shown, so that a terminal and a log get the same.
-type progress struct {
-	display     display
+// Progress decides which facts of a run are shown, so that a terminal and a log get the same.
+type Progress struct {
+	display     Display
 	run, thread string
-	now         activity
+	Now         Activity
 	// answer is held back, because it goes to stdout if it stands.
 	answer string
 }
 
-func newProgress(d display, run, thread string) *progress {
-	return &progress{display: d, run: run, thread: thread}
+// NewProgress returns the progress of a run that has had no event yet.
+func NewProgress(d Display, run, thread string) *Progress {
+	return &Progress{display: d, run: run, thread: thread}
 }
 
-func (p *progress) show(event agent.Event) {
+// Show takes the run's next event.
+func (p *Progress) Show(event agent.Event) {
 	if event.Usage != (agent.Usage{}) {
-		p.now.usage, p.now.cost = event.Usage, event.Cost
+		p.Now.usage, p.Now.cost = event.Usage, event.Cost
 	}
 	defer p.display.within(subagent{})
 	switch p.display.within(subagentOf(event)); event.Type {
 	case agent.RunStarted:
-		p.now.began = event.Time
-		p.display.notice(fmt.Sprintf("run %s on thread %s", p.run, p.thread))
+		p.Now.Began = event.Time
+		p.display.Notice(fmt.Sprintf("run %s on thread %s", p.run, p.thread))
 	case agent.MessageDelta:
 		if event.Agent != "" { // its whole message comes next
 			return
 		}
 		p.withdrawAnswer()
-		p.now.draft += event.Text
-		p.now.draft = p.now.draft[max(0, len(p.now.draft)-draftBytes):]
+		p.Now.draft += event.Text
+		p.Now.draft = p.Now.draft[max(0, len(p.Now.draft)-draftBytes):]
 	case agent.Message:
 		p.withdrawAnswer()
 		if event.Final {
 			p.answer = event.Text
 		} else {
-			p.now.draft = ""
+			p.Now.draft = ""
 			p.say(speakerAgent, event.Text)
 		}
 	case agent.Retrying:
-		p.now.draft = ""
-		p.display.notice(printable.Line(event.Text))
+		p.Now.draft = ""
+		p.display.Notice(printable.Line(event.Text))
 	case agent.Notice:
-		p.display.notice(printable.Line(event.Text))
+		p.display.Notice(printable.Line(event.Text))
 	case agent.Steered:
 		p.say(speakerUser, event.Text)
 	case agent.ToolStarted:
@@ -136,36 +139,36 @@ func (p *progress) show(event agent.Event) {
 		p.finish(event)
 	case agent.ApprovalRequested:
 		p.withdrawAnswer()
-		p.now.asking = true
+		p.Now.asking = true
 		p.display.question(approvalHeading(event), callLines(event.Arguments))
 	case agent.ApprovalDecided:
-		p.now.asking = false
-		p.display.notice(decisionText(event))
+		p.Now.asking = false
+		p.display.Notice(decisionText(event))
 	case agent.RunFinished:
-		p.closeSteps(event)
+		p.CloseSteps(event)
 		// With a schema, the output is what the answer has inside its code fence.
 		if event.Output == "" || !strings.Contains(p.answer, event.Output) {
 			p.withdrawAnswer()
 		}
-		p.display.summary(p.summary(event))
+		p.display.summary(p.Summary(event))
 		return
 	default:
 	}
-	p.display.activity(p.now)
+	p.display.Activity(p.Now)
 }
 
 func subagentOf(event agent.Event) subagent {
 	return subagent{clipLine(printable.Line(event.Agent)), event.Parent}
 }
 
-// closeSteps ends the steps that the run's last event has cut short, innermost first.
-func (p *progress) closeSteps(last agent.Event) {
-	steps, state := p.now.running, "stopped"
+// CloseSteps ends the steps that the run's last event has cut short, innermost first.
+func (p *Progress) CloseSteps(last agent.Event) {
+	steps, state := p.Now.running, "stopped"
 	if last.Status == agent.Waiting {
 		state = "paused"
 	}
-	p.now.running = nil
-	p.display.activity(p.now)
+	p.Now.running = nil
+	p.display.Activity(p.Now)
 	for _, s := range slices.Backward(steps) {
 		p.display.within(s.by)
 		p.display.finished(s, outcome{unfinished: state, took: last.Time.Sub(s.began)})
@@ -173,42 +176,42 @@ func (p *progress) closeSteps(last agent.Event) {
 	p.display.within(subagent{})
 }
 
-func (p *progress) say(speaker, text string) {
+func (p *Progress) say(speaker, text string) {
 	if text = strings.TrimSpace(printable.Text(text)); text != "" {
-		p.display.activity(p.now)
+		p.display.Activity(p.Now)
 		p.display.message(speaker, text)
 	}
 }
 
-func (p *progress) withdrawAnswer() {
+func (p *Progress) withdrawAnswer() {
 	if p.answer != "" {
-		p.now.draft = ""
+		p.Now.draft = ""
 		p.say(speakerEarlier, p.answer)
 		p.answer = ""
 	}
 }
 
-func (p *progress) start(event agent.Event, title string) {
+func (p *Progress) start(event agent.Event, title string) {
 	s := &step{call: event.Call, title: excerpt(cmp.Or(strings.TrimSpace(title), "Call"), titleLines, 0), began: event.Time}
 	s.by = subagentOf(event)
 	// A call that is taken up again after a restart starts twice.
 	p.take(event.Call)
-	p.now.running = append(p.now.running, s)
+	p.Now.running = append(p.Now.running, s)
 	p.display.started(s)
 }
 
 // take removes a step from those that run. It leaves the old list as it was, since the display has that.
-func (p *progress) take(call string) *step {
-	i := slices.IndexFunc(p.now.running, func(s *step) bool { return s.call == call })
+func (p *Progress) take(call string) *step {
+	i := slices.IndexFunc(p.Now.running, func(s *step) bool { return s.call == call })
 	if i < 0 {
 		return nil
 	}
-	s := p.now.running[i]
-	p.now.running = slices.Concat(p.now.running[:i], p.now.running[i+1:])
+	s := p.Now.running[i]
+	p.Now.running = slices.Concat(p.Now.running[:i], p.Now.running[i+1:])
 	return s
 }
 
-func (p *progress) finish(event agent.Event) {
+func (p *Progress) finish(event agent.Event) {
 	s := p.take(event.Call)
 	if s == nil {
 		return
@@ -220,7 +223,7 @@ func (p *progress) finish(event agent.Event) {
 	output := func() string { return overwritten.ReplaceAllString(commandOutput(event), "$1") }
 	switch {
 	case event.Type == agent.CheckFinished && event.Failed:
-		p.now.draft = ""
+		p.Now.draft = ""
 		o.output = excerpt(output(), checkLines/3, checkLines-checkLines/3)
 	case event.Failed || event.Command != nil:
 		o.output = excerpt(output(), outputLines/2, outputLines/2)
@@ -231,11 +234,12 @@ func (p *progress) finish(event agent.Event) {
 	if extra := len(event.Plan) - planSteps; extra > 0 {
 		o.plan = append(o.plan, agent.PlanStep{Step: fmt.Sprintf("… %d more steps", extra)})
 	}
-	p.display.activity(p.now)
+	p.display.Activity(p.Now)
 	p.display.finished(s, o)
 }
 
-func (p *progress) summary(last agent.Event) string {
+// Summary says how the run ended, and what it took.
+func (p *Progress) Summary(last agent.Event) string {
 	text := string(last.Status)
 	switch last.Status {
 	case agent.Limit:
@@ -244,8 +248,8 @@ func (p *progress) summary(last agent.Event) string {
 		text = "paused for an approval"
 	default:
 	}
-	if !p.now.began.IsZero() {
-		text += " after " + shortDuration(last.Time.Sub(p.now.began))
+	if !p.Now.Began.IsZero() {
+		text += " after " + shortDuration(last.Time.Sub(p.Now.Began))
 	}
 	if u := last.Usage; u != (agent.Usage{}) {
 		text += fmt.Sprintf(", %d tokens in (%d cached), %d out", u.Input, u.Cached, u.Output)

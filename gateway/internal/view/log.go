@@ -1,4 +1,4 @@
-package command
+package view
 
 import (
 	"cmp"
@@ -36,9 +36,9 @@ func (d *logDisplay) question(heading string, lines []string) {
 	d.write("? ", "?   ", append([]string{heading}, lines...)...)
 }
 
-func (d *logDisplay) notice(text string) { d.write("devgate: ", "", text) }
+func (d *logDisplay) Notice(text string) { d.write("devgate: ", "", text) }
 
-func (d *logDisplay) summary(text string) { d.notice(text) }
+func (d *logDisplay) summary(text string) { d.Notice(text) }
 
 func (d *logDisplay) message(speaker, text string) {
 	d.write(speaker+": ", speaker+": ", strings.Split(text, "\n")...)
@@ -82,6 +82,6 @@ func (d *logDisplay) finished(s *step, o outcome) {
 	}
 }
 
-func (*logDisplay) activity(activity) {}
+func (*logDisplay) Activity(Activity) {}
 
-func (*logDisplay) close() {}
+func (*logDisplay) Close() {}

@@ -1,4 +1,4 @@
-package command
+package chat
 
 import (
 	"cmp"
@@ -8,6 +8,7 @@ import (
 	"github.com/charmbracelet/x/ansi"
 
 	"devgate/devbox"
+	"devgate/gateway/internal/view"
 	"devgate/internal/link/wire"
 	"devgate/keys"
 )
@@ -16,37 +17,37 @@ import (
 // A key with a forced command never gets as far as a chat.
 func (ch *chat) shell(ctx context.Context) error {
 	c := ch.c
-	if err := c.enterFor(keys.Act{Name: "shell", Thread: c.ref.Thread, Needs: keys.NeedPTY}); err != nil {
+	if err := ch.permit("shell", keys.NeedPTY); err != nil {
 		return err
 	}
 	var box *devbox.Box
 	options := devbox.Options{Template: ch.request.Template, Progress: ch.request.Progress}
 	if err := ch.during(ctx, func(ctx context.Context) (err error) {
-		box, err = c.Boxes.Open(ctx, c.ref, options)
+		box, err = c.Boxes.Open(ctx, ch.request.Ref, options)
 		return err
 	}); err != nil {
 		return err
 	}
 	defer box.Close()
-	c.box = box.Info().ID
+	log := c.Audit(box.Info().ID)
 	pty := c.Terminal.PTY
 	pty.Window = ch.window
-	process, err := box.Start(ctx, devbox.Command{PTY: &pty, Env: c.Env, Login: c.Identity.Has(keys.NeedUserRC)})
+	process, err := box.Start(ctx, devbox.Command{PTY: &pty, Env: c.Env, Login: c.UserRC})
 	if err != nil {
 		return err
 	}
-	c.audit().Info("command.started", "kind", "shell", "line", "")
+	log.Info("command.started", "kind", "shell", "line", "")
 
-	ch.activity(activity{})
-	ch.prompt(prompt{})
+	ch.Activity(view.Activity{})
+	ch.Prompt(view.Prompt{})
 	ch.settle()
-	ch.control(ansi.ResetModeBracketedPaste + saveTitle + "\n")
+	ch.Control(ansi.ResetModeBracketedPaste + saveTitle + "\n")
 	exit, err := ch.relay(ctx, process)
-	ch.control(wire.LeaveScreen + ansi.SetModeBracketedPaste)
+	ch.Control(wire.LeaveScreen + ansi.SetModeBracketedPaste)
 	if ch.resize(ch.window); ch.turn != nil && ch.turn.events != nil {
-		ch.activity(ch.turn.progress.now)
+		ch.Activity(ch.turn.progress.Now)
 	}
-	c.audit().Info("command", "kind", "shell", "line", "", "status", exit.Code)
+	log.Info("command", "kind", "shell", "line", "", "status", exit.Code)
 	return cmp.Or(box.Interrupted(), err)
 }
 

@@ -1,4 +1,4 @@
-package command
+package chat
 
 import (
 	"bytes"
@@ -8,7 +8,8 @@ import (
 	"time"
 
 	"devgate/agent"
-	"devgate/gateway/internal/lineedit"
+	"devgate/gateway/internal/view"
+	"devgate/gateway/internal/view/lineedit"
 	"devgate/internal/config"
 )
 
@@ -22,7 +23,7 @@ const (
 
 // console is a terminal with a person at it, who can be asked for an approval. One goroutine uses it.
 type console struct {
-	prompter
+	view.Prompter
 	// typed is closed at the end of input.
 	typed   <-chan []byte
 	decoder lineedit.Decoder
@@ -39,14 +40,9 @@ type console struct {
 	wake <-chan time.Time
 }
 
-// hasPerson is false for `ssh -tt` in a script, which has no terminal whose size or modes it could send.
-func (t *Terminal) hasPerson() bool {
-	return t != nil && (t.PTY.Window.Columns > 0 || len(t.PTY.Modes) > 0)
-}
-
 // newConsole takes the keyboard until ctx ends. It gives peek the keys at once, also while output is stuck.
-func (c *call) newConsole(ctx context.Context, p prompter, peek func([]byte)) *console {
-	typed, keys := make(chan []byte, 64), c.Terminal.TakeInput()
+func newConsole(ctx context.Context, terminal *view.Terminal, p view.Prompter, peek func([]byte)) *console {
+	typed, keys := make(chan []byte, 64), terminal.TakeInput()
 	go func() { // ends with the session at the latest
 		defer close(typed)
 		for buffer := make([]byte, 4096); ; {
@@ -62,13 +58,13 @@ func (c *call) newConsole(ctx context.Context, p prompter, peek func([]byte)) *c
 			}
 		}
 	}()
-	k := &console{prompter: p, typed: typed, decoder: lineedit.Decoder{Limit: agent.MaxTask}}
+	k := &console{Prompter: p, typed: typed, decoder: lineedit.Decoder{Limit: agent.MaxTask}}
 	k.probe()
 	return k
 }
 
 func (k *console) probe() {
-	if k.control(lineedit.Probe) {
+	if k.Control(lineedit.Probe) {
 		k.probes++
 	}
 }
@@ -141,8 +137,8 @@ func (k *console) mayAnswer() bool {
 
 const answerHint = "y: yes · n [REASON]: no · a: always, for this run · then Enter"
 
-func (k *console) questionPrompt() prompt {
-	return prompt{label: "Allow? [y/n/a] ", hint: answerHint, text: k.reply.Text(), cursor: k.reply.Cursor(), alone: true}
+func (k *console) questionPrompt() view.Prompt {
+	return view.Prompt{Label: "Allow? [y/n/a] ", Hint: answerHint, Text: k.reply.Text(), Cursor: k.reply.Cursor(), Alone: true}
 }
 
 // answers tells whether key belongs to the reply. A paste can be a reason, and never the answer.
@@ -165,13 +161,13 @@ func (k *console) answer(key lineedit.Key) *agent.Decision {
 	case reason == "" && (word == "a" || word == "always"):
 		return &agent.Decision{Call: k.asked, Allow: true, Always: true}
 	}
-	k.notice("answer y for yes, n for no with any reason after it, or a for always in this run")
+	k.Notice("answer y for yes, n for no with any reason after it, or a for always in this run")
 	return nil
 }
 
 func (k *console) edit(editor *lineedit.Editor, key lineedit.Key, limit int) {
 	if key.Kind == lineedit.PastedTooMuch || len(editor.Text())+editor.Growth(key) > limit {
-		k.notice(fmt.Sprintf("that was left out, since the text would be over the limit of %v; put it in the box with sftp, and name the file",
+		k.Notice(fmt.Sprintf("that was left out, since the text would be over the limit of %v; put it in the box with sftp, and name the file",
 			config.Size(limit)))
 		return
 	}
