@@ -1,6 +1,6 @@
 """A client for devgate's boxes. The frameworks' adapters are `devgate.deepagents` and `devgate.openai_agents`."""
 
-from ._async import AsyncBox, AsyncClient, Result
+from ._async import AsyncBox, AsyncClient
 from ._errors import (
     BusyError,
     CommandTimeoutError,
@@ -10,6 +10,7 @@ from ._errors import (
     NotFoundError,
     QuotaError,
 )
+from ._result import Result
 from ._sync import Box, Client
 
 __all__ = [

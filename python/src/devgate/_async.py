@@ -8,7 +8,6 @@ import math
 import os
 import uuid
 from collections.abc import AsyncIterable, AsyncIterator, Callable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,24 +17,7 @@ from . import _files, _forward
 from ._connection import LOST, Connection, chunks, command_line, duration
 from ._errors import BusyError, CommandTimeoutError, ConnectionLostError, NotFoundError
 from ._login import Login, StrPath
-
-
-@dataclass(frozen=True)
-class Result:
-    """How a command ended. `exit_code` is 128 plus the signal's number if a signal ended it."""
-
-    exit_code: int
-    stdout_bytes: bytes
-    stderr_bytes: bytes
-    truncated: bool
-
-    @property
-    def stdout(self) -> str:
-        return self.stdout_bytes.decode(errors="replace")
-
-    @property
-    def stderr(self) -> str:
-        return self.stderr_bytes.decode(errors="replace")
+from ._result import Result
 
 
 def _bytes(name: str, data: bytes | str) -> bytes:

@@ -1,11 +1,6 @@
 """What can go wrong, other than with a file."""
 
-from __future__ import annotations
-
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from ._async import Result
+from ._result import Result
 
 
 class DevgateError(Exception):
