@@ -26,7 +26,7 @@ type release struct{ repo string }
 
 func makeRelease(t *testing.T) release {
 	t.Helper()
-	testrig.Need(t, "git", "make", "dpkg-deb")
+	testrig.Need(t, "git", "make")
 	// Also has `go test` watch the sources.
 	testrig.Guest(t)
 	if _, err := os.Stat("../.git"); err != nil {
