@@ -1,6 +1,7 @@
 package sftpfs
 
 import (
+	"cmp"
 	"errors"
 	"time"
 
@@ -65,11 +66,7 @@ type setters struct {
 
 // apply tries every change, in sshd's order, and returns the last failure.
 func (a *attrs) apply(set setters) (last error) {
-	note := func(err error) {
-		if err != nil {
-			last = err
-		}
-	}
+	note := func(err error) { last = cmp.Or(err, last) }
 	if a.has.Size {
 		note(set.size(int64(a.Size)))
 	}
@@ -100,10 +97,7 @@ func setstat(name string, a attrs) error {
 
 func (s *session) fsetstat(r *request) error {
 	h, a := s.handles.file(r.bytes()), r.attrs()
-	if r.err != nil {
-		return r.err
-	}
-	if h == nil {
+	if r.err != nil || h == nil {
 		return s.reply(r, statusFailure)
 	}
 	if a.has.Size {
@@ -120,10 +114,7 @@ func (s *session) fsetstat(r *request) error {
 
 func (s *session) lsetstat(r *request) error {
 	name, a := r.name(), r.attrs()
-	if r.err != nil {
-		return r.err
-	}
-	if a.has.Size {
+	if r.err != nil || a.has.Size {
 		return s.reply(r, statusBadMessage)
 	}
 	defer s.watcher.SetAttributes(name)
@@ -170,10 +161,7 @@ func (s *session) stat(r *request, follow bool) error {
 
 func (s *session) fstat(r *request) error {
 	h := s.handles.file(r.bytes())
-	if r.err != nil {
-		return r.err
-	}
-	if h == nil {
+	if r.err != nil || h == nil {
 		return s.reply(r, statusFailure)
 	}
 	var st unix.Stat_t

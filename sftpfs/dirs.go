@@ -48,10 +48,7 @@ func (s *session) mkdir(r *request) error {
 
 func (s *session) opendir(r *request) error {
 	name := r.name()
-	if r.err != nil {
-		return r.err
-	}
-	if s.handles.full() {
+	if r.err != nil || s.handles.full() {
 		return s.reply(r, statusFailure)
 	}
 	fd, err := uninterrupted(func() (int, error) {
@@ -65,10 +62,7 @@ func (s *session) opendir(r *request) error {
 
 func (s *session) readdir(r *request) error {
 	h := s.handles.find(r.bytes())
-	if r.err != nil {
-		return r.err
-	}
-	if h == nil || h.dir == nil {
+	if r.err != nil || h == nil || h.dir == nil {
 		return s.reply(r, statusFailure)
 	}
 	b := appendUint32(s.conn.begin(fxpName, r.id), 0)

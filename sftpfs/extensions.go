@@ -27,9 +27,6 @@ var extensions = [...]struct {
 
 func (s *session) extended(r *request) error {
 	name := r.name()
-	if r.err != nil {
-		return r.err
-	}
 	for _, e := range extensions {
 		if e.name == name {
 			return e.serve(s, r)
@@ -46,10 +43,7 @@ func (s *session) limits(r *request) error {
 
 func (s *session) fsync(r *request) error {
 	h := s.handles.file(r.bytes())
-	if r.err != nil {
-		return r.err
-	}
-	if h == nil {
+	if r.err != nil || h == nil {
 		return s.reply(r, statusNoSuchFile)
 	}
 	if err := s.conn.flush(); err != nil {
@@ -60,10 +54,7 @@ func (s *session) fsync(r *request) error {
 
 func (s *session) fstatvfs(r *request) error {
 	h := s.handles.file(r.bytes())
-	if r.err != nil {
-		return r.err
-	}
-	if h == nil {
+	if r.err != nil || h == nil {
 		return s.reply(r, statusFailure)
 	}
 	var st unix.Statfs_t
@@ -82,11 +73,8 @@ func (s *session) fstatvfs(r *request) error {
 func (s *session) copyData(r *request) error {
 	from, fromOffset, length := s.handles.file(r.bytes()), r.offset(), r.uint64()
 	to, toOffset := s.handles.file(r.bytes()), r.offset()
-	if r.err != nil {
-		return r.err
-	}
 	// A copy of a file onto its own end would fill the disk.
-	if from == nil || to == nil || sameFile(from, to) {
+	if r.err != nil || from == nil || to == nil || sameFile(from, to) {
 		return s.reply(r, statusFailure)
 	}
 	if err := s.conn.flush(); err != nil {

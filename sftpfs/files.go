@@ -51,10 +51,7 @@ func uninterrupted(call func() (int, error)) (int, error) {
 
 func (s *session) open(r *request) error {
 	name, flags, a := r.name(), r.uint32(), r.attrs()
-	if r.err != nil {
-		return r.err
-	}
-	if s.handles.full() {
+	if r.err != nil || s.handles.full() {
 		return s.reply(r, statusFailure)
 	}
 	if err := s.conn.flush(); err != nil { // a FIFO waits for its other end
@@ -73,10 +70,7 @@ func (s *session) open(r *request) error {
 
 func (s *session) read(r *request) error {
 	h, offset, size := s.handles.file(r.bytes()), r.offset(), min(r.uint32(), maxData)
-	if r.err != nil {
-		return r.err
-	}
-	if h == nil {
+	if r.err != nil || h == nil {
 		return s.reply(r, statusFailure)
 	}
 	if err := h.seekToRead(offset); err != nil {
@@ -97,10 +91,7 @@ func (s *session) read(r *request) error {
 
 func (s *session) write(r *request) error {
 	h, offset, data := s.handles.file(r.bytes()), r.offset(), r.bytes()
-	if r.err != nil {
-		return r.err
-	}
-	if h == nil {
+	if r.err != nil || h == nil {
 		return s.reply(r, statusFailure)
 	}
 	if h.appends { // only then can it be a FIFO, which waits for its reader

@@ -27,7 +27,7 @@ const nobody = 65534
 
 func TestMain(m *testing.M) {
 	if os.Getenv(serveVariable) != "" {
-		if err := Serve(os.Stdin, os.Stdout); err != nil {
+		if err := Serve(os.Stdin, os.Stdout, unwatched{}); err != nil {
 			fmt.Fprintln(os.Stderr, err)
 			os.Exit(1)
 		}
@@ -208,3 +208,10 @@ func (p place) compare(t tester, openSSH string, script func(*client)) {
 		t.Fatalf("the servers differ:\n%s", strings.Join(differences, "\n"))
 	}
 }
+
+type unwatched struct{}
+
+func (unwatched) Writing(string)       {}
+func (unwatched) Wrote(string)         {}
+func (unwatched) Placed(string)        {}
+func (unwatched) SetAttributes(string) {}

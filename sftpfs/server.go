@@ -17,10 +17,8 @@ import (
 // A malformed packet ends the session with an error, after the replies to the packets before it.
 //
 // Serve closes neither in nor out. It reads nothing while a write to out is blocked.
-func Serve(in io.Reader, out io.Writer) error { return ServeWatched(in, out, unwatched{}) }
-
-// ServeWatched is Serve that tells watcher of each change, one call at a time.
-func ServeWatched(in io.Reader, out io.Writer, watcher Watcher) error {
+// It tells watcher of each change, one call at a time.
+func Serve(in io.Reader, out io.Writer, watcher Watcher) error {
 	s := &session{conn: newConn(in, out), handles: handleTable{limit: handleLimit()}, watcher: watcher}
 	s.library.handlers.watcher = watcher
 	defer s.handles.closeAll()

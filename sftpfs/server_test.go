@@ -42,7 +42,7 @@ func greeted(packets ...[]byte) []byte {
 func serveAll(t *testing.T, in io.Reader) ([]reply, error) {
 	t.Helper()
 	var out bytes.Buffer
-	served := Serve(in, &out)
+	served := Serve(in, &out, unwatched{})
 	var replies []reply
 	for out.Len() > 0 {
 		r, err := readReply(&out)
@@ -123,7 +123,7 @@ func TestUnknownTypeIsPassedOver(t *testing.T) {
 func TestFailedWriteEndsTheSession(t *testing.T) {
 	r, w := io.Pipe()
 	check(t, r.Close())
-	if err := Serve(bytes.NewReader(greeted(packet(fxpRealpath, 1, "."))), w); !errors.Is(err, io.ErrClosedPipe) {
+	if err := Serve(bytes.NewReader(greeted(packet(fxpRealpath, 1, "."))), w, unwatched{}); !errors.Is(err, io.ErrClosedPipe) {
 		t.Errorf("got %v, want the writer's error", err)
 	}
 }
@@ -170,7 +170,7 @@ func TestTransfersDoNotAllocatePerRequest(t *testing.T) {
 	const rounds = 200
 	round := append(packet(fxpWrite, 1, handleNumber(0), at(0), pattern(40_000)), packet(fxpRead, 1, handleNumber(0), at(0), maxData)...)
 	input := greeted(packet(fxpOpen, 1, "file", readWrite|openCreate, noAttrs()), bytes.Repeat(round, rounds))
-	if n := testing.AllocsPerRun(3, func() { check(t, Serve(bytes.NewReader(input), io.Discard)) }); n > rounds/4 {
+	if n := testing.AllocsPerRun(3, func() { check(t, Serve(bytes.NewReader(input), io.Discard, unwatched{})) }); n > rounds/4 {
 		t.Errorf("%v allocations for %d reads and writes", n, rounds)
 	}
 }

@@ -62,8 +62,11 @@ func statusOf(err error) status {
 	}
 }
 
-// reply answers r with the status for err, which may be nil.
+// reply answers r with the status for err, which may be nil. A malformed r gets no answer, and ends the session.
 func (s *session) reply(r *request, err error) error {
+	if r.err != nil {
+		return r.err
+	}
 	code := statusOf(err)
 	return s.replyMessage(r, code, code.Error())
 }

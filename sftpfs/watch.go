@@ -13,13 +13,6 @@ type Watcher interface {
 	SetAttributes(name string)
 }
 
-type unwatched struct{}
-
-func (unwatched) Writing(string)       {}
-func (unwatched) Wrote(string)         {}
-func (unwatched) Placed(string)        {}
-func (unwatched) SetAttributes(string) {}
-
 func (h *handle) name() string { return "/proc/self/fd/" + strconv.Itoa(h.fd) }
 
 func (h *handle) noteWrite() {

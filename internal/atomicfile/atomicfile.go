@@ -53,7 +53,12 @@ func write(path string, content io.Reader, mode fs.FileMode, place func(temporar
 	if err := place(file.Name(), path); err != nil {
 		return err
 	}
-	dir, err := os.Open(filepath.Dir(path))
+	return SyncDir(filepath.Dir(path))
+}
+
+// SyncDir returns once a folder's names are on disk.
+func SyncDir(path string) error {
+	dir, err := os.Open(path)
 	if err != nil {
 		return err
 	}

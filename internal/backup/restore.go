@@ -62,7 +62,7 @@ func Restore(ctx context.Context, dir string, from io.Reader) (Restored, error) 
 			r.Missing++
 		}
 	}
-	return r, errors.Join(os.Remove(mark), syncDir(dir))
+	return r, errors.Join(os.Remove(mark), atomicfile.SyncDir(dir))
 }
 
 func (r *Restored) prepareStore(ctx context.Context, staged, dir string) ([]string, error) {
@@ -106,7 +106,7 @@ func (r *Restored) install(staged, dir string) error {
 		}
 	}
 	if r.Aside != "" {
-		if err := syncDir(r.Aside); err != nil {
+		if err := atomicfile.SyncDir(r.Aside); err != nil {
 			return err
 		}
 	}
@@ -120,7 +120,7 @@ func (r *Restored) install(staged, dir string) error {
 	if err := moveFiles(filepath.Join(staged, snapshotDir), filepath.Join(dir, snapshotDir)); err != nil {
 		return err
 	}
-	return syncDir(dir)
+	return atomicfile.SyncDir(dir)
 }
 
 func (r *Restored) putAside(dir, name string) (err error) {
@@ -153,7 +153,7 @@ func moveFiles(from, to string) error {
 			return err
 		}
 	}
-	return syncDir(to)
+	return atomicfile.SyncDir(to)
 }
 
 func moveFile(from, to string) error {
@@ -186,13 +186,4 @@ func holdsData(dir string) bool {
 		info, err := entry.Info()
 		return err != nil || info.IsDir() || info.Size() > 0
 	})
-}
-
-func syncDir(path string) error {
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
 }

@@ -76,9 +76,11 @@ func checkExists[T any](kind, name string, entries map[string]T) error {
 	return fmt.Errorf("%s %s does not exist; %s", kind, quote(name), suggest(name, kind+"s", names))
 }
 
-func checkListen(address string) error {
+func checkListen(address string) error { return checkListenLike(address, 2222) }
+
+func checkListenLike(address string, usualPort int) error {
 	if _, _, ok := splitAddress(address); !ok {
-		return fmt.Errorf("%s is not a host and a port; write 127.0.0.1:2222, or 0.0.0.0:2222 to serve other machines", quote(address))
+		return fmt.Errorf("%s is not a host and a port; write 127.0.0.1:%d, or 0.0.0.0:%[2]d to serve other machines", quote(address), usualPort)
 	}
 	return nil
 }
@@ -222,4 +224,12 @@ func (r *Resources) check(at *place) {
 	if r.Disk > 0 && r.Disk < minDisk {
 		at.key("disk").failf("%v is less than the %v that a box needs; write a size such as 20GiB", r.Disk, minDisk)
 	}
+}
+
+// webURL returns nil unless text is an http or https URL with a host.
+func webURL(text string) *url.URL {
+	if u, err := url.Parse(text); err == nil && (u.Scheme == "http" || u.Scheme == "https") && u.Hostname() != "" {
+		return u
+	}
+	return nil
 }

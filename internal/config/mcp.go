@@ -3,7 +3,6 @@ package config
 import (
 	"cmp"
 	"maps"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
@@ -66,7 +65,7 @@ func (s *MCPServer) check(at *place) {
 		refuse("this key is for a server with a url; remove it", "headers", "headers_from", "token_from")
 	default:
 		refuse("this key is for a server with a command; remove it", "args", "env", "env_from")
-		if u, err := url.Parse(s.URL); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil {
+		if u := webURL(s.URL); u == nil || u.User != nil {
 			at.key("url").failf("write an http or https URL with no user name, such as http://localhost:8000/mcp")
 		}
 	}

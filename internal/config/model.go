@@ -35,8 +35,8 @@ func looksLikeKey(name string) bool {
 }
 
 func checkBaseURL(text string) error {
-	u, err := url.Parse(text)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || strings.ContainsFunc(text, isBlank) {
+	u := webURL(text)
+	if u == nil || strings.ContainsFunc(text, isBlank) {
 		return errors.New("it is not an http or https URL; write one such as http://localhost:11434/v1")
 	}
 	if u.User != nil {

@@ -1,7 +1,6 @@
 package config
 
 import (
-	"cmp"
 	"fmt"
 	"slices"
 	"strconv"
@@ -15,8 +14,7 @@ const maxRules = 1000
 
 // Network says what a box can reach.
 type Network struct {
-	// Mode is proxy, none or open. It is empty until the gateway knows the template's backend, and in the record of a
-	// box from before there was a choice, which is open.
+	// Mode is proxy, none or open. It is empty until the gateway knows the template's backend.
 	Mode string `yaml:"mode" oneof:"proxy none open" json:"mode,omitempty"`
 	// Allow holds the rules of the mode proxy.
 	Allow []string `yaml:"allow" json:"allow,omitempty"`
@@ -32,7 +30,7 @@ func (n Network) Isolated() bool { return n.Proxied() || n.Mode == "none" }
 func (n Network) Summary() string {
 	const shown = 20
 	if !n.Proxied() {
-		return cmp.Or(n.Mode, "open")
+		return n.Mode
 	}
 	rules := slices.Clone(n.Allow[:min(len(n.Allow), shown)])
 	if i := slices.Index(rules, "*"); i >= 0 {
@@ -70,36 +68,4 @@ func (c *Config) NetworkOf(template string) Network {
 		return today.Network
 	}
 	return c.FormerNetworks[template]
-}
-
-// Secret is a credential that the gateway adds to the requests of some owners' boxes.
-type Secret struct {
-	Host   string `yaml:"host"`
-	Header string `yaml:"header"`
-	Basic  string `yaml:"basic"`
-	// Owners may hold "*".
-	Owners []string `yaml:"owners"`
-	// One of these says where the value is.
-	ValueEnv  string `yaml:"value_env"`
-	ValueFile string `yaml:"value_file" is:"path"`
-}
-
-// Use says where the secret goes.
-func (s Secret) Use() netrule.Use { return netrule.Use{Host: s.Host, Header: s.Header, Basic: s.Basic} }
-
-// IsFor tells whether an owner's boxes get the secret.
-func (s Secret) IsFor(owner string) bool {
-	return slices.Contains(s.Owners, owner) || slices.Contains(s.Owners, "*")
-}
-
-func (s *Secret) check(at *place) {
-	_, err := s.Use().Check()
-	switch {
-	case err != nil:
-		at.fail(err)
-	case len(s.Owners) == 0:
-		at.failf(`it is for nobody; add owners: [NAME], or ["*"] for all`)
-	case (s.ValueEnv == "") == (s.ValueFile == ""):
-		at.failf("the value is never in the config; name its variable with value_env, or its file with value_file")
-	}
 }

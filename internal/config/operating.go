@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"errors"
 	"fmt"
 	"net/netip"
 	"net/url"
@@ -43,21 +42,6 @@ func (c *Config) IsLoadBalancer(address netip.Addr) bool {
 	})
 }
 
-func checkMetricsListen(address string) error {
-	if _, _, ok := splitAddress(address); !ok {
-		return fmt.Errorf("%s is not a host and a port; write 127.0.0.1:9122, or 0.0.0.0:9122 to serve other machines", quote(address))
-	}
-	return nil
-}
-
-// No message repeats the endpoint or a header: either may hold a key.
-func checkTracesEndpoint(endpoint string) error {
-	if u, err := url.Parse(endpoint); err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" {
-		return errors.New("write the http or https URL of a collector's OTLP/HTTP port, such as http://localhost:4318")
-	}
-	return nil
-}
-
 func (c *Config) fillOperating(l *loader, file *place) {
 	c.DrainTimeout = cmp.Or(c.DrainTimeout, new(defaultDrainTimeout))
 	listen, from := l.setting("", "", "DEVGATE_METRICS_LISTEN")
@@ -65,7 +49,7 @@ func (c *Config) fillOperating(l *loader, file *place) {
 		listen, from = c.MetricsListen, file.key("metrics_listen")
 	}
 	if c.MetricsListen = listen; listen != "" {
-		from.fail(checkMetricsListen(listen))
+		from.fail(checkListenLike(listen, 9122))
 	}
 	c.fillTraces(l, file)
 }
@@ -84,11 +68,12 @@ func (c *Config) fillTraces(l *loader, file *place) {
 	if endpoint == "" {
 		return
 	}
-	if err := checkTracesEndpoint(endpoint); err != nil {
-		from.fail(err)
+	// No message repeats the endpoint or a header: either may hold a key.
+	u := webURL(endpoint)
+	if u == nil {
+		from.failf("write the http or https URL of a collector's OTLP/HTTP port, such as http://localhost:4318")
 		return
 	}
-	u, _ := url.Parse(endpoint) // checked above
 	if strings.Trim(u.Path, "/") == "" {
 		u = u.JoinPath(path)
 	}

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"net/url"
 	"path"
 	"regexp"
 	"strings"
@@ -41,8 +40,7 @@ func (s *S3) check(at *place) {
 		at.failf("it needs an endpoint and a bucket, as in {endpoint: \"https://s3.example.com\", bucket: devgate}")
 		return
 	}
-	u, err := url.Parse(s.Endpoint)
-	if err != nil || u.Scheme != "http" && u.Scheme != "https" || u.Hostname() == "" || u.User != nil || strings.Trim(u.RequestURI(), "/") != "" {
+	if u := webURL(s.Endpoint); u == nil || u.User != nil || strings.Trim(u.RequestURI(), "/") != "" {
 		at.key("endpoint").failf("write an http or https URL with no user, path or bucket, such as https://s3.example.com")
 	}
 	if !bucketName.MatchString(s.Bucket) {

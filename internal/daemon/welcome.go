@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"golang.org/x/crypto/ssh"
+	"mvdan.cc/sh/v3/syntax"
 
 	"devgate/devbox"
 	"devgate/internal/atomicfile"
@@ -77,7 +78,11 @@ func (s *setup) welcome(w io.Writer) {
 	if s.AuthorizedKeys != "" {
 		fmt.Fprintf(w, "\nThe commands below offer your usual SSH keys. Add `-i KEY` to use another from %s.\n", s.AuthorizedKeys)
 	}
-	file := s.path("ssh_config")
+	included := s.path("ssh_config")
+	word, _ := syntax.Quote(included, syntax.LangBash) // it refuses only a NUL, which no path has
+	if !regexp.MustCompile(`^[\w./+-]+$`).MatchString(included) {
+		included = strconv.Quote(included)
+	}
 	fmt.Fprintf(w, `
 Try it:
 
@@ -90,14 +95,7 @@ To leave out -F, and for editors, put this line at the top of ~/.ssh/config:
 
   Include %[2]s
 
-`, quoteIfNeeded(file, "'"+strings.ReplaceAll(file, "'", `'\''`)+"'"), quoteIfNeeded(file, strconv.Quote(file)))
-}
-
-func quoteIfNeeded(path, quoted string) string {
-	if regexp.MustCompile(`^[\w./+-]+$`).MatchString(path) {
-		return path
-	}
-	return quoted
+`, word, included)
 }
 
 func (s *setup) describeModel() string {

@@ -29,54 +29,43 @@ func (r *Recorder) Watch(take func(context.Context) (Census, error)) {
 	describe := func(name, help string, labels ...string) *prometheus.Desc {
 		return prometheus.NewDesc(namespace+"_"+name, help, labels, nil)
 	}
-	r.registry.MustRegister(&censusCollector{
-		take:        take,
-		connections: describe("connections", "Connections that are logged in."),
-		sessions:    describe("sessions", "Shells, commands and subsystems that are open."),
-		boxes:       describe("boxes", "Boxes, as the store has them.", "backend", "state"),
-		warm:        describe("warm_boxes", "Warm boxes that are ready.", "template"),
-		wanted:      describe("warm_boxes_wanted", "Warm boxes that a template asks for.", "template"),
-	})
-}
-
-type censusCollector struct {
-	connections, sessions, boxes, warm, wanted *prometheus.Desc
+	connections := describe("connections", "Connections that are logged in.")
+	sessions := describe("sessions", "Shells, commands and subsystems that are open.")
+	boxes := describe("boxes", "Boxes, as the store has them.", "backend", "state")
+	warm := describe("warm_boxes", "Warm boxes that are ready.", "template")
+	wanted := describe("warm_boxes_wanted", "Warm boxes that a template asks for.", "template")
 
 	// mu keeps scrapes to one of the store's readers, which logins need too.
-	mu   sync.Mutex
-	take func(context.Context) (Census, error)
+	var mu sync.Mutex
+	r.registry.MustRegister(scraped(func(to chan<- prometheus.Metric) {
+		ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
+		defer cancel()
+		mu.Lock()
+		census, err := take(ctx)
+		mu.Unlock()
+		if err != nil {
+			to <- prometheus.NewInvalidMetric(boxes, err)
+		}
+		gauge := func(of *prometheus.Desc, value int, labels ...string) {
+			to <- prometheus.MustNewConstMetric(of, prometheus.GaugeValue, float64(value), labels...)
+		}
+		gauge(connections, census.Connections)
+		gauge(sessions, census.Sessions)
+		for labels, count := range census.Boxes {
+			gauge(boxes, count, labels[:]...)
+		}
+		for _, pool := range census.Pools {
+			gauge(warm, pool.Ready, pool.Template)
+			gauge(wanted, pool.Size, pool.Template)
+		}
+	}))
 }
 
-func (c *censusCollector) Describe(to chan<- *prometheus.Desc) {
-	to <- c.connections
-	to <- c.sessions
-	to <- c.boxes
-	to <- c.warm
-	to <- c.wanted
-}
+// scraped is a collector whose metrics are not known beforehand. prometheus.CollectorFunc would fix them at its first call.
+type scraped func(chan<- prometheus.Metric)
 
-func (c *censusCollector) Collect(to chan<- prometheus.Metric) {
-	ctx, cancel := context.WithTimeout(context.Background(), 5*time.Second)
-	defer cancel()
-	c.mu.Lock()
-	census, err := c.take(ctx)
-	c.mu.Unlock()
-	if err != nil {
-		to <- prometheus.NewInvalidMetric(c.boxes, err)
-	}
-	gauge := func(of *prometheus.Desc, value int, labels ...string) {
-		to <- prometheus.MustNewConstMetric(of, prometheus.GaugeValue, float64(value), labels...)
-	}
-	gauge(c.connections, census.Connections)
-	gauge(c.sessions, census.Sessions)
-	for labels, count := range census.Boxes {
-		gauge(c.boxes, count, labels[:]...)
-	}
-	for _, pool := range census.Pools {
-		gauge(c.warm, pool.Ready, pool.Template)
-		gauge(c.wanted, pool.Size, pool.Template)
-	}
-}
+func (scraped) Describe(chan<- *prometheus.Desc)      {}
+func (s scraped) Collect(to chan<- prometheus.Metric) { s(to) }
 
 // Handler serves the metrics. A store that cannot be read costs only those of boxes.
 func (r *Recorder) Handler() http.Handler {

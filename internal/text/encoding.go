@@ -12,9 +12,9 @@ import (
 // Encoding is what a file's byte-order mark says.
 type Encoding int
 
-// Unmarked is the encoding of a file without a mark: UTF-8, though any bytes pass through it unchanged.
+// unmarked is the encoding of a file without a mark: UTF-8, though any bytes pass through it unchanged.
 const (
-	Unmarked Encoding = iota
+	unmarked Encoding = iota
 	markedUTF8
 	utf16LE
 	utf16BE
@@ -26,15 +26,15 @@ func DecodeFile(file string) (string, Encoding, error) {
 	var decoded strings.Builder
 	decoded.Grow(len(file))
 	if _, err := io.Copy(&decoded, NewReader(strings.NewReader(file))); err != nil {
-		return "", Unmarked, err
+		return "", unmarked, err
 	}
 	s := decoded.String()
-	for _, e := range []Encoding{Unmarked, markedUTF8, utf16LE, utf16BE} {
+	for _, e := range []Encoding{unmarked, markedUTF8, utf16LE, utf16BE} {
 		if e.Encode(s) == file && (e < utf16LE || !IsBinary(s)) {
 			return s, e, nil
 		}
 	}
-	return "", Unmarked, errors.New("the file starts like UTF-16 but is not, so an edit would damage it; convert it with a command such as iconv")
+	return "", unmarked, errors.New("the file starts like UTF-16 but is not, so an edit would damage it; convert it with a command such as iconv")
 }
 
 // Encode returns the file that holds s.

@@ -51,19 +51,6 @@ func isAbsent(err error) bool {
 	return errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) || errors.Is(err, unix.ELOOP)
 }
 
-// list returns the names in an open folder, in order.
-func list(fd int, buffer []byte) ([]string, error) {
-	var names []string
-	for {
-		n, err := unix.ReadDirent(fd, buffer)
-		if err != nil || n == 0 {
-			slices.Sort(names)
-			return slices.Compact(names), err
-		}
-		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
-	}
-}
-
 // readContent returns the bytes of the file, or the target of the link, that e describes. It may use buffer.
 func readContent(parent int, base string, e *entry, buffer []byte) ([]byte, error) {
 	if e.kind() == unix.S_IFLNK {

@@ -1,6 +1,10 @@
 package changes
 
-import "golang.org/x/sys/unix"
+import (
+	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/archive"
+)
 
 const edited = "edited since"
 
@@ -64,7 +68,7 @@ func (u *undo) checkPlace(s step) {
 func (u *undo) checkEmpties(folder string) {
 	var names []string
 	err := inFolder(folder, func(fd int) (err error) {
-		names, err = list(fd, make([]byte, 8<<10))
+		names, err = archive.Names(fd, make([]byte, 8<<10))
 		return err
 	})
 	if err != nil && !isAbsent(err) {

@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"devgate/internal/box/ignore"
+	"devgate/internal/link/archive"
 	"devgate/internal/link/wire"
 )
 
@@ -116,7 +117,7 @@ func (s *scanner) folder(parent int, base, name string, e *entry, rules *ignore.
 		e.Omitted = readOnly
 		return nil
 	}
-	names, err := list(fd, s.listing)
+	names, err := archive.Names(fd, s.listing)
 	if err != nil || len(name) >= unix.PathMax {
 		e.Omitted = unreadable
 		return nil

@@ -1,7 +1,9 @@
 package changes
 
 import (
+	"cmp"
 	"crypto/sha256"
+	"math"
 	"slices"
 	"strings"
 
@@ -34,40 +36,24 @@ func (r reason) isLimit() bool {
 	return slices.Contains([]reason{tooLarge, overBytes, overLimit, noRoom, unreadable, outOfSight, afterTransfer}, r)
 }
 
-func (r reason) String() string {
-	switch r {
-	case ignored:
-		return "ignored"
-	case repository:
-		return "git's own"
-	case homeCache:
-		return "a cache"
-	case tooLarge:
-		return "too large"
-	case overBytes:
-		return "over the limit of bytes"
-	case overLimit:
-		return "over the limit of files or time"
-	case noRoom:
-		return "no room on the disk"
-	case unreadable:
-		return "unreadable"
-	case special:
-		return "a special file"
-	case readOnly:
-		return "a read-only bind"
-	case outOfSight:
-		return "not readable while the box is stopped"
-	case afterEnd:
-		return "changed after the run"
-	case transferred:
-		return "changed by SFTP or scp"
-	case afterTransfer:
-		return "changed after an upload of which no copy was kept"
-	default:
-		return "not recorded"
-	}
+var reasons = [math.MaxUint8 + 1]string{
+	ignored:       "ignored",
+	repository:    "git's own",
+	homeCache:     "a cache",
+	tooLarge:      "too large",
+	overBytes:     "over the limit of bytes",
+	overLimit:     "over the limit of files or time",
+	noRoom:        "no room on the disk",
+	unreadable:    "unreadable",
+	special:       "a special file",
+	readOnly:      "a read-only bind",
+	outOfSight:    "not readable while the box is stopped",
+	afterEnd:      "changed after the run",
+	transferred:   "changed by SFTP or scp",
+	afterTransfer: "changed after an upload of which no copy was kept",
 }
+
+func (r reason) String() string { return cmp.Or(reasons[r], "not recorded") }
 
 // blob is a content, and where it is kept.
 type blob struct {

@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"devgate/internal/link/ownership"
 	"devgate/internal/link/wire"
 )
 
@@ -181,9 +182,7 @@ func writeNew(path string, like fs.FileInfo, content io.Reader, size int64) erro
 		return err
 	}
 	if like != nil {
-		if stat, ok := like.Sys().(*syscall.Stat_t); ok {
-			_ = file.Chown(int(stat.Uid), int(stat.Gid)) // only root can keep another's ownership
-		}
+		_ = file.Chown(ownership.Of(like)) // only root can keep another's ownership
 		if err := file.Chmod(like.Mode()); err != nil {
 			return err
 		}

@@ -36,20 +36,25 @@ func acceptRelays(token string, handlers wire.Handlers) error {
 	if err != nil {
 		return err
 	}
-	go func() {
-		for {
-			conn, err := listener.AcceptUnix()
-			switch {
-			case err != nil:
-				time.Sleep(100 * time.Millisecond) // out of descriptors
-			case fromRoot(conn):
-				go func() { _ = wire.Serve(conn, token, handlers) }()
-			default:
-				_ = conn.Close()
-			}
+	go acceptForever(listener.AcceptUnix, func(conn *net.UnixConn) {
+		if fromRoot(conn) {
+			go func() { _ = wire.Serve(conn, token, handlers) }()
+		} else {
+			_ = conn.Close()
 		}
-	}()
+	})
 	return nil
+}
+
+// acceptForever gives serve one connection at a time.
+func acceptForever[C net.Conn](accept func() (C, error), serve func(C)) {
+	for {
+		if conn, err := accept(); err == nil {
+			serve(conn)
+		} else {
+			time.Sleep(100 * time.Millisecond) // out of descriptors
+		}
+	}
 }
 
 func fromRoot(conn *net.UnixConn) bool {

@@ -49,7 +49,7 @@ func run(arguments []string) error {
 	case "changes":
 		return runChanges(rest)
 	case "sftp":
-		return sftpfs.ServeWatched(os.Stdin, os.Stdout, changes.In(".").Transfers())
+		return sftpfs.Serve(os.Stdin, os.Stdout, changes.In(".").Transfers())
 	case "upload":
 		return upload(rest)
 	default:

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"strconv"
 	"syscall"
-	"time"
 
 	"devgate/internal/link/wire"
 )
@@ -52,21 +51,14 @@ func acceptCalls(address, token string, handlers wire.Handlers) error {
 	}
 	// Strangers can call too, and must not be able to make the guest grow.
 	unproven := make(chan struct{}, 16)
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				time.Sleep(100 * time.Millisecond) // out of descriptors
-				continue
+	go acceptForever(listener.Accept, func(conn net.Conn) {
+		unproven <- struct{}{}
+		go func() {
+			conn, err := wire.AnswerSeal(conn, token)
+			if <-unproven; err == nil {
+				_ = wire.Serve(conn, token, handlers)
 			}
-			unproven <- struct{}{}
-			go func() {
-				conn, err := wire.AnswerSeal(conn, token)
-				if <-unproven; err == nil {
-					_ = wire.Serve(conn, token, handlers)
-				}
-			}()
-		}
-	}()
+		}()
+	})
 	return nil
 }

@@ -120,7 +120,7 @@ func (p *packer) folder(fd int, e *Entry, prefix string) error {
 	if err := p.out.Add(e, nil); err != nil {
 		return err
 	}
-	names, err := list(fd, p.listing)
+	names, err := Names(fd, p.listing)
 	if err != nil {
 		return unreadable(e.Name, err)
 	}
@@ -142,8 +142,8 @@ func (p *packer) folder(fd int, e *Entry, prefix string) error {
 	return nil
 }
 
-// list returns the names in an open folder, in order. A name that is made anew meanwhile is listed once.
-func list(fd int, buffer []byte) ([]string, error) {
+// Names returns the names in an open folder, in order. A name that is made anew meanwhile is listed once.
+func Names(fd int, buffer []byte) ([]string, error) {
 	var names []string
 	for {
 		n, err := unix.ReadDirent(fd, buffer)

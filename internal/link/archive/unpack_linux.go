@@ -81,7 +81,7 @@ func (u *unpacker) empty(parent int, base, prefix string) error {
 		return err
 	}
 	defer unix.Close(fd)
-	names, err := list(fd, u.buffer)
+	names, err := Names(fd, u.buffer)
 	for _, base := range names {
 		name := prefix + base
 		if err != nil || u.isBound(name) {

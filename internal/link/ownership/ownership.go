@@ -10,8 +10,8 @@ import (
 	"syscall"
 )
 
-// Keep leaves an id as it is.
-const Keep = -1
+// keep leaves an id as it is.
+const keep = -1
 
 // Of returns a file's user and group.
 func Of(info fs.FileInfo) (uid, gid int) {
@@ -44,9 +44,9 @@ func HandOver(dir string, uid, gid int, skip []string) error {
 	_ = walk{skip, func(fileUID, fileGID int) (int, int) {
 		switch {
 		case fileUID != oldUID:
-			return Keep, Keep
+			return keep, keep
 		case fileGID != oldGID:
-			return uid, Keep
+			return uid, keep
 		}
 		return uid, gid
 	}}.visit(root, ".", ".")
@@ -70,7 +70,7 @@ func (w walk) visit(parent *os.Root, name, fullName string) error {
 	if info.IsDir() {
 		err = w.visitContent(parent, name, fullName)
 	}
-	if uid, gid := w.choose(Of(info)); uid != Keep {
+	if uid, gid := w.choose(Of(info)); uid != keep {
 		return cmp.Or(err, parent.Lchown(name, uid, gid))
 	}
 	return err
