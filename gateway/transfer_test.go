@@ -8,6 +8,7 @@ func TestWhatRsyncScpAndGitSendIsATransfer(t *testing.T) {
 		`rsync --server -e.LsfxCIvu . Bob\'s\ \(new\)\ file\;\ \#2`, "rsync --server -e.LsfxCIvu --log-format=%i . a#b",
 		"scp -t .", "scp -f a", "scp -v -r -p -d -t -- -dir", "scp -rf $HOME/{a,b}.txt", "scp -pf ${HOME}/a", `scp -t "a; b"`,
 		"git-upload-pack 'repo'", `git-receive-pack 'Bob'\''s $(repo); #1'`, "git-upload-archive 'repo'", "git upload-pack 'repo'",
+		"scp -t caf\xe9", `scp -t a\ #1`, "scp -t Icon\r", "git-upload-pack 'a\\\nb'",
 	} {
 		if !isTransfer(line) {
 			t.Errorf("%q is not taken as a transfer", line)
@@ -25,6 +26,8 @@ func TestNoOtherCommandPassesAsATransfer(t *testing.T) {
 		"scp -t . #'\nid #'", "scp -t .\t#'\nid\t#'",
 		// A shell joins these lines before it reads them.
 		"scp -t \"$\\\n(id)\"", "scp -t . \\\n#'\nid #'",
+		// A CR is no part of a line's end.
+		"scp -t . \\\r\nid",
 		// Within braces, bash has quotes and commands of its own.
 		`scp -t "${a:-"'"}"; id; : "'"'"'`, `scp -t "${ id; }"`, `scp -t ${a:='$(id)'} ${a@P}`,
 	} {
