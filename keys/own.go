@@ -20,13 +20,11 @@ import (
 func HostKey(path string) (ssh.Signer, error) {
 	const comment = "devgate host key"
 	signer, err := lastingKey(path, comment)
-	if err == nil {
-		// It is only for signing a certificate, so a full disk must not stop the start.
-		_ = writePublic(path+".pub", []byte(keyText(signer.PublicKey())+" "+comment+"\n"))
-	}
 	if err != nil {
 		return nil, fmt.Errorf("host key %s: %w", path, err)
 	}
+	// It is only for signing a certificate, so a full disk must not stop the start.
+	_ = writePublic(path, signer, comment)
 	return signer, nil
 }
 
@@ -39,8 +37,7 @@ func ClientKey(path string) (ssh.PublicKey, error) {
 		err = makePrivate(path)
 	}
 	if err == nil {
-		line := bytes.TrimSpace(ssh.MarshalAuthorizedKey(signer.PublicKey()))
-		err = writePublic(path+".pub", append(line, " "+comment+"\n"...))
+		err = writePublic(path, signer, comment)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("client key %s: %w", path, err)
@@ -113,7 +110,8 @@ func makePrivate(path string) error {
 	return os.Chmod(path, 0o600)
 }
 
-func writePublic(path string, line []byte) error {
+func writePublic(private string, key ssh.Signer, comment string) error {
+	path, line := private+".pub", []byte(keyText(key.PublicKey())+" "+comment+"\n")
 	if old, err := os.ReadFile(path); err == nil && bytes.Equal(old, line) {
 		return nil
 	}
