@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -36,6 +35,9 @@ func (c *cutConn) Write(p []byte) (int, error) {
 	}
 	return 0, errors.Join(errors.New("cut"), c.Close())
 }
+
+// kinds is how many kinds of channel and listener there are.
+const kinds = 6
 
 // useEverything opens one of each kind of channel and listener, and leaves them open.
 func useEverything(client *ssh.Client, n int) error {
@@ -90,7 +92,7 @@ func useEverything(client *ssh.Client, n int) error {
 		}
 		return near.(interface{ CloseWrite() error }).CloseWrite() // a half-closed connection is easily forgotten
 	}
-	steps := []func() error{
+	steps := [kinds]func() error{
 		func() error {
 			return start(ask("auth-agent-req@openssh.com", nil), ask("x11-req", x11), ask("exec", text("exec cat")))
 		},
@@ -138,7 +140,7 @@ func (r *rig) holdings(probe *ssh.Client) holdings {
 	return h
 }
 
-func TestConnectionsCutAtRandomLeaveNothingBehind(t *testing.T) {
+func TestConnectionsCutAtAnyWriteLeaveNothingBehind(t *testing.T) {
 	r := newRig(t, time.Minute)
 	probe := r.dial()
 	before := r.holdings(probe)
@@ -157,17 +159,18 @@ func TestConnectionsCutAtRandomLeaveNothingBehind(t *testing.T) {
 	}
 	client.Close()
 
-	random := rand.New(rand.NewPCG(3, 1000))
+	// Each write is cut once with each kind of channel first.
+	t.Logf("%d writes", writes)
 	var group errgroup.Group
 	group.SetLimit(4)
-	for n := 1; n <= 1000; n++ {
-		cut := &cutConn{reset: n%2 == 0}
-		cut.left.Store(random.Int64N(writes + 2))
+	for n := range int(writes+2) * kinds {
+		cut := &cutConn{reset: (n+n/kinds)%2 == 0}
+		cut.left.Store(int64(n / kinds))
 		group.Go(func() error {
 			client, err := r.connect(func(conn net.Conn) net.Conn { cut.Conn = conn; return cut })
 			if err == nil {
 				defer client.Close()
-				err = useEverything(client, n)
+				err = useEverything(client, n+1)
 			}
 			if cut.left.Load() < 0 {
 				return nil

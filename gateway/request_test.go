@@ -93,6 +93,7 @@ func broken(s sample) [][]byte {
 }
 
 func TestAMalformedRequestEndsOnlyItsChannel(t *testing.T) {
+	t.Parallel()
 	client := newRig(t, time.Minute).dial()
 	bystander, err := client.NewSession()
 	must(t, err)

@@ -84,6 +84,7 @@ func TestAFloodOfRefusalsIsSummedUp(t *testing.T) {
 }
 
 func TestAKeyFileThatIsEmptyForAMomentEndsNoConnection(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, time.Minute)
 	client := r.dial()
 	saved, err := os.ReadFile(r.keysFile)

@@ -9,6 +9,7 @@ import (
 )
 
 func TestASilentClientHoldsUpNoLogin(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, time.Hour)
 	silent, err := net.Dial("tcp", r.address)
 	must(t, err)

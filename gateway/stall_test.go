@@ -64,6 +64,7 @@ func expectStall(t *testing.T, what string, progress func() int64) {
 }
 
 func TestAStalledChannelHoldsLittleAndHoldsUpNoOther(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, time.Minute)
 	client := r.dial()
 	// The probe is itself another channel of the same connection and the same box.
@@ -104,6 +105,7 @@ func TestAStalledChannelHoldsLittleAndHoldsUpNoOther(t *testing.T) {
 }
 
 func TestADeadClientIsDroppedAndAQuietOneIsNot(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, 500*time.Millisecond)
 	quiet, probe := r.dial(), r.dial()
 	dead, conn := r.dialDeafly()

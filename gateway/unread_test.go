@@ -27,11 +27,13 @@ func startOnTerminal(t *testing.T, client *ssh.Client, line string) (*ssh.Sessio
 }
 
 func TestUnreadWindowChangesHoldUpNothing(t *testing.T) {
+	t.Parallel()
 	for user, line := range map[string]string{
 		"main":       `until [ "$(stty size)" = "1000 80" ]; do sleep 0.02; done`,
 		"agent+main": `exec --tty until [ "$(stty size)" = "1000 80" ]; do sleep 0.02; done`,
 	} {
 		t.Run(user, func(t *testing.T) {
+			t.Parallel()
 			r := newRig(t, time.Minute)
 			r.client.User = user
 			client := r.dial()
@@ -53,6 +55,7 @@ func TestUnreadWindowChangesHoldUpNothing(t *testing.T) {
 }
 
 func TestCtrlCGetsPastUnreadKeys(t *testing.T) {
+	t.Parallel()
 	r := newRig(t, time.Minute)
 	r.client.User = "agent+main"
 	client := r.dial()

@@ -17,9 +17,11 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"golang.org/x/crypto/ssh"
+	"golang.org/x/sys/unix"
 )
 
 func check(t *testing.T, err error) {
@@ -217,20 +219,24 @@ func TestAnEditCountsAtOnceEvenWithTheSameSizeAndTime(t *testing.T) {
 }
 
 func TestAnEditIsSeenOnceOnlyTheStampIsChecked(t *testing.T) {
-	t.Parallel()
 	key, line := newKey(t, 1)
 	file := followKeys(writeFile(t, `owner="a" `+line), false, slog.New(slog.DiscardHandler))
 	check(t, os.Chtimes(file.path, time.Unix(1, 0), time.Unix(1, 0)))
-	for deadline := time.Now().Add(time.Minute); file.stamp == (stamp{}); time.Sleep(100 * time.Millisecond) {
-		if check(t, file.refresh()); time.Now().After(deadline) {
+	written := time.Now()
+	synctest.Test(t, func(t *testing.T) {
+		time.Sleep(time.Until(written) + 2*timestampGrain)
+		if check(t, file.refresh()); file.stamp == (stamp{}) {
 			t.Fatal("an unchanged file is read on every lookup")
 		}
-	}
-	check(t, os.WriteFile(file.path, []byte(`owner="b" `+line), 0o600))
-	check(t, os.Chtimes(file.path, time.Unix(1, 0), time.Unix(1, 0)))
-	if set, err := file.current(); set.plain[ssh.FingerprintSHA256(key)].Owner != "b" {
-		t.Errorf("got %+v, %v", set, err)
-	}
+		// The file system's own clock has yet to tick.
+		for info := (unix.Stat_t{Ctim: file.stamp.changed}); info.Ctim == file.stamp.changed; check(t, unix.Stat(file.path, &info)) {
+			check(t, os.WriteFile(file.path, []byte(`owner="b" `+line), 0o600))
+			check(t, os.Chtimes(file.path, time.Unix(1, 0), time.Unix(1, 0)))
+		}
+		if set, err := file.current(); set.plain[ssh.FingerprintSHA256(key)].Owner != "b" {
+			t.Errorf("got %+v, %v", set, err)
+		}
+	})
 }
 
 func TestAVanishedFileLetsNoOneInUntilItIsBack(t *testing.T) {

@@ -67,6 +67,7 @@ func TestOpenSSHReadsTheClientKeyEvenAfterACarelessCopy(t *testing.T) {
 }
 
 func TestEveryKindOfKeyFromOpenSSHLogsInWithItsFingerprint(t *testing.T) {
+	t.Parallel()
 	for _, kind := range [][]string{{"ed25519"}, {"ecdsa"}, {"rsa", "-b", "2048"}} {
 		path := filepath.Join(t.TempDir(), "id")
 		keygen(t, append([]string{"-N", "", "-f", path, "-t"}, kind...)...)
