@@ -107,12 +107,12 @@ func (s *Store) TallyBoxes(ctx context.Context) ([]BoxCount, error) {
 
 // PutBox records a new box, or changes the one with its id.
 func (s *Store) PutBox(ctx context.Context, b Box) error {
-	return s.transact(ctx, func(tx *sql.Tx) error { return putBox(ctx, tx, b) })
+	return transact(ctx, s.writer, func(tx *sql.Tx) error { return putBox(ctx, tx, b) })
 }
 
 // AdoptBox records a box and its resources, which exist already, in place of any other box of its thread.
 func (s *Store) AdoptBox(ctx context.Context, b Box) error {
-	return s.transact(ctx, func(tx *sql.Tx) error {
+	return transact(ctx, s.writer, func(tx *sql.Tx) error {
 		_, err := tx.ExecContext(ctx, `INSERT OR IGNORE INTO resources VALUES (?1, 'container', ?3), (?2, 'workspace', ?3)`, b.Container, b.Workspace, b.Backend)
 		if err != nil {
 			return err

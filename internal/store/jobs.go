@@ -33,7 +33,7 @@ func (s *Store) AddJob(ctx context.Context, job Job, most int) (number int64, er
 	if job.Run == "" {
 		run, client, gateway = nil, job.Conversation, thisGateway
 	}
-	err = s.transact(ctx, func(tx *sql.Tx) error {
+	err = transact(ctx, s.writer, func(tx *sql.Tx) error {
 		var open int
 		if err := tx.QueryRowContext(ctx, `SELECT count(*) FROM jobs WHERE box = ? AND open`, job.Box).Scan(&open); err != nil || open >= most {
 			return err

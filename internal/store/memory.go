@@ -22,7 +22,7 @@ func (s *Store) Memories(ctx context.Context, owner string) ([]Memory, error) {
 // ChangeMemories stores what change makes of an owner's files, which it gets by name, unless it fails. A lesson that
 // is not 0 is deleted with that; if it is gone already, the error is ErrNotFound.
 func (s *Store) ChangeMemories(ctx context.Context, owner string, lesson int64, change func(files map[string]string) error) error {
-	return s.transact(ctx, func(tx *sql.Tx) error {
+	return transact(ctx, s.writer, func(tx *sql.Tx) error {
 		if lesson != 0 {
 			deleted, err := tx.ExecContext(ctx, `DELETE FROM lessons WHERE id = ? AND owner = ?`, lesson, owner)
 			if err != nil {

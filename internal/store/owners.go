@@ -96,7 +96,7 @@ func (s *Store) changeOwner(ctx context.Context, owner string, disable bool, cha
 	if err != nil {
 		return err
 	}
-	return s.transact(ctx, func(tx *sql.Tx) (err error) {
+	return transact(ctx, s.writer, func(tx *sql.Tx) (err error) {
 		for _, table := range tables {
 			if err := change(tx, table); err != nil {
 				return err

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -106,21 +107,48 @@ func (s *Store) exec(ctx context.Context, statement string, args ...any) error {
 // execFunc runs a statement of a batch, unless an earlier one has failed.
 type execFunc func(statement string, args ...any)
 
-// batch runs statements in one transaction, and returns the error of the first that fails.
+// batch runs statements in one transaction, which is on disk when it returns nil.
 func (s *Store) batch(ctx context.Context, statements func(execFunc)) error {
-	return s.transact(ctx, func(tx *sql.Tx) (err error) {
+	return transact(ctx, s.writer, inTurn(ctx, statements))
+}
+
+// batchUnsynced is batch, but returns before the disk has it. The next write that is synced takes it along.
+func (s *Store) batchUnsynced(ctx context.Context, statements func(execFunc)) error {
+	conn, err := s.writer.Conn(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	defer func() {
+		if _, err := conn.ExecContext(context.WithoutCancel(ctx), `PRAGMA synchronous = FULL`); err != nil {
+			_ = conn.Raw(func(any) error { return driver.ErrBadConn }) // no other write may get this connection
+		}
+	}()
+	if _, err := conn.ExecContext(ctx, `PRAGMA synchronous = NORMAL`); err != nil {
+		return err
+	}
+	return transact(ctx, conn, inTurn(ctx, statements))
+}
+
+func inTurn(ctx context.Context, statements func(execFunc)) func(*sql.Tx) error {
+	return func(tx *sql.Tx) (err error) {
 		statements(func(statement string, args ...any) {
 			if err == nil {
 				_, err = tx.ExecContext(ctx, statement, args...)
 			}
 		})
 		return err
-	})
+	}
 }
 
-// transact runs change in one transaction, which is on disk when it returns nil.
-func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
-	tx, err := s.writer.BeginTx(ctx, nil)
+// database is a *sql.DB or a *sql.Conn.
+type database interface {
+	BeginTx(context.Context, *sql.TxOptions) (*sql.Tx, error)
+}
+
+// transact runs change in one transaction.
+func transact(ctx context.Context, db database, change func(*sql.Tx) error) error {
+	tx, err := db.BeginTx(ctx, nil)
 	if err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ func (s *Store) Withdraw(ctx context.Context, dir string) (w Withdrawn, err erro
 		return w, err
 	}
 	defer func() { _, _ = s.writer.ExecContext(ctx, `DETACH replaced`) }()
-	err = s.transact(ctx, func(tx *sql.Tx) error {
+	err = transact(ctx, s.writer, func(tx *sql.Tx) error {
 		for _, step := range []struct {
 			count     *int64
 			statement string

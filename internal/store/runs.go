@@ -32,6 +32,8 @@ type Step struct {
 	Job *Job
 	// Spent, unless nil, adds to the owner's tokens and cost.
 	Spent *Usage
+	// Unsynced has RecordStep return before the step is on disk. The next write that is synced takes it along.
+	Unsynced bool
 }
 
 // runsPerBox is how many runs a box keeps. A new one takes the place of the oldest, but a conversation keeps its
@@ -40,7 +42,11 @@ const runsPerBox = 1000
 
 // RecordStep records a run, or its new status, together with a step: all of it or nothing.
 func (s *Store) RecordStep(ctx context.Context, run Run, step Step) error {
-	return s.batch(ctx, func(exec execFunc) {
+	batch := s.batch
+	if step.Unsynced {
+		batch = s.batchUnsynced
+	}
+	return batch(ctx, func(exec execFunc) {
 		now := time.Now().UnixMilli()
 		exec(`INSERT INTO runs VALUES (?, ?, ?, ?, ?, ?, ?, ?, NULL, ?, 0)
 			ON CONFLICT (id) DO UPDATE SET status = excluded.status, updated_at = excluded.updated_at, state = excluded.state`,

@@ -228,3 +228,22 @@ func TestTimeOfUseNeverGoesBack(t *testing.T) {
 		t.Errorf("got %v, %v, want %v", got.Used, err, latest)
 	}
 }
+
+func TestOnlyAnUnsyncedStepGoesWithoutASync(t *testing.T) {
+	s := openStore(t, t.TempDir())
+	box := addBox(t, s, "alice", "main")
+	for id, want := range map[string]error{box.ID: nil, "removed": ErrGone} {
+		run := Run{ID: id, Owner: "alice", Box: id, Status: "running", State: []byte("{}")}
+		if err := s.RecordStep(t.Context(), run, Step{Unsynced: true}); !errors.Is(err, want) {
+			t.Errorf("got %v, want %v", err, want)
+		}
+		if _, err := s.Run(t.Context(), "alice", id); (err == nil) != (want == nil) {
+			t.Errorf("reading the run of box %s gives %v", id, err)
+		}
+		const full = 2
+		var level int
+		if must(t, s.writer.QueryRow(`PRAGMA synchronous`).Scan(&level)); level != full {
+			t.Errorf("later writes have the level %d", level)
+		}
+	}
+}
