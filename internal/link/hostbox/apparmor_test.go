@@ -53,7 +53,7 @@ func (u fakeUbuntu) read(name string) string {
 
 func (u fakeUbuntu) run(line string) {
 	u.Helper()
-	if output, err := exec.Command("sh", "-c", "cd ../.. && "+line).CombinedOutput(); err != nil {
+	if output, err := exec.Command("sh", "-c", "cd ../../.. && "+line).CombinedOutput(); err != nil {
 		u.Fatalf("%s: %v: %s", line, err, output)
 	}
 }
