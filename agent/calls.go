@@ -102,9 +102,12 @@ func (l *loop) call(ctx context.Context, call model.ToolCall, a action) (int, er
 	do := a.do
 	if state, _ := l.journal.current(); slices.Contains(state.Begun, call.ID) {
 		do = a.afterCrash()
-	} else if err := l.journal.log(Event{
-		Type: ToolStarted, Call: call.ID, Name: call.Name, Arguments: asJSON(call.Arguments), Kind: a.kind, Title: a.title,
-		Resumable: a.resumable,
+	} else if err := l.journal.write(func(s *step) {
+		s.unsynced = a.recordsStart
+		s.log(Event{
+			Type: ToolStarted, Call: call.ID, Name: call.Name, Arguments: asJSON(call.Arguments), Kind: a.kind, Title: a.title,
+			Resumable: a.resumable,
+		})
 	}); err != nil {
 		return 0, err
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"strings"
@@ -12,22 +13,14 @@ import (
 	"devgate/devbox"
 	"devgate/internal/link/wire"
 	"devgate/internal/printable"
-	"devgate/internal/sink"
+	"devgate/internal/text"
 )
 
 // markPatience allows for a scan, its sync, and the scans of other runs that come first.
 const markPatience = 4 * time.Minute
 
-// markStart notes the box's files before a run's first tool call. A start that has had no end stands.
-func (w *workspace) markStart(ctx context.Context, run string) error {
-	return w.mark(ctx, "start", run)
-}
-
-// markEnd notes what has changed since markStart.
-func (w *workspace) markEnd(ctx context.Context, run string) error {
-	return w.mark(ctx, "end", run)
-}
-
+// mark has the box note its files at a run's "start", before its first call, and what has changed at its "end".
+// A start that has had no end stands.
 func (w *workspace) mark(ctx context.Context, verb, run string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, markPatience, errorf(CodeBoxFailed, "the box took more than %v", markPatience))
 	defer cancel()
@@ -76,26 +69,17 @@ func askChanges(ctx context.Context, box *devbox.Box, verb string, request wire.
 		return err
 	}
 	// An undo that has begun had better end, whoever hangs up.
-	command := devbox.Command{Builtin: []string{"changes", verb, string(argument)}, Dir: box.Home(), KillOnHangUp: verb != "undo" && verb != "redo"}
-	process, err := box.Start(ctx, command)
-	if err != nil {
+	err = box.RunBuiltin(ctx, devbox.Builtin{
+		Args: []string{"changes", verb, string(argument)}, Dir: box.Home(), KillOnHangUp: verb != "undo" && verb != "redo", Stdout: stdout,
+	})
+	exit, failed := errors.AsType[*devbox.BuiltinError](err)
+	switch {
+	case !failed:
 		return err
-	}
-	defer process.Close()
-	defer context.AfterFunc(ctx, func() { _ = process.Close() })()
-	stderr := sink.Head(4 << 10)
-	exit, err := process.Wait(devbox.Output{Stdout: stdout, Stderr: stderr})
-	if err != nil {
-		return cmp.Or(context.Cause(ctx), err)
-	}
-	if exit.Code == 0 {
-		return nil
-	}
-	if strings.HasPrefix(stderr.String(), wire.GuestName+": unknown request") {
+	case strings.HasPrefix(exit.Reason, "unknown request"):
 		return errorf(CodeFailed, "this box runs an older guest, without %s; `box stop` it, and try again", verb)
-	}
-	if reason, ok := strings.CutPrefix(stderr.String(), wire.GuestName+": "); ok {
-		return errorf(CodeFailed, "%s", printable.Line(strings.TrimSpace(reason)))
+	case exit.Reason != "":
+		return errorf(CodeFailed, "%s", printable.Line(text.Cut(exit.Reason, 4<<10)))
 	}
 	return errorf(CodeBoxFailed, "the box's recorder was ended (status %d); the box may be out of memory or processes", exit.Code)
 }

@@ -5,16 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"maps"
 	"strings"
 	"time"
 
 	"devgate/agent/internal/pipefail"
 	"devgate/agent/model"
-	"devgate/devbox"
 	"devgate/internal/config"
-	"devgate/internal/store"
 )
 
 const (
@@ -89,50 +86,25 @@ func (r *Run) check(ctx context.Context) (bool, error) {
 
 // runCheck runs the check to its end, or waits for the one that the last gateway started on this answer.
 func (r *Run) runCheck(ctx context.Context) (result, error) {
+	script, err := checkScript(r.request.Check)
+	if err != nil {
+		return result{}, err
+	}
 	s := shell{workspace: r.workspace, maxOutput: cmp.Or(r.config.Models[r.request.Model].ContextWindow, usualWindow) / 4}
 	state, _ := r.journal.current()
-	job, err := s.store.JobOfCall(ctx, r.id, fmt.Sprintf("check %d", state.Turns))
-	if err == nil {
-		// A box that has restarted has lost it. A check can be run again: that is what it is for.
-		if _, err = s.readJob(ctx, job, 0, 2); errors.Is(err, fs.ErrNotExist) {
-			err = errors.Join(s.closeJob(ctx, job), store.ErrNotFound)
+	patience := cmp.Or(max(r.request.Timeout, 0), checkPatience)
+	outcome, err := s.runToEnd(ctx, fmt.Sprintf("check %d", state.Turns), script, patience, func() error {
+		err := r.journal.log(Event{Type: CheckStarted, Text: r.request.Check})
+		if err == nil {
+			r.audit().Info("check", "command", r.request.Check)
 		}
-	}
-	if errors.Is(err, store.ErrNotFound) && !isFatal(err) {
-		job, err = r.startCheck(ctx, fmt.Sprintf("check %d", state.Turns))
-	}
-	if err != nil {
-		return result{}, checkError(err)
-	}
-	patience := checkPatience
-	if r.request.Timeout > 0 {
-		patience = r.request.Timeout
-	}
-	outcome, err := s.await(ctx, job, int(patience.Milliseconds()), 0)
+		return err
+	})
 	if err == nil && outcome.command.Exit == nil {
 		err = fmt.Errorf("it ran for %v; --timeout allows more", config.Duration(patience))
 	}
-	return outcome, checkError(err)
-}
-
-func (r *Run) startCheck(ctx context.Context, call string) (store.Job, error) {
-	script, err := checkScript(r.request.Check)
-	if err != nil {
-		return store.Job{}, err
+	if err != nil && !isFatal(err) {
+		err = errorf(CodeCheckFailed, "the check did not run to its end: %v", err)
 	}
-	if err := r.journal.log(Event{Type: CheckStarted, Text: r.request.Check}); err != nil {
-		return store.Job{}, err
-	}
-	r.audit().Info("check", "command", r.request.Check)
-	command, job := devbox.Script(script), store.Job{Call: call}
-	command.Dir, command.Env = r.workspace.dir, commandEnv
-	err = r.workspace.startJob(ctx, &job, command)
-	return job, err
-}
-
-func checkError(err error) error {
-	if err == nil || isFatal(err) {
-		return err
-	}
-	return errorf(CodeCheckFailed, "the check did not run to its end: %v", err)
+	return outcome, err
 }

@@ -151,7 +151,7 @@ func (e *edits) commit(ctx context.Context, output string) (result, error) {
 	if slices.ContainsFunc(changes, func(change wire.FileChange) bool { return e.memory.holds(change.Path) }) {
 		err = e.memory.commit(ctx, changes, contents)
 	} else {
-		err = e.askGuest(ctx, guestRequest{wire.ToolCommit, changes, contents}, &wire.None{})
+		err = e.askGuest(ctx, wire.ToolCommit, changes, &wire.None{}, contents...)
 	}
 	if err != nil {
 		return result{}, err

@@ -2,6 +2,7 @@ package agent
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,50 +20,46 @@ const (
 	guestPatience = 2 * time.Minute
 )
 
-// guestRequest is work for the guest's program "tool". It must be safe to repeat.
-type guestRequest struct {
-	name string
-	body any
-	// contents follow the body.
-	contents []string
-}
-
-// askGuest has the work done as the acting user. What goes wrong in that program is the model's to deal with.
-func (w *workspace) askGuest(ctx context.Context, request guestRequest, reply any) error {
+// askGuest has the guest's program "tool" do work that is safe to repeat, as the acting user. contents follow the request.
+func (w *workspace) askGuest(ctx context.Context, name string, request, reply any, contents ...string) error {
 	var body bytes.Buffer
-	if err := wire.Send(&body, request.body); err != nil {
+	if err := wire.Send(&body, request); err != nil {
 		return err
 	}
+	// A commit that was killed could not tidy up or take its changes back.
+	program := devbox.Builtin{Args: []string{"tool", name}, KillOnHangUp: name != wire.ToolCommit}
+	program.Stdin = func(_ context.Context, stdin io.Writer) error {
+		_, err := stdin.Write(body.Bytes())
+		for _, content := range contents {
+			if err == nil {
+				_, err = io.Copy(stdin, io.LimitReader(strings.NewReader(content), int64(len(content)))) // in pieces, without a second copy
+			}
+		}
+		return err
+	}
+	const unanswered = "the tool ended without an answer (status %d); the box may be out of memory or processes"
+	late := fmt.Sprintf("the box gave no answer in %v, so the outcome is unknown", guestPatience)
 	return w.retry(ctx, func() error {
-		limited, cancel := context.WithTimeout(ctx, guestPatience)
-		defer cancel()
-		// A commit that was killed could not tidy up or take its changes back.
-		process, err := w.box.Start(limited, devbox.Command{Builtin: []string{"tool", request.name}, KillOnHangUp: request.name != wire.ToolCommit})
-		if err != nil {
-			return err
+		var stdout guestOutput
+		program.Stdout = &stdout
+		err := w.runTool(ctx, program, guestPatience, late, unanswered)
+		if err == nil && wire.Receive(bytes.NewReader(stdout), reply) != nil {
+			return &wire.Error{Message: fmt.Sprintf(unanswered, 0)}
 		}
-		context.AfterFunc(limited, func() { _ = process.Close() })
-		// A write fails when the program or the link has ended, and then Wait says why.
-		_, _ = process.Write(body.Bytes())
-		for _, content := range request.contents {
-			_, _ = io.Copy(process, io.LimitReader(strings.NewReader(content), int64(len(content)))) // in pieces, without a second copy
-		}
-		_ = process.CloseWrite()
-		var stdout, stderr guestOutput
-		exit, err := process.Wait(devbox.Output{Stdout: &stdout, Stderr: &stderr})
-		reason, explained := strings.CutPrefix(strings.TrimSpace(string(stderr)), wire.GuestName+": ")
-		switch {
-		case err != nil && errors.Is(limited.Err(), context.DeadlineExceeded) && ctx.Err() == nil:
-			reason = fmt.Sprintf("the box gave no answer in %v, so the outcome is unknown", guestPatience)
-		case err != nil:
-			return err
-		case exit.Code == 0 && wire.Receive(bytes.NewReader(stdout), reply) == nil:
-			return nil
-		case !explained:
-			reason = fmt.Sprintf("the tool ended without an answer (status %d); the box may be out of memory or processes", exit.Code)
-		}
-		return &wire.Error{Message: reason}
+		return err
 	})
+}
+
+// runTool makes what goes wrong in the program a refusal, which is the model's to deal with. Its message is late once
+// patience has passed, and unexplained with the status if the program gives no reason.
+func (w *workspace) runTool(ctx context.Context, program devbox.Builtin, patience time.Duration, late, unexplained string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, patience, &wire.Error{Message: late})
+	defer cancel()
+	err := w.box.RunBuiltin(ctx, program)
+	if exit, ok := errors.AsType[*devbox.BuiltinError](err); ok {
+		return &wire.Error{Message: cmp.Or(exit.Reason, fmt.Sprintf(unexplained, exit.Code))}
+	}
+	return err
 }
 
 type guestOutput []byte

@@ -140,6 +140,8 @@ type step struct {
 	request  *Request
 	job      *store.Job
 	spent    *store.Usage
+	// unsynced lets the step reach the disk with the next that is not. Only a power cut can lose it meanwhile.
+	unsynced bool
 }
 
 func (s *step) log(events ...Event)           { s.events = append(s.events, events...) }
@@ -228,7 +230,10 @@ func (j *journal) notify(text string) {
 
 // answer records the result of a call.
 func (j *journal) answer(call string, r result) error {
-	return j.write(func(s *step) { s.answer(call, r) })
+	return j.write(func(s *step) {
+		s.unsynced = r.kept
+		s.answer(call, r)
+	})
 }
 
 func (s *step) answer(call string, r result) {

@@ -60,7 +60,7 @@ func (a *role) environmentPart(ctx context.Context) part {
 	var prompt strings.Builder
 	var found wire.Surveyed
 	// The model can look for itself, and a box that is really broken fails the first call.
-	if w.askGuest(ctx, guestRequest{name: wire.ToolSurvey, body: wire.Survey{Home: w.box.Home(), Dir: w.dir}}, &found) == nil {
+	if w.askGuest(ctx, wire.ToolSurvey, wire.Survey{Home: w.box.Home(), Dir: w.dir}, &found) == nil {
 		prompt.WriteString(guideSection(found, a.journal.notify) + treeSection(found.Tree))
 	}
 	fmt.Fprintf(&prompt, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",

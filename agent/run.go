@@ -79,7 +79,7 @@ func (r *Run) markFiles(ctx context.Context) error {
 	if err := r.journal.write(func(s *step) { s.Marked = true }); err != nil {
 		return err
 	}
-	if err := r.workspace.markStart(ctx, r.id); err != nil && ctx.Err() == nil {
+	if err := r.workspace.mark(ctx, "start", r.id); err != nil && ctx.Err() == nil {
 		r.journal.notify(err.Error())
 	}
 	return nil
@@ -149,15 +149,16 @@ func (r *Run) tidy(endCommands bool) {
 		return
 	}
 	w := r.workspace
+	ctx, cancel := context.WithTimeout(w.box.Context(), cleanUpTimeout)
+	defer cancel()
 	if endCommands {
-		ctx, cancel := context.WithTimeout(w.box.Context(), cleanUpTimeout)
-		defer cancel()
 		if err := w.endRun(ctx, r.id); err != nil {
 			r.log().Warn("cannot end a run's commands", "error", err)
 		}
 	}
+	w.forgetEnded(ctx)
 	if state, _ := r.journal.current(); r.marked || state.Marked && r.recovered {
-		if err := w.markEnd(w.box.Context(), r.id); err != nil && !errors.Is(err, errStopped) {
+		if err := w.mark(w.box.Context(), "end", r.id); err != nil && !errors.Is(err, errStopped) {
 			r.journal.notify(err.Error())
 		}
 	}

@@ -143,5 +143,5 @@ func (r *Runner) client(settings config.Model) *model.Client {
 }
 
 func (r *Runner) workspace(box *devbox.Box) *workspace {
-	return &workspace{box: box, boxes: r.config.Boxes, store: r.config.Store, dir: box.Home()}
+	return &workspace{box: box, boxes: r.config.Boxes, store: r.config.Store, dir: box.Home(), ended: &endedJobs{}}
 }

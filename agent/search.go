@@ -67,7 +67,7 @@ func (f files) search(name, title string, request wire.Search) (action, error) {
 			return result{output: text}, err
 		}
 		var text string
-		err := f.askGuest(ctx, guestRequest{name: name, body: request}, &text)
+		err := f.askGuest(ctx, name, request, &text)
 		return result{output: asText(clip(text, maxPage))}, err
 	}}, err
 }

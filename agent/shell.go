@@ -5,10 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/charmbracelet/x/ansi"
 
 	"devgate/devbox"
 	"devgate/internal/store"
@@ -78,33 +79,44 @@ func (s shell) exec(call string, a execArguments) (action, error) {
 	case strings.Contains(a.Cmd, "\x00"):
 		return action{}, errors.New(`cmd holds a NUL byte, which no shell takes; use printf '\0'`)
 	}
-	yield := a.YieldTimeMS.within(usualYieldMS, maxYieldMS)
+	wait, limit := milliseconds(a.YieldTimeMS, usualYieldMS), s.outputLimit(a.MaxOutputTokens)
 	start := func(ctx context.Context) (result, error) {
-		command := devbox.Script(a.Cmd)
-		command.Env = commandEnv
-		var err error
-		if command.Dir, err = s.folder(ctx, a.Workdir); err != nil {
-			return result{}, fmt.Errorf("cannot run the command there: %w; give another workdir", err)
-		}
-		if a.TTY {
+		command, job := devbox.Script(a.Cmd), store.Job{Call: call, Terminal: bool(a.TTY)}
+		if command.Env = commandEnv; a.TTY {
 			command.PTY = &devbox.PTY{Term: "dumb", Window: devbox.Window{Columns: 160, Rows: 50}}
 		}
-		job := store.Job{Call: call, Terminal: bool(a.TTY)}
-		if err := s.startJob(ctx, &job, command); err != nil {
-			return result{}, err
+		var (
+			read jobReader
+			err  error
+		)
+		if command.Dir, err = s.resolve(a.Workdir); err == nil {
+			read, err = s.startJob(ctx, &job, command, wait, limit)
 		}
-		return s.await(ctx, job, yield, a.MaxOutputTokens)
+		if err == nil {
+			return s.await(ctx, job, limit, read)
+		}
+		// The guest refuses a bad folder, so only a failure is worth the trip that asks what is wrong with it.
+		if !isFatal(err) {
+			if _, why := s.folder(ctx, a.Workdir); why != nil {
+				err = fmt.Errorf("cannot run the command there: %w; give another workdir", why)
+			}
+		}
+		return result{}, err
 	}
-	return action{kind: KindExecute, title: "$ " + clip(a.Cmd, 1000), do: start, reattach: func(ctx context.Context) (result, error) {
-		job, err := s.store.JobOfCall(ctx, s.run, call)
-		switch {
-		case errors.Is(err, store.ErrNotFound): // a job is recorded before it starts
-			return start(ctx)
+	reattach := func(ctx context.Context) (result, error) {
+		switch job, found, err := s.jobOfCall(ctx, call); {
 		case err != nil:
-			return result{}, storeFailure(err)
+			return result{}, err
+		case found:
+			return s.await(ctx, job, limit, s.reader(ctx, job, wait, limit))
 		}
-		return s.await(ctx, job, yield, a.MaxOutputTokens)
-	}}, nil
+		return start(ctx)
+	}
+	return action{kind: KindExecute, title: "$ " + clip(a.Cmd, 1000), do: start, reattach: reattach, recordsStart: true}, nil
+}
+
+func milliseconds(yield integer, usual int) time.Duration {
+	return time.Duration(yield.within(usual, maxYieldMS)) * time.Millisecond
 }
 
 type writeArguments struct {
@@ -127,10 +139,10 @@ func (s shell) write(_ string, a writeArguments) (action, error) {
 	if a.Chars != "" {
 		title, yield = fmt.Sprintf("Type %.200q in %s", a.Chars, what), typingYieldMS
 	}
-	yield = a.YieldTimeMS.within(yield, maxYieldMS)
+	wait, limit := milliseconds(a.YieldTimeMS, yield), s.outputLimit(a.MaxOutputTokens)
 	use := func(ctx context.Context, chars string) (result, error) {
 		if isLent {
-			return s.useLent(ctx, chars, time.Duration(yield)*time.Millisecond, s.outputLimit(a.MaxOutputTokens))
+			return s.useLent(ctx, chars, wait, limit)
 		}
 		job, err := s.session(ctx, int64(a.SessionID))
 		if err != nil {
@@ -139,7 +151,7 @@ func (s shell) write(_ string, a writeArguments) (action, error) {
 		if err := s.typeInto(ctx, job, chars); err != nil {
 			return result{}, err
 		}
-		return s.await(ctx, job, yield, a.MaxOutputTokens)
+		return s.await(ctx, job, limit, s.reader(ctx, job, wait, limit))
 	}
 	return action{
 		kind: KindExecute, title: title, lane: what,
@@ -198,9 +210,9 @@ func (s shell) typeInto(ctx context.Context, job store.Job, chars string) error 
 }
 
 // await reports on a job once it has ended or the time is up.
-func (s shell) await(ctx context.Context, job store.Job, yieldMS int, tokens integer) (result, error) {
-	began, limit := time.Now(), s.outputLimit(tokens)
-	out, err := s.readJob(ctx, job, time.Duration(yieldMS)*time.Millisecond, limit)
+func (s shell) await(ctx context.Context, job store.Job, limit int, read jobReader) (result, error) {
+	began := time.Now()
+	out, err := read()
 	switch {
 	case ctx.Err() != nil:
 		return s.lastWords(job, limit), context.Cause(ctx)
@@ -218,13 +230,17 @@ func (s shell) await(ctx context.Context, job store.Job, yieldMS int, tokens int
 		}
 	}
 	job.Seen, job.Closed = out.Next, out.Exit != nil
-	r := result{job: &job, command: &CommandState{Session: job.Number}}
+	r := result{job: &job, command: &CommandState{Session: job.Number}, kept: out.Exit == nil}
 	state := fmt.Sprintf("Process running with session ID %d", job.Number)
 	if out.Exit != nil {
 		state = exited(*out.Exit)
 		r.command, r.failed = &CommandState{Exit: &out.Exit.Code}, out.Exit.Code != 0
 		// Not sooner, or a crash would lose the result.
-		r.recorded = func() { s.forgetJob(ctx, job) }
+		r.recorded = func() { s.forgetJobs(ctx, job.ID) }
+		// A terminal is listed for as long as the guest keeps it, and long output takes its memory or a file.
+		if !job.Terminal && out.File == "" && out.Next <= int64(limit) {
+			r.recorded, r.kept = func() { s.forgetLater(job.ID) }, true
+		}
 	}
 	heading := fmt.Sprintf("%s\nWall time: %.1f seconds\nOutput:\n", state, time.Since(began).Seconds())
 	r.output, r.command.OutputAt = heading+outputText(out, job.Terminal), len(heading)
@@ -250,9 +266,6 @@ func (s shell) lastWords(job store.Job, limit int) result {
 	return result{output: "Output:\n" + outputText(out, job.Terminal)}
 }
 
-// terminalControls matches the escape sequences that programs send to terminals: CSI, and OSC on one line.
-var terminalControls = regexp.MustCompile("\x1b\\[[0-?]*[ -/]*[@-~]|\x1b\\][^\a\x1b\n]*(?:\a|\x1b\\\\)")
-
 func outputText(out devbox.JobOutput, terminal bool) string {
 	text := string(out.Head)
 	if out.Omitted > 0 {
@@ -265,5 +278,37 @@ func outputText(out devbox.JobOutput, terminal bool) string {
 	if terminal {
 		text = strings.ReplaceAll(text, "\r\n", "\n")
 	}
-	return terminalControls.ReplaceAllString(text, "")
+	// By lines, so that a sequence without an end hides no more than one.
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if strings.Contains(line, "\x1b") {
+			lines[i] = ansi.Strip(asText(line))
+		}
+	}
+	return strings.Join(lines, "\n")
+}
+
+// runToEnd runs a script of the gateway's as the call, or waits for the one that the last gateway started so.
+// starting is called before a start.
+func (s shell) runToEnd(ctx context.Context, call, script string, patience time.Duration, starting func() error) (result, error) {
+	limit := s.outputLimit(0)
+	job, found, err := s.jobOfCall(ctx, call)
+	if found {
+		// A box that has restarted has lost it, and it is run again.
+		if _, err = s.readJob(ctx, job, 0, 2); errors.Is(err, fs.ErrNotExist) {
+			found, err = false, s.closeJob(ctx, job)
+		}
+	}
+	read := s.reader(ctx, job, patience, limit)
+	if err == nil && !found {
+		command := devbox.Script(script)
+		job, command.Dir, command.Env = store.Job{Call: call}, s.dir, commandEnv
+		if err = starting(); err == nil {
+			read, err = s.startJob(ctx, &job, command, patience, limit)
+		}
+	}
+	if err != nil {
+		return result{}, err
+	}
+	return s.await(ctx, job, limit, read)
 }

@@ -58,7 +58,7 @@ func (a *role) skillsPart(ctx context.Context) part {
 	var found wire.SkillsSurveyed
 	limited, cancel := context.WithTimeout(ctx, surveyPatience)
 	defer cancel()
-	if err := w.askGuest(limited, guestRequest{name: wire.ToolSkills, body: survey}, &found); err != nil {
+	if err := w.askGuest(limited, wire.ToolSkills, survey, &found); err != nil {
 		c.complain("the box's skills are left out: %v", err)
 	}
 	if survey.Copies != "" {

@@ -42,6 +42,8 @@ type action struct {
 	lane string
 	// resumable means that a call which is interrupted stays open, to go on when the run is resumed.
 	resumable bool
+	// recordsStart means that do makes a synced record before it has any effect, and that reattach goes by that.
+	recordsStart bool
 	// refused means that do only says why nothing is done.
 	refused bool
 }
@@ -59,6 +61,8 @@ type result struct {
 	// job is how far the call has read a job, and is recorded with the result. recorded is called after that.
 	job      *store.Job
 	recorded func()
+	// kept means that the guest can give the result again until the next synced write, so it needs none of its own.
+	kept bool
 	// with adds to the step that records the result.
 	with func(*step)
 }

@@ -24,6 +24,7 @@ type Toolbox struct {
 	id string
 	// editing is held by an edit, since two at once could each miss the other's change.
 	editing chan struct{}
+	ended   endedJobs
 
 	mu sync.Mutex
 	// held keeps the box from an idle stop while a session runs.
@@ -153,7 +154,7 @@ func (t *Toolbox) enterLane(lane string, calls int) int {
 
 func (t *Toolbox) workspace(box *devbox.Box) *workspace {
 	w := t.runner.workspace(box)
-	w.conversation = t.id
+	w.conversation, w.ended = t.id, &t.ended
 	return w
 }
 
@@ -180,6 +181,7 @@ func (t *Toolbox) putDown(w *workspace) {
 func (t *Toolbox) endJobs(w *workspace, chosen func(store.Job) bool) {
 	ctx, cancel := context.WithTimeout(w.box.Context(), cleanUpTimeout)
 	defer cancel()
+	defer w.forgetEnded(ctx)
 	if err := w.endJobs(ctx, chosen); err != nil && w.box.Context().Err() == nil {
 		t.runner.config.Log.Warn("cannot end the commands of an MCP client", "box", w.box.Info().ID, "error", err)
 	}

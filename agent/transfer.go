@@ -6,10 +6,8 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"time"
 
 	"devgate/devbox"
@@ -63,49 +61,20 @@ func (w *workspace) copyOut(ctx context.Context, from string, to treecopy.Destin
 // transfer runs one of the guest's tools that stream, once.
 func (w *workspace) transfer(ctx context.Context, name string, request wire.Copy, stdout io.Writer, input func(io.Writer) error) error {
 	var inputErr error
+	// It is not killed at a hang-up, so that it can remove half a copy.
+	program := devbox.Builtin{Args: []string{"tool", name}, Stdout: stdout, Stdin: func(ctx context.Context, stdin io.Writer) error {
+		if err := cmp.Or(wire.Send(stdin, request), input(stdin)); ctx.Err() == nil {
+			inputErr = err
+		}
+		return nil
+	}}
 	err := w.once(ctx, func() error {
-		limited, cancel := context.WithTimeout(ctx, transferPatience)
-		defer cancel()
-		// It is not killed at a hang-up, so that it can remove half a copy.
-		process, err := w.box.Start(limited, devbox.Command{Builtin: []string{"tool", name}})
-		if err != nil {
-			return err
-		}
-		context.AfterFunc(limited, func() { _ = process.Close() })
-		written := make(chan error, 1)
-		go func() {
-			stdin := guestInput{process}
-			written <- cmp.Or(wire.Send(stdin, request), input(stdin))
-			_ = process.CloseWrite()
-		}()
-		var stderr guestOutput
-		exit, err := process.Wait(devbox.Output{Stdout: stdout, Stderr: &stderr})
-		late := errors.Is(limited.Err(), context.DeadlineExceeded) && ctx.Err() == nil
-		cancel()
-		switch inputErr = <-written; {
-		case err != nil && late:
-			return &wire.Error{Message: fmt.Sprintf("the copy was ended after %v; copy less at once", transferPatience)}
-		case err != nil || exit.Code == 0:
-			return err
-		}
-		reason := strings.TrimPrefix(strings.TrimSpace(string(stderr)), wire.GuestName+": ")
-		return &wire.Error{Message: cmp.Or(reason, fmt.Sprintf("the copy ended with status %d; the box may be out of memory", exit.Code))}
+		return w.runTool(ctx, program, transferPatience, fmt.Sprintf("the copy was ended after %v; copy less at once", transferPatience),
+			"the copy ended with status %d; the box may be out of memory")
 	})
-	if inputErr != nil && !errors.Is(inputErr, errGuestLeft) && !isFatal(err) {
+	// A file of the gateway's that cannot be read is no failure of the box.
+	if inputErr != nil && !isFatal(err) {
 		return inputErr
 	}
 	return err
-}
-
-var errGuestLeft = errors.New("the box has stopped reading")
-
-// guestInput tells a failure to write from a failure to read what is written.
-type guestInput struct{ process *devbox.Process }
-
-func (i guestInput) Write(p []byte) (int, error) {
-	n, err := i.process.Write(p)
-	if err != nil {
-		err = errGuestLeft
-	}
-	return n, err
 }

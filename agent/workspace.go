@@ -22,6 +22,7 @@ type workspace struct {
 	dir   string
 	// run and conversation are those for which the tools work. A Toolbox has no run.
 	run, conversation string
+	ended             *endedJobs
 	// memory, unless it is nil, is what the file tools find at MemoryFolder.
 	memory *memory
 }
@@ -89,10 +90,11 @@ func (w *workspace) makeFolder(ctx context.Context, dir string) error {
 	id, command := store.NewID(), devbox.Script(`mkdir -p "$FOLDER"`)
 	command.Env = []string{"FOLDER=" + dir}
 	return w.retry(ctx, func() error {
-		if err := w.box.StartJob(ctx, id, command); err != nil {
-			return err
+		read, err := w.box.RunJob(ctx, command, devbox.JobRead{ID: id, Wait: time.Minute, Max: 1}, nil)
+		if err == nil {
+			_, err = read(ctx)
 		}
-		if _, err := w.box.ReadJob(ctx, devbox.JobRead{ID: id, Wait: time.Minute, Max: 1}); err != nil {
+		if err != nil {
 			return err
 		}
 		return w.box.ForgetJob(ctx, id)
@@ -125,7 +127,11 @@ func (w *workspace) once(ctx context.Context, request func() error) error {
 	if err := w.checkRunning(ctx); err != nil {
 		return err
 	}
-	err := request()
+	return explain(ctx, request())
+}
+
+// explain gives a request's error the form that once promises.
+func explain(ctx context.Context, err error) error {
 	if _, refused := errors.AsType[*wire.Error](err); refused || err == nil {
 		return err
 	}

@@ -25,15 +25,48 @@ func (b *Box) StartJob(ctx context.Context, id string, command Command) error {
 	return err
 }
 
+// RunJob is ForgetJob of the ids in forget, StartJob of read.ID and ReadJob, in one round trip. It returns once the
+// job has started. The caller must then call the function, once, for the outcome of the read.
+func (b *Box) RunJob(ctx context.Context, command Command, read JobRead, forget []string) (func(context.Context) (JobOutput, error), error) {
+	read = boundedRead(read)
+	started, stream, err := open(ctx, b, wire.OpStartJob, wire.StartJob{ID: read.ID, Command: command, Read: &read, Forget: forget})
+	if err != nil {
+		return nil, err
+	}
+	return func(ctx context.Context) (JobOutput, error) {
+		defer stream.Release()
+		if started.Reads {
+			return awaitOutput(ctx, read, func(ctx context.Context) (out JobOutput, err error) {
+				err = stream.Result(ctx, &out)
+				return out, err
+			})
+		}
+		for _, id := range forget {
+			_ = b.ForgetJob(ctx, id) // the guest also does it when it needs the room
+		}
+		return b.ReadJob(ctx, read)
+	}, nil
+}
+
 // ReadJob waits until the job ends or read.Wait has passed, and returns its output from read.From on.
 // It can be repeated, as after ErrLinkLost.
 func (b *Box) ReadJob(ctx context.Context, read JobRead) (JobOutput, error) {
+	read = boundedRead(read)
+	return awaitOutput(ctx, read, func(ctx context.Context) (JobOutput, error) { return call(ctx, b, wire.OpReadJob, read) })
+}
+
+func boundedRead(read JobRead) JobRead {
 	if read.Max <= 0 || read.Max > wire.MaxJobRead {
 		read.Max = wire.MaxJobRead
 	}
+	return read
+}
+
+// awaitOutput holds the guest to the time and size that read allows.
+func awaitOutput(ctx context.Context, read JobRead, receive func(context.Context) (JobOutput, error)) (JobOutput, error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, read.Wait+time.Minute, wire.ErrNoAnswer)
 	defer cancel()
-	out, err := call(ctx, b, wire.OpReadJob, read)
+	out, err := receive(ctx)
 	if len(out.Head)+len(out.Tail) > read.Max {
 		return JobOutput{}, errors.New("the box sent more output than was asked for")
 	}

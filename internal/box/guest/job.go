@@ -40,27 +40,45 @@ type jobs struct {
 	families map[string]*child
 }
 
-func (g *guest) startJob(_ context.Context, user string, request wire.StartJob) (wire.None, error) {
+// startJob replies before it waits, so that the gateway knows from when on a kill finds the job.
+func (g *guest) startJob(ctx context.Context, x *wire.Exchange, request wire.StartJob) error {
+	if err := g.addJob(x.User, request); err != nil {
+		return err
+	}
+	if err := x.Reply(wire.JobStarted{Reads: request.Read != nil}); err != nil || request.Read == nil {
+		return err
+	}
+	out, err := g.readJob(ctx, x.User, *request.Read)
+	if err != nil {
+		return err
+	}
+	return x.Reply(out)
+}
+
+func (g *guest) addJob(user string, request wire.StartJob) error {
 	if !jobID().MatchString(request.ID) {
-		return wire.None{}, fmt.Errorf("%.140q is not a job id", request.ID)
+		return fmt.Errorf("%.140q is not a job id", request.ID)
 	}
 	g.jobs.mu.Lock()
 	defer g.jobs.mu.Unlock()
+	for _, id := range request.Forget {
+		g.jobs.forget(id)
+	}
 	if _, known := g.jobs.byID[request.ID]; known {
-		return wire.None{}, nil
+		return nil
 	}
 	if err := g.jobs.makeRoom(); err != nil {
-		return wire.None{}, err
+		return err
 	}
 	j, err := g.launchJob(user, request)
 	if err != nil {
-		return wire.None{}, err
+		return err
 	}
 	if g.jobs.byID == nil {
 		g.jobs.byID, g.jobs.families = map[string]*job{}, map[string]*child{}
 	}
 	g.jobs.byID[request.ID] = j
-	return wire.None{}, nil
+	return nil
 }
 
 func (g *guest) launchJob(user string, request wire.StartJob) (*job, error) {

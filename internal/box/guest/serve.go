@@ -115,7 +115,7 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpWork.Handle(handlers, (&workMeter{guest: g}).measure)
 	wire.OpStart.HandleStream(handlers, g.runTied)
 	wire.OpStartOnLane.HandleStream(handlers, g.runOnLane)
-	wire.OpStartJob.Handle(handlers, g.startJob)
+	wire.OpStartJob.HandleStream(handlers, g.startJob)
 	wire.OpReadJob.Handle(handlers, g.readJob)
 	wire.OpWriteJob.Handle(handlers, g.writeJob)
 	wire.OpKillJob.Handle(handlers, g.killJob)

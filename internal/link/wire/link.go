@@ -99,7 +99,7 @@ type Op[Q, R any] string
 func (op Op[Q, R]) Call(ctx context.Context, link *Link, user string, arguments Q) (R, error) {
 	result, stream, err := op.Open(ctx, link, user, arguments)
 	if err == nil {
-		_ = stream.stream.Reset()
+		stream.Release()
 	}
 	return result, err
 }

@@ -8,8 +8,8 @@ const OpStart Op[Command, None] = "start"
 
 // Operations on jobs: processes that outlive links and gateways. Each has an id that the gateway chose.
 const (
-	// OpStartJob starts a job, unless one with this id is known.
-	OpStartJob Op[StartJob, None] = "start-job"
+	// OpStartJob starts a job, unless one with this id is known. It replies a second time if the first reply says so.
+	OpStartJob Op[StartJob, JobStarted] = "start-job"
 	// OpReadJob changes nothing, so it can be repeated.
 	OpReadJob Op[ReadJob, JobOutput] = "read-job"
 	// OpWriteJob types into a job's terminal.
@@ -74,6 +74,15 @@ type Exit struct {
 type StartJob struct {
 	ID      string
 	Command Command
+	// Read and Forget save the round trips of an OpReadJob of this job, and of an OpForgetJob of others.
+	Read   *ReadJob
+	Forget []string
+}
+
+// JobStarted is the first reply of OpStartJob.
+type JobStarted struct {
+	// Reads means that Forget is done, and that a JobOutput follows. An older guest ignores both Read and Forget.
+	Reads bool
 }
 
 // MaxJobRead is the most output that one OpReadJob returns.

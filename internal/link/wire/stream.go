@@ -48,6 +48,9 @@ func (s *Stream) Result(ctx context.Context, result any) error {
 	return nil
 }
 
+// Release ends a stream whose last reply has been read. Unlike Close, it opens no stream for a hang-up.
+func (s *Stream) Release() { _ = s.stream.Reset() }
+
 // Close hangs up. Data that was written is still delivered only if CloseWrite came first.
 func (s *Stream) Close() error {
 	s.hangUp.Do(func() {
