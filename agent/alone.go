@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"devgate/agent/internal/ending"
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
 	"devgate/internal/store"
@@ -36,18 +37,18 @@ func (r *Run) saveAlone(failure *Error) (saved bool, end *Error) {
 		_, err = c.Snapshots.Create(ctx, ref, r.id, snapshot.Options{Expire: true, Replace: true, Notices: &said})
 	}
 	for line := range strings.Lines(said.String()) {
-		r.journal.notify(strings.TrimPrefix(strings.TrimSpace(line), "devgate: "))
+		r.journal.Notify(strings.TrimPrefix(strings.TrimSpace(line), "devgate: "))
 	}
-	unsaved := errorf(CodeFailed, "the run's files are still in the box of thread %s, because they could not be saved: %v", ref.Thread, err)
+	unsaved := ending.Errorf(CodeFailed, "the run's files are still in the box of thread %s, because they could not be saved: %v", ref.Thread, err)
 	if err == nil {
-		r.journal.notify("the run's files are in the snapshot " + r.id)
+		r.journal.Notify("the run's files are in the snapshot " + r.id)
 		if box, err := c.Boxes.Get(ctx, ref); err != nil || !box.Unsettled {
 			return true, failure
 		}
-		unsaved = errorf(CodeFailed, "the box of thread %s is kept, because its before_stop failed; `box rm` tries that again", ref.Thread)
+		unsaved = ending.Errorf(CodeFailed, "the box of thread %s is kept, because its before_stop failed; `box rm` tries that again", ref.Thread)
 	}
 	if failure != nil {
-		r.journal.notify(unsaved.Message)
+		r.journal.Notify(unsaved.Message)
 	}
 	return false, cmp.Or(failure, unsaved)
 }

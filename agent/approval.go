@@ -5,51 +5,27 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
-	"maps"
 	"slices"
 	"strings"
 	"unicode/utf8"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prose"
+	"devgate/agent/internal/tool"
 	"devgate/agent/model"
 	"devgate/internal/config"
 )
 
-// Approval is a call that waits for a person. Its JSON is a stored format.
-type Approval struct {
-	Call      string          `json:"call"`
-	Name      string          `json:"name"`
-	Arguments json.RawMessage `json:"arguments"`
-	Title     string          `json:"title"`
-	// Rules are the entries of approve that it falls under.
-	Rules []string `json:"rules"`
-	// Digest covers the call's name and arguments, so that a decision holds for nothing else.
-	Digest string `json:"digest"`
-}
-
-// Decision is a person's answer to an Approval. Its JSON is a stored format.
-type Decision struct {
-	// Call, unless empty, must be the call that waits.
-	Call  string `json:"call"`
-	Allow bool   `json:"allow"`
-	// Always also allows, for the rest of the run, whatever falls under the same rules.
-	Always bool `json:"-"`
-	// Reason tells the model why a call is denied.
-	Reason string `json:"reason,omitempty"`
-	Digest string `json:"digest"`
-	// Key is the fingerprint of who decides, if that is not the run's.
-	Key string `json:"-"`
-}
-
 // waitingFor is how a run ends that waits for an approval.
 func waitingFor(run string, pending *Approval) *Error {
-	return errorf(CodeWaiting, "run %s waits for an approval of: %s\n`runs show %[1]s` has the whole call; answer with "+
+	return ending.Errorf(CodeWaiting, "run %s waits for an approval of: %s\n`runs show %[1]s` has the whole call; answer with "+
 		"`runs approve %[1]s` or `runs deny %[1]s`", run, pending.Title)
 }
 
 // errWaiting stops the work on a run and leaves its calls open, until a person decides.
-var errWaiting = errorf(CodeWaiting, "the run waits for an approval")
+var errWaiting = ending.Errorf(CodeWaiting, "the run waits for an approval")
 
 func (a *role) approvalPart() part {
 	checked := a.depth > 0
@@ -58,36 +34,36 @@ func (a *role) approvalPart() part {
 		for _, rule := range a.settings.Approve {
 			covers := func(t model.Tool) bool { return config.NamesTool(rule, t.Name) }
 			if !checked && strings.HasPrefix(rule, "mcp__") && !slices.ContainsFunc(l.request.Tools, covers) {
-				a.journal.notify("the entry " + rule + " of approve matches none of this agent's tools")
+				a.journal.Notify("the entry " + rule + " of approve matches none of this agent's tools")
 			}
 		}
 		checked = true
 		return nil
-	}, gate: func(ctx context.Context, call *model.ToolCall, next action) error {
+	}, gate: func(ctx context.Context, call *model.ToolCall, next tool.Action) error {
 		digest := sha256.Sum256([]byte(call.Name + "\n" + call.Arguments))
 		approval := Approval{
-			Call: call.ID, Name: call.Name, Arguments: asJSON(call.Arguments), Title: next.title, Digest: hex.EncodeToString(digest[:]),
+			Call: call.ID, Name: call.Name, Arguments: prose.AsJSON(call.Arguments), Title: next.Title, Digest: hex.EncodeToString(digest[:]),
 		}
 		for _, guard := range a.guards {
-			approval.Rules = append(approval.Rules, rulesFor(guard, *call)...)
+			approval.Rules = append(approval.Rules, tool.RulesFor(guard, *call)...)
 		}
 		if len(approval.Rules) == 0 {
 			return nil
 		}
 		slices.Sort(approval.Rules)
 		approval.Rules = slices.Compact(approval.Rules)
-		return a.obtain(ctx, approval, next.kind)
+		return a.obtain(ctx, approval, next.Kind)
 	}}
 }
 
 // obtain returns nil once the call is approved.
-func (a *role) obtain(ctx context.Context, approval Approval, kind ToolKind) error {
+func (a *role) obtain(ctx context.Context, approval Approval, kind journal.ToolKind) error {
 	// A person is asked one thing at a time, also by subagents that run side by side.
 	a.asking.Lock()
 	defer a.asking.Unlock()
 	for {
-		changed := a.journal.feed.current().changed
-		state, _ := a.journal.current()
+		changed := a.journal.Feed.Changed()
+		state, _ := a.journal.Current()
 		decision := state.Decided[approval.Call]
 		switch {
 		case ctx.Err() != nil:
@@ -98,9 +74,9 @@ func (a *role) obtain(ctx context.Context, approval Approval, kind ToolKind) err
 			!slices.ContainsFunc(approval.Rules, func(rule string) bool { return !slices.Contains(state.Always, rule) }):
 			return nil
 		case state.Pending == nil:
-			if err := a.journal.write(func(s *step) {
+			if err := a.journal.Write(func(s *journal.Step) {
 				s.Pending = &approval
-				s.log(Event{
+				s.Log(Event{
 					Type: ApprovalRequested, Call: approval.Call, Name: approval.Name, Arguments: approval.Arguments, Kind: kind,
 					Title: approval.Title, Text: strings.Join(approval.Rules, ", "),
 				})
@@ -122,24 +98,24 @@ func (a *role) obtain(ctx context.Context, approval Approval, kind ToolKind) err
 func (r *Run) Decide(d Decision) error {
 	r.steering.Lock()
 	defer r.steering.Unlock()
-	state, _ := r.journal.current()
-	if err := d.check(r.id, state); err != nil || r.sealed {
+	state, _ := r.journal.Current()
+	if err := checkDecision(d, r.id, state); err != nil || r.sealed {
 		return cmp.Or(err, hasEnded(r.id))
 	}
 	if err := r.screenReason(&d); err != nil {
 		return err
 	}
-	return r.journal.write(func(s *step) { r.decide(s, d) })
+	return r.journal.Write(func(s *journal.Step) { r.decide(s, d) })
 }
 
-func (d Decision) check(run string, s state) error {
+func checkDecision(d Decision, run string, s journal.State) error {
 	switch {
 	case s.Pending == nil:
-		return errorf(CodeRefused, "run %s waits for no approval; `runs show %[1]s` says how it stands", run)
+		return ending.Errorf(CodeRefused, "run %s waits for no approval; `runs show %[1]s` says how it stands", run)
 	case d.Call != "" && d.Call != s.Pending.Call:
-		return errorf(CodeRefused, "run %s waits for the call %.100q, not for %.100q", run, s.Pending.Call, d.Call)
+		return ending.Errorf(CodeRefused, "run %s waits for the call %.100q, not for %.100q", run, s.Pending.Call, d.Call)
 	case len(d.Reason) > MaxInstructions || !utf8.ValidString(d.Reason):
-		return errorf(CodeUsage, "a reason is UTF-8 text of at most %v", config.Size(MaxInstructions))
+		return ending.Errorf(CodeUsage, "a reason is UTF-8 text of at most %v", config.Size(MaxInstructions))
 	}
 	return nil
 }
@@ -152,39 +128,26 @@ func (r *Run) screenReason(d *Decision) (err error) {
 	return err
 }
 
-func (r *Run) decide(s *step, d Decision) {
+func (r *Run) decide(s *journal.Step, d Decision) {
 	r.audit().Info("approval", "call", s.Pending.Call, "name", s.Pending.Name, "arguments", string(s.Pending.Arguments),
 		"allowed", d.Allow, "always", d.Always, "by", cmp.Or(d.Key, r.request.Key))
-	d.Call, d.Digest = s.Pending.Call, s.Pending.Digest
-	if d.Always && d.Allow {
-		s.Always = slices.Concat(s.Always, s.Pending.Rules)
-	}
-	decided := map[string]Decision{}
-	maps.Copy(decided, s.Decided)
-	decided[d.Call] = d
-	s.log(Event{Type: ApprovalDecided, Call: d.Call, Title: s.Pending.Title, Failed: !d.Allow, Text: d.Reason})
-	s.Decided, s.Pending = decided, nil
+	s.Decide(d)
 }
 
 // Pending returns the approval for which a run waits, or nil.
-func (i Info) Pending() *Approval {
-	var s state
-	_ = json.Unmarshal(i.record.State, &s) // a damaged run waits for nothing
-	return s.Pending
-}
+func (i Info) Pending() *Approval { return i.state.Pending }
 
 // Decide answers a run's approval. A run with the status Waiting then goes on, as with Resume, and is returned.
 // For one that has a person at it, the result is nil.
 func (r *Runner) Decide(ctx context.Context, info Info, d Decision, changes Request) (*Run, error) {
-	if run := r.live(info); run != nil && run.request.Interactive {
+	if run := r.queue.live(info); run != nil && run.request.Interactive {
 		return nil, run.Decide(d)
 	}
-	pending := info.Pending()
-	if err := d.check(info.ID, state{Pending: pending}); err != nil {
+	if err := checkDecision(d, info.ID, info.state); err != nil {
 		return nil, err
 	}
 	// Two who answer at once must not answer two different calls.
-	d.Call = pending.Call
+	d.Call = info.Pending().Call
 	changes.Detached = changes.Detached || info.Detached && !changes.Interactive
 	return r.resume(ctx, info, changes, &d)
 }
@@ -196,12 +159,12 @@ func (r *Runner) cancelWaiting(ctx context.Context, info Info, reason string) er
 		return err
 	}
 	run := r.idleRun(info.record, request)
-	if err = r.claim(run); err == nil {
+	if err = r.queue.claim(run); err == nil {
 		info, err = r.Find(ctx, info.Ref, info.ID)
 	}
 	if err == nil && info.Status == Waiting {
-		if run.journal, err = openJournal(r.config.Store, info.record); err == nil {
-			err = run.journal.load(ctx)
+		if run.journal, err = journal.Open(r.config.Store, info.record); err == nil {
+			err = run.journal.Load(ctx)
 		}
 		if err == nil {
 			run.Cancel(reason)
@@ -217,7 +180,7 @@ func (r *Runner) cancelWaiting(ctx context.Context, info Info, reason string) er
 func (r *Run) checkNoneWaits(box string) error {
 	last, err := r.runner.config.Store.LastRunOf(r.ctx, box, r.conversation.name)
 	if err == nil && Status(last.Status) == Waiting {
-		return errorf(CodeBusy, "run %s waits for an approval in thread %s; give `runs approve`, `runs deny` or `runs cancel` its id first",
+		return ending.Errorf(CodeBusy, "run %s waits for an approval in thread %s; give `runs approve`, `runs deny` or `runs cancel` its id first",
 			last.ID, last.Thread)
 	}
 	return nil // a store that cannot be read fails the next step

@@ -8,6 +8,9 @@ import (
 	"strings"
 	"time"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prose"
 	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/config"
@@ -31,7 +34,7 @@ func (r *Run) begin() error {
 	if err := r.open(devbox.Options{Template: request.Template, TTL: request.TTL}); err != nil {
 		return err
 	}
-	w, info := r.workspace, r.workspace.box.Info()
+	w, info := r.workspace, r.workspace.Box.Info()
 	if request.Template != "" && request.Template != info.Template {
 		fmt.Fprintf(request.Progress, "devgate: thread %s has a box already, from the template %s; the run uses that\n",
 			info.Thread, info.Template)
@@ -39,7 +42,7 @@ func (r *Run) begin() error {
 	if err := r.checkNoneWaits(info.ID); err != nil {
 		return err
 	}
-	if err := w.endStrays(r.ctx); err != nil {
+	if err := w.EndStrays(r.ctx); err != nil {
 		return err
 	}
 	if err := r.enterFolder(); err != nil {
@@ -51,46 +54,46 @@ func (r *Run) begin() error {
 	if err := r.takeRole(); err != nil {
 		return err
 	}
-	r.journal = newJournal(w.store, store.Run{
+	r.journal = journal.New(r.runner.config.Store, store.Run{
 		ID: r.id, Owner: info.Owner, Thread: info.Thread, Box: info.ID, Conversation: r.conversation.name,
 		Status: string(Running), Started: time.Now(),
 	})
 	if !request.New {
-		if err := r.journal.load(r.ctx); err != nil {
+		if err := r.journal.Load(r.ctx); err != nil {
 			return err
 		}
 	}
 	request.Task = "" // the conversation has it
-	undone, err := w.store.UndoneRuns(r.ctx, info.ID, r.conversation.name)
+	undone, err := r.runner.config.Store.UndoneRuns(r.ctx, info.ID, r.conversation.name)
 	if err != nil {
-		return storeFailure(err)
+		return ending.StoreFailure(err)
 	}
-	_, messages := r.journal.current()
-	return r.journal.write(func(s *step) {
-		s.answerOpenCalls(messages, false)
+	_, messages := r.journal.Current()
+	return r.journal.Write(func(s *journal.Step) {
+		s.AnswerOpenCalls(messages, false)
 		if len(messages) > 0 {
-			s.tellOfUndo(undone)
+			tellOfUndo(s, undone)
 		}
-		s.request, s.state = request, state{
-			Task: clip(task, 200), TaskAt: s.keep + len(s.messages), Agent: request.Agent, Model: request.Model,
-			Dir: w.dir, User: r.settings.RunAs, Fresh: len(messages) == 0, Detached: request.Detached, Allowance: allowance,
+		s.Request, s.State = request, journal.State{
+			Task: prose.Clip(task, 200), TaskAt: s.Keep + len(s.Messages), Agent: request.Agent, Model: request.Model,
+			Dir: w.Dir, User: r.settings.RunAs, Fresh: len(messages) == 0, Detached: request.Detached, Allowance: allowance,
 			Chosen: &r.chosen,
 		}
-		s.add(model.Message{Role: model.RoleUser, Text: task, Images: request.Images})
-		s.log(Event{Type: RunStarted, Text: task})
+		s.Add(model.Message{Role: model.RoleUser, Text: task, Images: request.Images})
+		s.Log(Event{Type: RunStarted, Text: task})
 	})
 }
 
 // tellOfUndo keeps the model from counting on changes that `runs undo` has taken back.
-func (s *step) tellOfUndo(runs []store.Run) {
+func tellOfUndo(s *journal.Step, runs []store.Run) {
 	for _, run := range runs {
-		s.add(model.Message{Role: model.RoleUser, Text: fmt.Sprintf("[The user has undone your changes to files for the task %q.]", describe(run).Task)})
+		s.Add(model.Message{Role: model.RoleUser, Text: fmt.Sprintf("[The user has undone your changes to files for the task %q.]", describe(run).Task)})
 	}
 }
 
 // allow starts the clock of the run's limits.
-func (r *Run) allow() allowance {
-	var a allowance
+func (r *Run) allow() journal.Allowance {
+	var a journal.Allowance
 	if r.request.Timeout > 0 {
 		a.Deadline = time.Now().Add(r.request.Timeout)
 	}
@@ -104,26 +107,26 @@ func (r *Run) open(options devbox.Options) error {
 	box, err := r.runner.config.Boxes.Open(r.ctx, r.request.Ref, options)
 	switch {
 	case errors.Is(err, devbox.ErrNotFound):
-		return errorf(CodeNotFound, "%v", err)
+		return ending.Errorf(CodeNotFound, "%v", err)
 	case errors.Is(err, devbox.ErrStopped):
-		return errStopped
+		return ending.ErrStopped
 	case errors.Is(err, devbox.ErrQuota):
-		return errorf(CodeQuota, "%v", err)
+		return ending.Errorf(CodeQuota, "%v", err)
 	case errors.Is(err, devbox.ErrBusy):
-		return errorf(CodeBusy, "%v", err)
+		return ending.Errorf(CodeBusy, "%v", err)
 	case errors.Is(err, devbox.ErrRefused):
-		return errorf(CodeRefused, "%v", err)
+		return ending.Errorf(CodeRefused, "%v", err)
 	case err != nil:
-		return errorf(CodeBoxFailed, "%v", err)
+		return ending.Errorf(CodeBoxFailed, "%v", err)
 	}
 	r.workspace = r.runner.workspace(box)
-	r.workspace.run, r.workspace.conversation = r.id, r.conversation.name
+	r.workspace.Run, r.workspace.Conversation = r.id, r.conversation.name
 	go func() {
 		select {
 		case <-box.Context().Done():
-			r.cancel(errRemoved)
+			r.cancel(ending.ErrRemoved)
 		case <-box.Stopped():
-			r.cancel(errStopped)
+			r.cancel(ending.ErrStopped)
 		}
 	}()
 	if box.Info().Isolation.None {
@@ -137,11 +140,11 @@ func (r *Run) open(options devbox.Options) error {
 func (r *Run) takeRole() error {
 	w := r.workspace
 	if user := r.settings.RunAs; user != "" {
-		w.box = w.box.As(user)
-		if _, err := w.folder(r.ctx, w.dir); isFatal(err) {
+		w.Box = w.Box.As(user)
+		if _, err := w.Folder(r.ctx, w.Dir); ending.IsFatal(err) {
 			return err
 		} else if err != nil {
-			return errorf(CodeRefused, "the agent %s has run_as %s, and cannot work here: %v", r.request.Agent, user, err)
+			return ending.Errorf(CodeRefused, "the agent %s has run_as %s, and cannot work here: %v", r.request.Agent, user, err)
 		}
 	}
 	return nil
@@ -151,7 +154,9 @@ func (r *Run) takeRole() error {
 func (r *Run) readFiles() error {
 	request := &r.request
 	if request.Terminal != "" {
-		if err := (shell{workspace: r.workspace, lent: request.Terminal}).checkLent(r.ctx); err != nil {
+		if _, _, err := r.workspace.ReadTerminal(r.ctx, request.Terminal); errors.Is(err, fs.ErrNotExist) {
+			return ending.Errorf(CodeNotFound, "--term: %v", err)
+		} else if err != nil {
 			return err
 		}
 	}
@@ -175,18 +180,13 @@ func (r *Run) readFiles() error {
 // readFile looks for a relative name in the working directory, and then in the home directory, where sftp puts files.
 func (r *Run) readFile(flag, name string) (string, error) {
 	w := r.workspace
-	path, err := w.resolve(name)
+	path, err := w.Resolve(name)
 	if err != nil {
-		return "", errorf(CodeUsage, "%s: %v", flag, err)
+		return "", ending.Errorf(CodeUsage, "%s: %v", flag, err)
 	}
 	var content []byte
 	read := func(path string) error {
-		return w.retry(r.ctx, func() error {
-			file, _, err := w.box.OpenFile(r.ctx, path)
-			if err != nil {
-				return err
-			}
-			defer file.Close()
+		return w.Scan(r.ctx, path, func(file io.Reader, _ int64) (err error) {
 			content, err = io.ReadAll(io.LimitReader(file, MaxInstructions+1))
 			return err
 		})
@@ -195,16 +195,16 @@ func (r *Run) readFile(flag, name string) (string, error) {
 		err = nil
 	}
 	switch {
-	case isFatal(err):
+	case ending.IsFatal(err):
 		return "", err
 	case err != nil:
-		return "", errorf(CodeNotFound, "%s: %v; it names a file in the box, so put that there with sftp, or give it inline with --request -", flag, err)
+		return "", ending.Errorf(CodeNotFound, "%s: %v; it names a file in the box, so put that there with sftp, or give it inline with --request -", flag, err)
 	case len(content) > MaxInstructions:
-		return "", errorf(CodeUsage, "%s: %.200q is over the limit of %v; shorten it", flag, name, config.Size(MaxInstructions))
+		return "", ending.Errorf(CodeUsage, "%s: %.200q is over the limit of %v; shorten it", flag, name, config.Size(MaxInstructions))
 	}
 	decoded, err := text.Decode(content)
 	if err != nil {
-		return "", errorf(CodeUsage, "%s: cannot read %.200q: %v", flag, name, err)
+		return "", ending.Errorf(CodeUsage, "%s: cannot read %.200q: %v", flag, name, err)
 	}
 	return decoded, nil
 }

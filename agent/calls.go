@@ -10,6 +10,10 @@ import (
 
 	"golang.org/x/sync/errgroup"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prose"
+	"devgate/agent/internal/tool"
 	"devgate/agent/model"
 )
 
@@ -26,7 +30,7 @@ func (l *loop) callAll(ctx context.Context, calls []model.ToolCall) error {
 	defer cancel(nil)
 	var (
 		group   errgroup.Group
-		running []action
+		running []tool.Action
 		output  atomic.Int64
 		waiting atomic.Bool
 	)
@@ -40,9 +44,9 @@ func (l *loop) callAll(ctx context.Context, calls []model.ToolCall) error {
 	}
 	group.SetLimit(maxParallelCalls)
 	for _, call := range calls {
-		call.ID = l.journal.scope + call.ID
+		call.ID = l.journal.Scope + call.ID
 		next := l.prepare(call)
-		if slices.ContainsFunc(running, next.mustFollow) {
+		if slices.ContainsFunc(running, next.MustFollow) {
 			_, running = group.Wait(), nil
 		}
 		if ctx.Err() != nil || waiting.Load() {
@@ -55,7 +59,7 @@ func (l *loop) callAll(ctx context.Context, calls []model.ToolCall) error {
 		running = append(running, next)
 		group.Go(func() error {
 			if output.Load() > maxTurnOutput {
-				next = refusal(call, errors.New("this call was not run, because those before it returned too much; make fewer calls at once"))
+				next = tool.Refusal(call, errors.New("this call was not run, because those before it returned too much; make fewer calls at once"))
 			}
 			size, err := l.call(ctx, call, next)
 			output.Add(int64(size))
@@ -69,24 +73,20 @@ func (l *loop) callAll(ctx context.Context, calls []model.ToolCall) error {
 	return context.Cause(ctx)
 }
 
-func (a action) mustFollow(earlier action) bool {
-	return a.kind == KindEdit || earlier.kind == KindEdit || a.lane != "" && a.lane == earlier.lane
-}
-
 // admit takes a call through the gates, and returns what is to be done about it.
-func (l *loop) admit(ctx context.Context, call *model.ToolCall, a action) (action, error) {
+func (l *loop) admit(ctx context.Context, call *model.ToolCall, a tool.Action) (tool.Action, error) {
 	for _, p := range l.parts {
-		if p.gate == nil || a.refused {
+		if p.gate == nil || a.Refused {
 			continue
 		}
 		arguments := call.Arguments
 		switch err := p.gate(ctx, call, a); {
-		case isFatal(err) || ctx.Err() != nil:
+		case ending.IsFatal(err) || ctx.Err() != nil:
 			return a, cmp.Or(context.Cause(ctx), err)
 		case err != nil:
-			title := a.title
-			a = refusal(*call, err)
-			a.title = title
+			title := a.Title
+			a = tool.Refusal(*call, err)
+			a.Title = title
 		case call.Arguments != arguments:
 			a = l.prepare(*call)
 		}
@@ -95,74 +95,63 @@ func (l *loop) admit(ctx context.Context, call *model.ToolCall, a action) (actio
 }
 
 // call performs one call, records its result and returns the size of that.
-func (l *loop) call(ctx context.Context, call model.ToolCall, a action) (int, error) {
+func (l *loop) call(ctx context.Context, call model.ToolCall, a tool.Action) (int, error) {
 	if ctx.Err() != nil {
 		return 0, context.Cause(ctx)
 	}
-	do := a.do
-	if state, _ := l.journal.current(); slices.Contains(state.Begun, call.ID) {
-		do = a.afterCrash()
-	} else if err := l.journal.write(func(s *step) {
-		s.unsynced = a.recordsStart
-		s.log(Event{
-			Type: ToolStarted, Call: call.ID, Name: call.Name, Arguments: asJSON(call.Arguments), Kind: a.kind, Title: a.title,
-			Resumable: a.resumable,
+	do := a.Do
+	if state, _ := l.journal.Current(); slices.Contains(state.Begun, call.ID) {
+		do = a.AfterCrash()
+	} else if err := l.journal.Write(func(s *journal.Step) {
+		s.Unsynced = a.RecordsStart
+		s.Log(Event{
+			Type: ToolStarted, Call: call.ID, Name: call.Name, Arguments: prose.AsJSON(call.Arguments), Kind: a.Kind, Title: a.Title,
+			Resumable: a.Resumable,
 		})
 	}); err != nil {
 		return 0, err
 	}
-	r, err := l.perform(ctx, call.Name, a.kind, do)
+	r, err := l.perform(ctx, call.Name, a.Kind, do)
 	if err != nil && ctx.Err() != nil {
 		err = context.Cause(ctx)
 	}
 	failure, fatal := errors.AsType[*Error](err)
 	switch {
-	case failure == errSuspended || fatal && a.resumable:
+	case failure == errSuspended || fatal && a.Resumable:
 		return 0, failure
 	case err != nil && !fatal:
-		r = result{failed: true, output: "Error: " + err.Error(), job: r.job, recorded: r.recorded}
+		r = journal.Result{Failed: true, Output: "Error: " + err.Error(), Job: r.Job, Recorded: r.Recorded}
 	}
 	for _, p := range l.parts {
-		if p.afterCall != nil && !a.refused && (!fatal || r.output != "") {
+		if p.afterCall != nil && !a.Refused && (!fatal || r.Output != "") {
 			p.afterCall(ctx, call, &r)
 		}
 	}
 	if fatal {
-		r = result{failed: true, output: fmt.Sprintf("Interrupted: %v\nThis call may have had some or all of its effect. "+
-			"The commands of this run have been ended.\n%s", err, r.output)}
+		r = journal.Result{Failed: true, Output: fmt.Sprintf("Interrupted: %v\nThis call may have had some or all of its effect. "+
+			"The commands of this run have been ended.\n%s", err, r.Output)}
 	}
-	err = l.journal.answer(call.ID, r)
-	if err == nil && r.recorded != nil {
-		r.recorded()
+	err = l.journal.Answer(call.ID, r)
+	if err == nil && r.Recorded != nil {
+		r.Recorded()
 	}
 	if fatal {
 		err = failure
 	}
-	return bytesOf(model.Message{Text: r.output, Images: r.images}), err
+	return model.Bytes(model.Message{Text: r.Output, Images: r.Images}), err
 }
 
-// afterCrash returns what to do about a call that a gateway before this one had begun.
-func (a action) afterCrash() func(context.Context) (result, error) {
-	switch {
-	case a.reattach != nil:
-		return a.reattach
-	case a.kind == KindRead || a.kind == KindSearch || a.kind == KindThink:
-		return a.do
-	}
-	return func(context.Context) (result, error) { return result{output: outcomeUnknown, failed: true}, nil }
-}
-
-func (l *loop) prepare(call model.ToolCall) action {
+func (l *loop) prepare(call model.ToolCall) tool.Action {
 	t, ok := l.tools[call.Name]
 	switch {
 	case len(l.tools) == 0:
-		return refusal(call, errors.New("you have no tools; answer with text"))
+		return tool.Refusal(call, errors.New("you have no tools; answer with text"))
 	case !ok:
-		return refusal(call, fmt.Errorf("there is no tool %.100q; the tools are: %s", call.Name, names(l.tools)))
+		return tool.Refusal(call, fmt.Errorf("there is no tool %.100q; the tools are: %s", call.Name, prose.Names(l.tools)))
 	}
-	action, err := t.prepare(call)
+	action, err := t.Prepare(call)
 	if err != nil {
-		return refusal(call, err)
+		return tool.Refusal(call, err)
 	}
 	return action
 }

@@ -1,85 +1,129 @@
 package agent
 
 import (
-	"cmp"
 	"context"
-	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"strings"
 	"time"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/tool"
+	"devgate/agent/internal/workspace"
+	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/link/wire"
-	"devgate/internal/printable"
-	"devgate/internal/text"
 )
 
-// markPatience allows for a scan, its sync, and the scans of other runs that come first.
-const markPatience = 4 * time.Minute
-
-// mark has the box note its files at a run's "start", before its first call, and what has changed at its "end".
-// A start that has had no end stands.
-func (w *workspace) mark(ctx context.Context, verb, run string) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, markPatience, errorf(CodeBoxFailed, "the box took more than %v", markPatience))
-	defer cancel()
-	request := changesRequest(w.box, run, w.dir)
-	var refusal error
-	err := w.retry(ctx, func() (err error) {
-		if verb == "start" && request.User != "" {
-			if refusal, err = splitRefusal(askChanges(ctx, w.box.As(""), "share", request, nil)); refusal != nil || err != nil {
-				return err
-			}
+// Diff streams what a run has changed so far. It does not start a box.
+func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
+	if info.notMeant != nil {
+		return info.notMeant
+	}
+	if !info.Marked {
+		return out.Report(workspace.PrintableReport(wire.ChangesReport{}))
+	}
+	if info.boxGone() {
+		return errBoxGone(info)
+	}
+	var report *wire.ChangesReport
+	patch := &spool{owner: info.Ref.Owner, dir: r.config.Settings.Get().StateDir}
+	defer patch.close()
+	err := r.config.Boxes.Read(ctx, info.Ref, func(ctx context.Context, box *devbox.Box) error {
+		if !box.HoldsLock() {
+			return askAbout(ctx, box, "diff", info, out)
 		}
-		refusal, err = splitRefusal(askChanges(ctx, w.box, verb, request, nil))
-		return err
+		// A stopped box is locked while it is read, so the client must not set the pace.
+		return askAbout(ctx, box, "diff", info, DiffOutput{Patch: patch, UTF8: out.UTF8, Report: func(got wire.ChangesReport) error {
+			report = &got
+			return nil
+		}})
 	})
-	if err = cmp.Or(err, refusal); err != nil {
-		return fmt.Errorf("cannot record the run's %s for `runs diff` and `runs undo`: %w", verb, err)
+	if err != nil || report == nil {
+		return err
+	}
+	if err := out.Report(*report); err != nil {
+		return err
+	}
+	return patch.copyTo(out.Patch)
+}
+
+// Undo takes back what a run changed. If the report has conflicts, it has changed nothing.
+func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (wire.ChangesReport, error) {
+	return r.putBack(ctx, "undo", info, progress, r.config.Store.RecordUndo)
+}
+
+// Redo brings back what Undo removed or overwrote. If the report has conflicts, it has changed nothing.
+func (r *Runner) Redo(ctx context.Context, info Info, progress io.Writer) (wire.ChangesReport, error) {
+	return r.putBack(ctx, "redo", info, progress, r.config.Store.RecordRedo)
+}
+
+func (r *Runner) putBack(ctx context.Context, verb string, info Info, progress io.Writer,
+	record func(ctx context.Context, run string) error,
+) (wire.ChangesReport, error) {
+	report := workspace.PrintableReport(wire.ChangesReport{})
+	if info.notMeant != nil {
+		return report, info.notMeant
+	}
+	if info.boxGone() {
+		return report, errBoxGone(info)
+	}
+	if going := r.queue.active(info.Ref); len(going) > 0 {
+		return report, ending.Errorf(CodeBusy, "run %s is still going in thread %s; try again when it has ended, or `runs cancel` it",
+			strings.Join(going, ", "), info.Ref.Thread)
+	}
+	if !info.Marked {
+		return report, nil
+	}
+	box, err := r.config.Boxes.Open(ctx, info.Ref, devbox.Options{Existing: true, Progress: progress})
+	if err != nil {
+		return report, err
+	}
+	defer box.Close()
+	err = askAbout(ctx, box, verb, info, DiffOutput{Patch: io.Discard, Report: func(got wire.ChangesReport) error {
+		report = got
+		return nil
+	}})
+	if err == nil && report.Conflicts.Count == 0 && report.Files.Count+report.Elsewhere.Count > 0 {
+		if err := record(context.WithoutCancel(ctx), info.ID); err != nil {
+			r.config.Log.Warn("cannot record the "+verb+" for the model", "run", info.ID, "error", err)
+		}
+	}
+	return report, err
+}
+
+func errBoxGone(info Info) error {
+	return ending.Errorf(CodeNotFound, "the box of run %s has been removed, and the record of its changes with it; leave out --rm to keep them", info.ID)
+}
+
+func askAbout(ctx context.Context, box *devbox.Box, verb string, info Info, out DiffOutput) error {
+	box = box.As(info.state.User)
+	request := workspace.ChangesRequest(box, info.ID, info.Dir)
+	request.UTF8, request.Stopped = out.UTF8, box.HoldsLock()
+	if info.Status != Running {
+		// Not a time, since the box's clock may differ. The record's is rounded down.
+		request.EndedAgo = max(time.Since(info.Updated)-time.Millisecond, 1)
+	}
+	return workspace.ReadChanges(ctx, box, verb, request, out)
+}
+
+func (r *Run) changesPart() part {
+	return part{gate: func(ctx context.Context, _ *model.ToolCall, _ tool.Action) error { return r.markFiles(ctx) }}
+}
+
+// markFiles has the box note its files as they are before the run's first call.
+func (r *Run) markFiles(ctx context.Context) error {
+	r.marking.Lock()
+	defer r.marking.Unlock()
+	if r.marked {
+		return nil
+	}
+	r.marked = true
+	if err := r.journal.Write(func(s *journal.Step) { s.Marked = true }); err != nil {
+		return err
+	}
+	if err := r.workspace.Mark(ctx, "start", r.id); err != nil && ctx.Err() == nil {
+		r.journal.Notify(err.Error())
 	}
 	return nil
-}
-
-// splitRefusal tells the program's own failure from the box's.
-func splitRefusal(err error) (refusal, other error) {
-	if isFatal(err) {
-		return err, nil
-	}
-	return nil, err
-}
-
-func changesRequest(box *devbox.Box, run, dir string) wire.ChangesRequest {
-	request := wire.ChangesRequest{Run: run, Dir: dir}
-	if box.User() != box.As("").User() {
-		request.User = box.User()
-	}
-	for path, entry := range box.Template().Workspace {
-		if entry.Bind != "" {
-			request.Binds = append(request.Binds, path)
-		}
-	}
-	return request
-}
-
-// askChanges runs the guest's program as the box's acting user. If the program fails, the error is an *Error.
-func askChanges(ctx context.Context, box *devbox.Box, verb string, request wire.ChangesRequest, stdout io.Writer) error {
-	argument, err := json.Marshal(request)
-	if err != nil {
-		return err
-	}
-	// An undo that has begun had better end, whoever hangs up.
-	err = box.RunBuiltin(ctx, devbox.Builtin{
-		Args: []string{"changes", verb, string(argument)}, Dir: box.Home(), KillOnHangUp: verb != "undo" && verb != "redo", Stdout: stdout,
-	})
-	exit, failed := errors.AsType[*devbox.BuiltinError](err)
-	switch {
-	case !failed:
-		return err
-	case strings.HasPrefix(exit.Reason, "unknown request"):
-		return errorf(CodeFailed, "this box runs an older guest, without %s; `box stop` it, and try again", verb)
-	case exit.Reason != "":
-		return errorf(CodeFailed, "%s", printable.Line(text.Cut(exit.Reason, 4<<10)))
-	}
-	return errorf(CodeBoxFailed, "the box's recorder was ended (status %d); the box may be out of memory or processes", exit.Code)
 }

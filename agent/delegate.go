@@ -5,10 +5,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prose"
+	"devgate/agent/internal/tool"
 	"devgate/agent/model"
 )
 
@@ -35,64 +38,62 @@ func (a *role) delegationPart() part {
 	if len(a.settings.Subagents) == 0 || a.depth == maxDepth {
 		return part{}
 	}
-	task := newTool("task", "Has a subagent do a task in this box, and returns its answer.", a.prepareTask)
-	task.granted = true
+	task := tool.New("task", "Has a subagent do a task in this box, and returns its answer.", a.prepareTask)
+	task.Granted = true
 	return part{
 		prompt: "# Subagents\n\nWith task, give a subagent work that is apart from the rest. It shares your files, and sees none of " +
 			"this conversation. Tasks in one reply run at the same time.\n" + a.describeAgents(a.settings.Subagents),
-		tools: []tool{task},
+		tools: []tool.Tool{task},
 	}
 }
 
-func (a *role) prepareTask(call string, t taskArguments) (action, error) {
+func (a *role) prepareTask(call string, t taskArguments) (tool.Action, error) {
 	switch {
 	case !slices.Contains(a.settings.Subagents, t.Agent):
-		return action{}, fmt.Errorf("there is no subagent %.100q; the subagents are: %s", t.Agent, strings.Join(a.settings.Subagents, ", "))
+		return tool.Action{}, fmt.Errorf("there is no subagent %.100q; the subagents are: %s", t.Agent, strings.Join(a.settings.Subagents, ", "))
 	case strings.TrimSpace(t.Description) == "":
-		return action{}, errors.New("description is empty; say what the subagent is to do")
+		return tool.Action{}, errors.New("description is empty; say what the subagent is to do")
 	}
-	do := func(ctx context.Context) (result, error) { return a.delegate(ctx, call, t) }
-	return action{kind: KindOther, title: "Ask " + t.Agent + ": " + clip(t.Description, 1000), do: do, reattach: do, resumable: true}, nil
+	do := func(ctx context.Context) (journal.Result, error) { return a.delegate(ctx, call, t) }
+	return tool.Action{Kind: journal.KindOther, Title: "Ask " + t.Agent + ": " + prose.Clip(t.Description, 1000), Do: do, Reattach: do, Resumable: true}, nil
 }
 
 // errSubagentTurns ends a subagent, and not the run.
 var errSubagentTurns = errors.New("the subagent reached its limit of turns without an answer; look at what it did, and give it less at once")
 
 // delegate goes on from wherever the subagent's stored conversation stands.
-func (a *role) delegate(ctx context.Context, call string, t taskArguments) (result, error) {
-	j := a.journal.branch(call, t.Agent)
+func (a *role) delegate(ctx context.Context, call string, t taskArguments) (journal.Result, error) {
+	j := a.journal.Branch(call, t.Agent)
 	sub, err := a.newRole(t.Agent, "", a.workspace, j, a.guards)
 	if err != nil {
-		return result{}, err
+		return journal.Result{}, err
 	}
 	sub.depth = a.depth + 1
-	if err := j.load(ctx); err != nil {
-		return result{}, err
+	if err := j.Load(ctx); err != nil {
+		return journal.Result{}, err
 	}
-	if _, messages := j.current(); len(messages) == 0 {
-		if err := j.write(func(s *step) { s.add(model.Message{Role: model.RoleUser, Text: t.Description}) }); err != nil {
-			return result{}, err
+	if _, messages := j.Current(); len(messages) == 0 {
+		if err := j.Write(func(s *journal.Step) { s.Add(model.Message{Role: model.RoleUser, Text: t.Description}) }); err != nil {
+			return journal.Result{}, err
 		}
 	}
 	answer, err := sub.work(ctx)
-	if isFatal(err) || ctx.Err() != nil {
-		return result{}, err
+	if ending.IsFatal(err) || ctx.Err() != nil {
+		return journal.Result{}, err
 	}
-	return result{output: answer, recorded: j.dropBranch}, err
+	return journal.Result{Output: answer, Recorded: j.DropBranch}, err
 }
 
 // errHandedOver ends an agent's loop, so that the next agent's begins.
 var errHandedOver = errors.New("the conversation was handed over")
 
-var notInToolName = regexp.MustCompile(`[^A-Za-z0-9_-]`)
-
 func (a *role) handoffPart() part {
 	if len(a.settings.Handoffs) == 0 || a.depth > 0 {
 		return part{}
 	}
-	before, _ := a.journal.current()
+	before, _ := a.journal.Current()
 	handoffs := func() int {
-		state, _ := a.journal.current()
+		state, _ := a.journal.Current()
 		return len(state.Handoffs)
 	}
 	p := part{
@@ -106,22 +107,22 @@ func (a *role) handoffPart() part {
 		},
 	}
 	for _, name := range a.settings.Handoffs {
-		do := func(context.Context) (result, error) {
+		do := func(context.Context) (journal.Result, error) {
 			switch {
 			case handoffs() > len(before.Handoffs):
-				return result{}, errors.New("the conversation has been handed to another agent already")
+				return journal.Result{}, errors.New("the conversation has been handed to another agent already")
 			case handoffs() == maxHandoffs:
-				return result{}, errors.New("the conversation has changed hands too often; finish the task yourself")
+				return journal.Result{}, errors.New("the conversation has changed hands too often; finish the task yourself")
 			}
-			return result{output: "You are now the agent " + name + ". Go on with the task.", with: func(s *step) {
+			return journal.Result{Output: "You are now the agent " + name + ". Go on with the task.", With: func(s *journal.Step) {
 				s.Handoffs = append(slices.Clip(s.Handoffs), name)
 			}}, nil
 		}
-		t := newTool(fmt.Sprintf("%.64s", "transfer_to_"+notInToolName.ReplaceAllString(name, "_")), "Passes the conversation to the agent "+name+".",
-			func(string, struct{}) (action, error) {
-				return action{kind: KindThink, title: "Hand over to " + name, lane: "handoff", do: do}, nil
+		t := tool.New(fmt.Sprintf("%.64s", "transfer_to_"+tool.Name(name)), "Passes the conversation to the agent "+name+".",
+			func(string, struct{}) (tool.Action, error) {
+				return tool.Action{Kind: journal.KindThink, Title: "Hand over to " + name, Lane: "handoff", Do: do}, nil
 			})
-		t.granted = true
+		t.Granted = true
 		p.tools = append(p.tools, t)
 	}
 	return p

@@ -13,6 +13,10 @@ import (
 	"syscall"
 	"time"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prose"
+	"devgate/agent/internal/tool"
 	"devgate/agent/model"
 	"devgate/internal/config"
 	"devgate/internal/sink"
@@ -61,7 +65,7 @@ func (r *Run) consult(ctx context.Context, hooks []config.Hook, data *hookData) 
 		case reply.Decision != "refuse":
 			continue
 		}
-		reason := clip(cmp.Or(reply.Reason, "it gave no reason"), 4000)
+		reason := prose.Clip(cmp.Or(reply.Reason, "it gave no reason"), 4000)
 		r.runner.config.Audit.Info("refusal", "owner", data.Owner, "key", r.request.Key, "thread", data.Thread, "run", r.id,
 			"hook", data.Hook, "reason", reason)
 		return fmt.Errorf("the operator's %s hook refused this: %s", data.Hook, reason)
@@ -118,7 +122,7 @@ func runHook(ctx context.Context, hook config.Hook, data *hookData) (reply hookD
 func (r *Run) screen(text string) (string, error) {
 	data := hookData{Hook: "before_run", Agent: r.request.Agent, Task: &text, Instructions: r.request.Instructions}
 	if err := r.consult(r.ctx, r.settings.Hooks.BeforeRun, &data); err != nil {
-		return "", errorf(CodeRefused, "%v", err)
+		return "", ending.Errorf(CodeRefused, "%v", err)
 	}
 	return *data.Task, nil
 }
@@ -138,17 +142,17 @@ func (a *role) hooks(kind func(config.Hooks) []config.Hook) (all []config.Hook) 
 func (a *role) hooksPart() part {
 	var p part
 	if hooks := a.hooks(func(h config.Hooks) []config.Hook { return h.BeforeTool }); len(hooks) > 0 {
-		p.gate = func(ctx context.Context, call *model.ToolCall, _ action) error {
-			data := hookData{Hook: "before_tool", Agent: a.name, Tool: call.Name, Arguments: asJSON(call.Arguments)}
+		p.gate = func(ctx context.Context, call *model.ToolCall, _ tool.Action) error {
+			data := hookData{Hook: "before_tool", Agent: a.name, Tool: call.Name, Arguments: prose.AsJSON(call.Arguments)}
 			err := a.consult(ctx, hooks, &data)
-			if !bytes.Equal(data.Arguments, asJSON(call.Arguments)) {
+			if !bytes.Equal(data.Arguments, prose.AsJSON(call.Arguments)) {
 				call.Arguments = string(data.Arguments)
 			}
 			return err
 		}
 	}
 	if hooks := a.hooks(func(h config.Hooks) []config.Hook { return h.AfterTool }); len(hooks) > 0 {
-		p.afterCall = func(ctx context.Context, call model.ToolCall, r *result) { a.screenResult(ctx, hooks, call, r) }
+		p.afterCall = func(ctx context.Context, call model.ToolCall, r *journal.Result) { a.screenResult(ctx, hooks, call, r) }
 	}
 	if hooks := a.hooks(func(h config.Hooks) []config.Hook { return h.BeforeAnswer }); len(hooks) > 0 && a.depth == 0 {
 		p.holdsAnswer = true
@@ -156,30 +160,30 @@ func (a *role) hooksPart() part {
 			data := hookData{Hook: "before_answer", Agent: a.name, Answer: answer}
 			if err := a.consult(ctx, hooks, &data); err != nil {
 				*answer = ""
-				return false, errorf(CodeRefused, "%v", err)
+				return false, ending.Errorf(CodeRefused, "%v", err)
 			}
 			*answer = *data.Answer
-			return true, a.journal.log(Event{Type: Message, Text: *answer, Final: true})
+			return true, a.journal.Log(Event{Type: Message, Text: *answer, Final: true})
 		}
 	}
 	return p
 }
 
-func (a *role) screenResult(ctx context.Context, hooks []config.Hook, call model.ToolCall, r *result) {
-	seen := asText(r.output)
-	data := hookData{Hook: "after_tool", Agent: a.name, Tool: call.Name, Arguments: asJSON(call.Arguments), Output: &seen}
+func (a *role) screenResult(ctx context.Context, hooks []config.Hook, call model.ToolCall, r *journal.Result) {
+	seen := prose.Valid(r.Output)
+	data := hookData{Hook: "after_tool", Agent: a.name, Tool: call.Name, Arguments: prose.AsJSON(call.Arguments), Output: &seen}
 	err := a.consult(ctx, hooks, &data)
 	switch {
 	case err != nil:
-		r.output, r.failed = "The call was made, but its result is withheld, because "+strings.TrimSuffix(err.Error(), ".")+".", true
+		r.Output, r.Failed = "The call was made, but its result is withheld, because "+strings.TrimSuffix(err.Error(), ".")+".", true
 	case *data.Output != seen:
-		r.output = *data.Output
+		r.Output = *data.Output
 	default:
 		return
 	}
 	// These could hold what the hook has taken out.
-	r.images, r.diff = nil, ""
-	if r.command != nil {
-		r.command.OutputAt = 0
+	r.Images, r.Diff = nil, ""
+	if r.Command != nil {
+		r.Command.OutputAt = 0
 	}
 }

@@ -8,6 +8,8 @@ import (
 	"strings"
 	"time"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/prose"
 	"devgate/devbox"
 	"devgate/internal/store"
 )
@@ -25,7 +27,7 @@ type start struct {
 func (r *Runner) announce(run *Run) func(error) {
 	q := run.request
 	s := &start{run: run, over: make(chan struct{}), info: Info{
-		ID: run.id, Ref: q.Ref, Conversation: run.conversation.name, Task: clip(q.Task, 200), Agent: q.Agent, Model: q.Model, Dir: q.Dir,
+		ID: run.id, Ref: q.Ref, Conversation: run.conversation.name, Task: prose.Clip(q.Task, 200), Agent: q.Agent, Model: q.Model, Dir: q.Dir,
 		Status: Running, Detached: q.Detached, Started: time.Now(),
 	}}
 	s.info.start = s
@@ -76,7 +78,7 @@ func (s *start) await(ctx context.Context) error {
 func (i Info) Starting() bool { return i.start != nil }
 
 func notStartedYet(id string) error {
-	return errorf(CodeBusy, "run %s has not started yet: it waits for its turn or its box; try again, or name another of those that `runs ls` lists", id)
+	return ending.Errorf(CodeBusy, "run %s has not started yet: it waits for its turn or its box; try again, or name another of those that `runs ls` lists", id)
 }
 
 // failedStart is what is kept of a run that did not start, for as long as it is its thread's last. Its JSON is a stored format.
@@ -95,7 +97,7 @@ func (r *Runner) NoteFailedStart(ctx context.Context, ref devbox.Ref, failure *E
 }
 
 func (r *Runner) noteFailedStart(ctx context.Context, ref devbox.Ref, f failedStart) {
-	f.Thread, f.At, f.Failure = ref.Thread, time.Now(), &Error{Code: f.Failure.Code, Message: clip(f.Failure.Message, 1000)}
+	f.Thread, f.At, f.Failure = ref.Thread, time.Now(), &Error{Code: f.Failure.Code, Message: prose.Clip(f.Failure.Message, 1000)}
 	data, _ := json.Marshal(f) // strings and a time always encode
 	before, err := r.List(ctx, ref, "", 1)
 	if len(before) > 0 {
@@ -119,7 +121,7 @@ func (r *Runner) unstarted(ctx context.Context, owner, id string) (Info, error) 
 	return Info{
 		ID: f.ID, Ref: devbox.Ref{Owner: owner, Thread: f.Thread}, Task: f.Task, Status: f.Failure.Status(), Started: f.At, Updated: f.At,
 		failure: f.Failure,
-		notMeant: errorf(CodeRefused, "the last run of thread %s did not start, and changed nothing (%v); to mean the run before it, give its id, %s",
+		notMeant: ending.Errorf(CodeRefused, "the last run of thread %s did not start, and changed nothing (%v); to mean the run before it, give its id, %s",
 			f.Thread, f.Failure, before),
 	}, nil
 }
@@ -131,14 +133,14 @@ func (r *Runner) last(ctx context.Context, ref devbox.Ref) (Info, error) {
 	case err != nil:
 		return Info{}, err
 	case len(infos) == 0:
-		return Info{}, errorf(CodeNotFound, "thread %s has no runs; `runs ls` lists those of all threads", ref.Thread)
+		return Info{}, ending.Errorf(CodeNotFound, "thread %s has no runs; `runs ls` lists those of all threads", ref.Thread)
 	}
 	info := infos[0]
 	switch later, err := r.unstarted(ctx, ref.Owner, info.ID); {
 	case errors.Is(err, store.ErrNotFound):
 		return info, nil
 	case err != nil:
-		return Info{}, storeFailure(err)
+		return Info{}, ending.StoreFailure(err)
 	case later.failure.Code == CodeBusy || info.Status == Running || info.Status == Waiting:
 		// Whoever is turned away goes on to follow, answer or cancel the run that is in the way.
 		info.notMeant = later.notMeant
@@ -147,6 +149,3 @@ func (r *Runner) last(ctx context.Context, ref devbox.Ref) (Info, error) {
 		return later, nil
 	}
 }
-
-// checkMeant fails for a run that did not start, and for one that was found as "last" in its place.
-func (i Info) checkMeant() error { return i.notMeant }

@@ -4,24 +4,25 @@ import (
 	"context"
 	"time"
 
+	"devgate/agent/internal/ending"
 	"devgate/internal/config"
 )
 
 func (a *role) limitsPart() part {
 	r := a.Run
 	return part{beforeAsk: func(ctx context.Context, _ *loop) error {
-		state, _ := r.journal.current()
+		state, _ := r.journal.Current()
 		switch used, limits := state.Allowance, r.request.Limits; {
 		case used.Turns >= limits.MaxTurns:
-			return errorf(CodeMaxTurns, "the run reached its limit of turns (%d); `runs resume %s` goes on with it, "+
+			return ending.Errorf(CodeMaxTurns, "the run reached its limit of turns (%d); `runs resume %s` goes on with it, "+
 				"and --max-turns sets the limit", limits.MaxTurns, r.id)
-		case a.depth > 0 && state.Branches[a.journal.scope] >= a.settings.MaxTurns:
+		case a.depth > 0 && state.Branches[a.journal.Scope] >= a.settings.MaxTurns:
 			return errSubagentTurns
 		case limits.MaxTokens > 0 && used.Tokens >= limits.MaxTokens:
-			return errorf(CodeMaxTokens, "the run reached its limit of %d tokens; `runs resume %s` goes on with it, "+
+			return ending.Errorf(CodeMaxTokens, "the run reached its limit of %d tokens; `runs resume %s` goes on with it, "+
 				"and --max-tokens sets the limit", limits.MaxTokens, r.id)
 		}
-		return r.runner.checkTokens(ctx, r.conversation.Owner)
+		return r.runner.models.checkTokens(ctx, r.conversation.Owner)
 	}}
 }
 
@@ -30,7 +31,7 @@ func (r *Run) watchDeadline(deadline time.Time) {
 	if deadline.IsZero() {
 		return
 	}
-	failure := errorf(CodeTimeout, "the run reached its limit of %v; `runs resume %s` goes on with it, and --timeout sets the limit",
+	failure := ending.Errorf(CodeTimeout, "the run reached its limit of %v; `runs resume %s` goes on with it, and --timeout sets the limit",
 		config.Duration(r.request.Timeout), r.id)
 	timer := time.AfterFunc(time.Until(deadline), func() { r.cancel(failure) })
 	context.AfterFunc(r.ctx, func() { timer.Stop() })

@@ -8,6 +8,10 @@ import (
 	"strings"
 	"time"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prompt"
+	"devgate/agent/internal/tool"
 	"devgate/agent/model"
 	"devgate/internal/config"
 )
@@ -17,16 +21,18 @@ import (
 type part struct {
 	// prompt is a section of the instructions. It is left out if the part has tools and the agent has none of them.
 	prompt string
-	tools  []tool
+	tools  []tool.Tool
 
 	// beforeAsk may change the conversation.
 	beforeAsk func(context.Context, *loop) error
+	// afterAsk gets the endpoint's count of tokens for a request with so many messages.
+	afterAsk func(tokens, messages int)
 	// onOverflow makes the conversation shorter, after the endpoint has refused it for the attempt-th time in a row.
 	onOverflow func(ctx context.Context, l *loop, attempt int, cause error) error
 	// gate sees each call before it runs, and may change its arguments. An error that is no *Error refuses the call.
-	gate func(ctx context.Context, call *model.ToolCall, a action) error
+	gate func(ctx context.Context, call *model.ToolCall, a tool.Action) error
 	// afterCall may change a result before it is recorded. Several can run at once.
-	afterCall func(ctx context.Context, call model.ToolCall, r *result)
+	afterCall func(ctx context.Context, call model.ToolCall, r *journal.Result)
 	// review judges an answer, and may tidy it. To object, it adds to the conversation and returns false.
 	review func(ctx context.Context, answer *string) (bool, error)
 	// judgesWork means that review goes by the box, so an answer that was cut short is worth one too.
@@ -40,29 +46,27 @@ type part struct {
 // loop asks the model and does what it says, until it answers. All that it goes by is in the journal, so it can
 // start from wherever another was killed.
 type loop struct {
-	runner *Runner
+	models *models
 	// model is the config's name for settings.
 	model    string
 	settings config.Model
-	journal  *journal
+	journal  *journal.Journal
 	parts    []part
 	// request holds what is the same in every turn.
-	request model.Request
-	tools   map[string]tool
-	// counted is the endpoint's count of tokens for the first countedAt messages, if it gave one.
-	counted, countedAt int
-	holdsAnswer        bool
+	request     model.Request
+	tools       map[string]tool.Tool
+	holdsAnswer bool
 }
 
 func newLoop(a *role, parts []part) *loop {
-	l := &loop{runner: a.runner, model: a.modelName, settings: a.model, journal: a.journal, parts: parts, tools: map[string]tool{}}
+	l := &loop{models: a.runner.models, model: a.modelName, settings: a.model, journal: a.journal, parts: parts, tools: map[string]tool.Tool{}}
 	var sections []string
 	for _, p := range parts {
 		l.holdsAnswer = l.holdsAnswer || p.holdsAnswer
 		section, wanted := strings.TrimSpace(p.prompt), len(p.tools) == 0
 		for _, t := range p.tools {
-			if t.granted || a.settings.Tools.Has(t.Name) {
-				section, wanted = strings.TrimSpace(section+"\n"+t.advice), true
+			if t.Granted || a.settings.Tools.Has(t.Name) {
+				section, wanted = strings.TrimSpace(section+"\n"+t.Advice), true
 				l.tools[t.Name] = t
 				l.request.Tools = append(l.request.Tools, t.Tool)
 			}
@@ -78,8 +82,8 @@ func newLoop(a *role, parts []part) *loop {
 // run returns the answer. With an error, that is as much of an answer as there is.
 func (l *loop) run(ctx context.Context) (string, error) {
 	for {
-		_, messages := l.journal.current()
-		if calls := openCalls(messages); len(calls) > 0 {
+		_, messages := l.journal.Current()
+		if calls := journal.OpenCalls(messages); len(calls) > 0 {
 			if err := l.callAll(ctx, calls); err != nil {
 				return "", err
 			}
@@ -93,7 +97,7 @@ func (l *loop) run(ctx context.Context) (string, error) {
 			continue
 		}
 		judged := last.Stop == model.StopLength && slices.ContainsFunc(l.parts, func(p part) bool { return p.judgesWork })
-		if failure := noAnswer(last.Text, last.Stop); failure != nil && !judged {
+		if failure := prompt.NoAnswer(last.Text, last.Stop); failure != nil && !judged {
 			if l.holdsAnswer {
 				last.Text = ""
 			} else if last.Stop == model.StopRefused && last.Text != "" {
@@ -143,67 +147,71 @@ func (l *loop) turn(ctx context.Context) error {
 }
 
 func (l *loop) ask(ctx context.Context) error {
-	j, request := l.journal, l.request
-	_, request.Messages = j.current()
+	j, request := l.journal, l.Next()
 	var show func(string)
-	if j.scope == "" && !l.holdsAnswer {
-		show = j.feed.extendDraft
+	if j.Scope == "" && !l.holdsAnswer {
+		show = j.Feed.ExtendDraft
 	}
 	reply, err := l.complete(ctx, request, show)
 	if err != nil {
 		return err
 	}
-	l.counted, l.countedAt = int(reply.Usage.Input), len(request.Messages)
+	for _, p := range l.parts {
+		if p.afterAsk != nil {
+			p.afterAsk(int(reply.Usage.Input), len(request.Messages))
+		}
+	}
 	message := reply.Message
 	if message.Stop = reply.Stop; reply.Stop == model.StopFiltered || reply.Stop == model.StopRefused {
 		message.ToolCalls = nil
 	}
-	return j.write(func(s *step) {
-		s.countTurn()
-		s.spend(reply.Usage, l.model, l.settings.Price)
-		if s.add(message); message.Text != "" && (len(message.ToolCalls) > 0 || !l.holdsAnswer) {
-			s.log(Event{Type: Message, Text: message.Text, Final: len(message.ToolCalls) == 0})
+	return j.Write(func(s *journal.Step) {
+		s.CountTurn()
+		s.Spend(reply.Usage, l.model, l.settings.Price)
+		if s.Add(message); message.Text != "" && (len(message.ToolCalls) > 0 || !l.holdsAnswer) {
+			s.Log(Event{Type: Message, Text: message.Text, Final: len(message.ToolCalls) == 0})
 		}
 	})
 }
 
-// complete makes one request of the model. Its error is an *Error, or matches model.ErrContextOverflow.
-func (l *loop) complete(ctx context.Context, request model.Request, show func(string)) (model.Reply, error) {
-	reply, err := l.runner.ask(ctx, l.model, l.settings, request, model.Observer{
-		Text: show,
-		Retry: func(_ int, wait time.Duration, cause error) {
-			// A store that fails here fails again at the next write, which ends the run.
-			_ = l.journal.log(Event{Type: Retrying, Text: fmt.Sprintf("%v (trying again in %v)", cause, wait.Round(100*time.Millisecond))})
-		},
-	})
-	if err != nil && !errors.Is(err, model.ErrContextOverflow) {
-		err = errorf(CodeModelFailed, "%v", err)
+// Next returns the request of the next turn, as the conversation stands.
+func (l *loop) Next() model.Request {
+	request := l.request
+	_, request.Messages = l.journal.Current()
+	return request
+}
+
+// Aside makes a request that is no turn of the conversation, and counts its tokens.
+func (l *loop) Aside(ctx context.Context, request model.Request) (model.Reply, error) {
+	reply, err := l.complete(ctx, request, nil)
+	if err == nil {
+		err = l.journal.Write(func(s *journal.Step) { s.Spend(reply.Usage, l.model, l.settings.Price) })
 	}
 	return reply, err
 }
 
-// noAnswer says why a reply without calls is not a whole answer, or returns nil.
-func noAnswer(text string, stop model.Stop) *Error {
-	switch {
-	case stop == model.StopLength:
-		return errorf(CodeMaxTokens, "the answer was cut at the model's limit of output")
-	case stop == model.StopFiltered:
-		return errorf(CodeModelFailed, "the endpoint's content filter stopped the answer")
-	case stop == model.StopRefused:
-		return errorf(CodeModelFailed, "the model refused")
-	case strings.TrimSpace(text) == "":
-		return errorf(CodeModelFailed, "the model's reply was empty")
+// complete makes one request of the model. Its error is an *Error, or matches model.ErrContextOverflow.
+func (l *loop) complete(ctx context.Context, request model.Request, show func(string)) (model.Reply, error) {
+	reply, err := l.models.ask(ctx, l.model, l.settings, request, model.Observer{
+		Text: show,
+		Retry: func(_ int, wait time.Duration, cause error) {
+			// A store that fails here fails again at the next write, which ends the run.
+			_ = l.journal.Log(Event{Type: Retrying, Text: fmt.Sprintf("%v (trying again in %v)", cause, wait.Round(100*time.Millisecond))})
+		},
+	})
+	if err != nil && !errors.Is(err, model.ErrContextOverflow) {
+		err = ending.Errorf(CodeModelFailed, "%v", err)
 	}
-	return nil
+	return reply, err
 }
 
-// unanswered adds the fix to an error of noAnswer. A subagent's ends only its task, and the agent that asked is told.
+// unanswered adds the fix to an error of NoAnswer. A subagent's ends only its task, and the agent that asked is told.
 func (l *loop) unanswered(failure *Error) error {
 	switch {
-	case l.journal.scope != "":
+	case l.journal.Scope != "":
 		return fmt.Errorf("the subagent gave no answer: %s; look at what it did", failure.Message)
 	case failure.Code == CodeMaxTokens:
-		return errorf(failure.Code, "%v; `runs resume last` goes on with it", failure)
+		return ending.Errorf(failure.Code, "%v; `runs resume last` goes on with it", failure)
 	}
-	return errorf(failure.Code, "%v; put the task in other words, or ask again with `runs resume last`, which takes --model", failure)
+	return ending.Errorf(failure.Code, "%v; put the task in other words, or ask again with `runs resume last`, which takes --model", failure)
 }

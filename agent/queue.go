@@ -5,9 +5,12 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
+	"devgate/agent/internal/ending"
 	"devgate/devbox"
+	"devgate/internal/config"
 )
 
 const (
@@ -17,10 +20,28 @@ const (
 	maxQueued        = 100
 )
 
+// queue lets one run at a time have a conversation, and holds each owner to their limit of runs at once.
+type queue struct {
+	settings *config.Live
+	// present counts the runs in lines.
+	present sync.WaitGroup
+
+	mu sync.Mutex
+	// lines holds for each conversation the run that has it, and then those that wait.
+	lines  map[conversationRef][]*Run
+	closed bool
+}
+
+// conversationRef names a conversation, also before its box exists.
+type conversationRef struct {
+	devbox.Ref
+	name string
+}
+
 // claim makes run the one run of its conversation, after those that came before it. The caller must release it,
 // also after an error.
-func (r *Runner) claim(run *Run) error {
-	if err := r.enqueuePatiently(run); err != nil {
+func (q *queue) claim(run *Run) error {
+	if err := q.enqueuePatiently(run); err != nil {
 		return err
 	}
 	patience := time.NewTimer(handoverPatience)
@@ -33,7 +54,7 @@ func (r *Runner) claim(run *Run) error {
 			return context.Cause(run.ctx)
 		case <-patience.C:
 		}
-		switch ahead := r.ahead(run); {
+		switch ahead := q.ahead(run); {
 		case len(ahead) == 0 || len(ahead) == 1 && ahead[0].ctx.Err() != nil:
 			// It is ending its commands, which takes a bounded time.
 			patience.Reset(max(remaining, handoverPatience))
@@ -41,91 +62,133 @@ func (r *Runner) claim(run *Run) error {
 			fmt.Fprintf(run.request.Progress, "devgate: waiting for run %s to end\n", ahead[0].id)
 			patience.Reset(remaining)
 		default:
-			return errorf(CodeBusy, "run %s is still going in thread %s; queue behind it with --wait, add to it with `runs steer`, "+
+			return ending.Errorf(CodeBusy, "run %s is still going in thread %s; queue behind it with --wait, add to it with `runs steer`, "+
 				"or use another --conversation or thread", ahead[0].id, run.conversation.Thread)
 		}
 	}
 }
 
-func (r *Runner) enqueue(run *Run) error {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	queue := r.queues[run.conversation]
+func (q *queue) enqueue(run *Run) error {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	line := q.lines[run.conversation]
 	switch {
-	case r.ctx.Err() != nil:
+	case q.closed:
 		return errShutdown
-	case len(queue) > maxQueued:
-		return errorf(CodeBusy, "%d runs wait for run %s already; try again later, or use another --conversation or thread",
-			maxQueued, queue[0].id)
-	case len(queue) == 0:
-		if err := r.checkRuns(run.conversation.Owner); err != nil && !run.recovered {
+	case len(line) > maxQueued:
+		return ending.Errorf(CodeBusy, "%d runs wait for run %s already; try again later, or use another --conversation or thread",
+			maxQueued, line[0].id)
+	case len(line) == 0:
+		if err := q.checkRuns(run.conversation.Owner); err != nil && !run.recovered {
 			return err
 		}
 		close(run.admitted)
 	}
-	r.queues[run.conversation] = append(queue, run)
-	r.tasks.Add(1)
+	q.lines[run.conversation] = append(line, run)
+	q.present.Add(1)
 	return nil
 }
 
-func (r *Runner) ahead(run *Run) []*Run {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	queue := r.queues[run.conversation]
-	return slices.Clone(queue[:slices.Index(queue, run)])
+// checkRuns fails unless an owner may have one more run going. It needs mu.
+func (q *queue) checkRuns(owner string) error {
+	limit, going := q.settings.Get().QuotaOf(owner).Runs, int64(0)
+	for conversation := range q.lines {
+		if conversation.Owner == owner {
+			going++
+		}
+	}
+	if limit > 0 && going >= limit {
+		return ending.Errorf(CodeQuota, "you have reached your limit of runs at once (%d); queue with --wait, or see `runs ls` and `runs cancel`", limit)
+	}
+	return nil
 }
 
-func (r *Runner) dequeue(run *Run) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	queue := r.queues[run.conversation]
-	i := slices.Index(queue, run)
+// enqueuePatiently is enqueue, for as long as the run's Wait if its owner has too many runs.
+func (q *queue) enqueuePatiently(run *Run) error {
+	const pause = 200 * time.Millisecond
+	for {
+		err := q.enqueue(run)
+		if !ending.HasCode(err, CodeQuota) || run.request.Wait <= 0 {
+			return err
+		}
+		select {
+		case <-time.After(pause):
+			run.request.Wait -= pause
+		case <-run.ctx.Done():
+			return context.Cause(run.ctx)
+		}
+	}
+}
+
+func (q *queue) ahead(run *Run) []*Run {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	line := q.lines[run.conversation]
+	return slices.Clone(line[:slices.Index(line, run)])
+}
+
+func (q *queue) dequeue(run *Run) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	line := q.lines[run.conversation]
+	i := slices.Index(line, run)
 	if i < 0 {
 		return
 	}
-	queue = slices.Delete(queue, i, i+1)
-	if r.queues[run.conversation] = queue; len(queue) == 0 {
-		delete(r.queues, run.conversation)
+	line = slices.Delete(line, i, i+1)
+	if q.lines[run.conversation] = line; len(line) == 0 {
+		delete(q.lines, run.conversation)
 	} else if i == 0 {
-		close(queue[0].admitted)
+		close(line[0].admitted)
 	}
-	r.tasks.Done()
+	q.present.Done()
 }
 
 // active returns the ids of the runs that are going in a box.
-func (r *Runner) active(ref devbox.Ref) []string {
-	r.mu.Lock()
-	defer r.mu.Unlock()
+func (q *queue) active(ref devbox.Ref) []string {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	var ids []string
-	for conversation, queue := range r.queues {
+	for conversation, line := range q.lines {
 		if conversation.Ref == ref {
-			ids = append(ids, queue[0].id)
+			ids = append(ids, line[0].id)
 		}
 	}
 	slices.Sort(ids)
 	return ids
 }
 
-// CancelIf stops the runs, going or waiting, for which unwanted returns true. It gets a run's box and its Request.Key.
-func (r *Runner) CancelIf(reason string, unwanted func(ref devbox.Ref, key string) bool) {
-	r.mu.Lock()
-	runs := slices.Concat(slices.Collect(maps.Values(r.queues))...)
-	r.mu.Unlock()
-	for _, run := range runs {
-		if run.ctx.Err() == nil && unwanted(run.conversation.Ref, run.request.Key) {
-			run.Cancel(reason)
+func (q *queue) all() []*Run {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return slices.Concat(slices.Collect(maps.Values(q.lines))...)
+}
+
+// close takes no more runs. It leaves the detached ones to the next gateway, cancels the others, and waits for that.
+func (q *queue) close() {
+	q.mu.Lock()
+	q.closed = true
+	for _, line := range q.lines {
+		for _, run := range line {
+			if run.request.Detached {
+				run.cancel(errSuspended)
+			} else {
+				run.cancel(errShutdown)
+			}
 		}
 	}
+	q.mu.Unlock()
+	q.present.Wait()
 }
 
 // live returns a run if it is going.
-func (r *Runner) live(info Info) *Run {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	if queue := r.queues[conversationRef{info.Ref, info.Conversation}]; len(queue) > 0 && queue[0].id == info.ID {
+func (q *queue) live(info Info) *Run {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if line := q.lines[conversationRef{info.Ref, info.Conversation}]; len(line) > 0 && line[0].id == info.ID {
 		select {
-		case <-queue[0].begun:
-			return queue[0]
+		case <-line[0].begun:
+			return line[0]
 		default:
 		}
 	}

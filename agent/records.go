@@ -4,8 +4,11 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
 	"devgate/devbox"
 	"devgate/internal/store"
 )
@@ -29,27 +32,35 @@ type Info struct {
 	// Marked means that it came to its first call, before which its box notes its files.
 	Marked bool
 
-	// user is its run_as.
-	user string
-	// boxGone means that it had a box of its own, which has been removed.
-	boxGone bool
-	record  store.Run
+	record store.Run
+	state  journal.State
 	// start is set in place of record for a run that has none yet, and failure for one that did not start.
 	start   *start
 	failure *Error
-	// notMeant is for checkMeant.
+	// notMeant is set for a run that did not start, and for one that was found as "last" in its place.
 	notMeant error
 }
 
 func describe(record store.Run) Info {
-	var s state
+	var s journal.State
 	_ = json.Unmarshal(record.State, &s) // a damaged run is still listed
 	return Info{
 		ID: record.ID, Ref: devbox.Ref{Owner: record.Owner, Thread: record.Thread}, Conversation: record.Conversation,
-		Task: s.Task, Agent: s.Agent, Model: s.Model, Dir: s.Dir, user: s.User, Status: Status(record.Status), Detached: s.Detached,
+		Task: s.Task, Agent: s.Agent, Model: s.Model, Dir: s.Dir, Status: Status(record.Status), Detached: s.Detached,
 		Started: record.Started, Updated: record.Updated, Turns: s.Turns, Usage: s.Usage, Cost: s.Cost,
-		Marked: s.Marked, boxGone: record.Box == "", record: record,
+		Marked: s.Marked, record: record, state: s,
 	}
+}
+
+// boxGone tells whether a recorded run had a box of its own, which has been removed.
+func (i Info) boxGone() bool { return i.record.ID != "" && i.record.Box == "" }
+
+func describeAll(records []store.Run) []Info {
+	infos := make([]Info, len(records))
+	for i, record := range records {
+		infos[i] = describe(record)
+	}
+	return infos
 }
 
 // List returns at most limit of an owner's runs, newest first, from after the run with the id after on. With a
@@ -59,13 +70,9 @@ func (r *Runner) List(ctx context.Context, ref devbox.Ref, after string, limit i
 		Owner: ref.Owner, Thread: ref.Thread, ThreadPrefix: alonePrefix(ref.Thread), After: after, Limit: limit,
 	})
 	if err != nil {
-		return nil, storeFailure(err)
+		return nil, ending.StoreFailure(err)
 	}
-	infos := make([]Info, len(records))
-	for i, record := range records {
-		infos[i] = describe(record)
-	}
-	return infos, nil
+	return describeAll(records), nil
 }
 
 // Find returns a run of ref's owner, in any thread. The id "last" stands for the one that was last asked for in
@@ -89,34 +96,34 @@ func (r *Runner) recorded(ctx context.Context, ref devbox.Ref, id string) (Info,
 	case errors.Is(err, store.ErrNotFound):
 		return Info{}, noRun(id)
 	case err != nil:
-		return Info{}, storeFailure(err)
+		return Info{}, ending.StoreFailure(err)
 	}
 	return describe(record), nil
 }
 
 // noRun is the error for an id that none of the caller's runs has.
 func noRun(id string) error {
-	return errorf(CodeNotFound, "there is no run %.60q; `runs ls` lists them, and they go with their box", id)
+	return ending.Errorf(CodeNotFound, "there is no run %.60q; `runs ls` lists them, and they go with their box", id)
 }
 
 // End returns the last event of a run that had ended when it was found.
 func (r *Runner) End(ctx context.Context, info Info) (Event, error) {
 	if info.failure != nil {
-		return state{}.lastEvent(info.failure, ""), nil
+		return journal.State{}.LastEvent(info.failure, ""), nil
 	}
-	j, err := openJournal(r.config.Store, info.record)
+	j, err := journal.Open(r.config.Store, info.record)
 	if err != nil {
-		return Event{}, storeFailure(err)
+		return Event{}, ending.StoreFailure(err)
 	}
-	events, err := j.feed.page(ctx, j.state.Events-1, 1)
+	events, err := j.Feed.Page(ctx, info.state.Events-1, 1)
 	switch {
 	case err != nil:
-		return Event{}, storeFailure(err)
+		return Event{}, ending.StoreFailure(err)
 	case len(events) == 0:
 		return Event{}, noRun(info.ID)
 	case events[0].Type != RunFinished:
 		// The disk was full, say.
-		return j.state.lastEvent(errorf(CodeInterrupted, "the run has stopped, and its end could not be recorded"), ""), nil
+		return info.state.LastEvent(ending.Errorf(CodeInterrupted, "the run has stopped, and its end could not be recorded"), ""), nil
 	}
 	return events[0], nil
 }
@@ -131,11 +138,11 @@ func (r *Runner) Attach(ctx context.Context, info Info, show func(Event) error) 
 		}
 	}
 	if info.failure != nil {
-		last := state{}.lastEvent(info.failure, "")
+		last := journal.State{}.LastEvent(info.failure, "")
 		return last, show(last)
 	}
-	if run := r.live(info); run != nil {
-		return run.journal.feed.follow(ctx, 0, show)
+	if run := r.queue.live(info); run != nil {
+		return run.journal.Feed.Follow(ctx, 0, show)
 	}
 	info, err := r.recorded(ctx, info.Ref, info.ID) // it may just have ended
 	if err != nil {
@@ -145,9 +152,9 @@ func (r *Runner) Attach(ctx context.Context, info Info, show func(Event) error) 
 	if err != nil {
 		return Event{}, err
 	}
-	j, _ := openJournal(r.config.Store, info.record) // End has read the same
-	j.feed.close(last)
-	return j.feed.follow(ctx, 0, show)
+	j, _ := journal.Open(r.config.Store, info.record) // End has read the same
+	j.Feed.Close(last)
+	return j.Feed.Follow(ctx, 0, show)
 }
 
 // Cancel stops a run, unless it has ended, and waits until its commands have.
@@ -157,7 +164,7 @@ func (r *Runner) Cancel(ctx context.Context, info Info, reason string) error {
 			return context.Cause(ctx)
 		}
 	}
-	run := r.live(info)
+	run := r.queue.live(info)
 	switch {
 	case run == nil && info.Status == Waiting:
 		return r.cancelWaiting(ctx, info, reason)
@@ -165,17 +172,52 @@ func (r *Runner) Cancel(ctx context.Context, info Info, reason string) error {
 		return nil
 	}
 	run.Cancel(reason)
-	_, err := run.journal.feed.follow(ctx, run.journal.feed.current().stored, func(Event) error { return nil })
+	state, _ := run.journal.Current()
+	_, err := run.journal.Feed.Follow(ctx, state.Events, func(Event) error { return nil })
 	return err
 }
 
 // Steer is Run.Steer.
 func (r *Runner) Steer(info Info, text string) error {
-	if run := r.live(info); run != nil {
+	if run := r.queue.live(info); run != nil {
 		return run.steer(text)
 	}
 	if info.Starting() {
 		return notStartedYet(info.ID)
 	}
 	return hasEnded(info.ID)
+}
+
+// IsRefusal tells whether err says that a run is in no state for what was asked of it.
+func IsRefusal(err error) bool { return ending.HasCode(err, CodeRefused) }
+
+// DefaultConversation is the one that a request has unless it names another.
+const DefaultConversation = defaultName
+
+// Conversations returns the newest run of each of a box's conversations, newest first.
+func (r *Runner) Conversations(ctx context.Context, ref devbox.Ref) ([]Info, error) {
+	return r.runsOfBox(ctx, ref, func(box string) ([]store.Run, error) { return r.config.Store.LastRuns(ctx, box) })
+}
+
+// History returns the newest runs of a conversation since it was last started afresh, at most limit, oldest first.
+func (r *Runner) History(ctx context.Context, ref devbox.Ref, conversation string, limit int) ([]Info, error) {
+	infos, err := r.runsOfBox(ctx, ref, func(box string) ([]store.Run, error) { return r.config.Store.RunsOf(ctx, box, conversation, limit) })
+	if first := slices.IndexFunc(infos, func(info Info) bool { return info.state.Fresh }); first >= 0 {
+		infos = infos[:first+1]
+	}
+	slices.Reverse(infos)
+	return infos, err
+}
+
+// runsOfBox finds none in a thread that has no box.
+func (r *Runner) runsOfBox(ctx context.Context, ref devbox.Ref, query func(box string) ([]store.Run, error)) ([]Info, error) {
+	box, err := r.config.Boxes.Get(ctx, ref)
+	var records []store.Run
+	if err == nil {
+		records, err = query(box.ID)
+	}
+	if err != nil && !errors.Is(err, devbox.ErrNotFound) {
+		return nil, ending.StoreFailure(err)
+	}
+	return describeAll(records), nil
 }

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"time"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
 	"devgate/devbox"
 	"devgate/internal/store"
 )
@@ -34,37 +36,38 @@ func (r *Runner) takeOver(ctx context.Context) error {
 }
 
 func (r *Runner) takeOverRun(ctx context.Context, record store.Run) error {
-	j, err := openJournal(r.config.Store, record)
+	j, err := journal.Open(r.config.Store, record)
 	if err != nil {
 		return err
 	}
+	state, _ := j.Current()
 	why := "the gateway stopped during the run"
-	if j.state.Detached {
-		if err = r.recoverRun(ctx, j); err == nil {
+	if state.Detached {
+		if err = r.recoverRun(ctx, record, j); err == nil {
 			return nil
 		}
 		why += ", and cannot go on with it (" + err.Error() + ")"
 	}
-	if j.state.Pending != nil { // a person was being asked, and still can answer
-		if err := j.load(ctx); err != nil {
+	if state.Pending != nil { // a person was being asked, and still can answer
+		if err := j.Load(ctx); err != nil {
 			return err
 		}
-		return j.finish(waitingFor(record.ID, j.state.Pending), "")
+		return j.Finish(waitingFor(record.ID, state.Pending), "")
 	}
-	defer r.tidyAfter(j)
-	if err := j.load(ctx); err != nil {
+	defer r.tidyAfter(record, j)
+	if err := j.Load(ctx); err != nil {
 		return err
 	}
-	return j.finish(errorf(CodeInterrupted, "%s; `runs resume %s` goes on", why, record.ID), "")
+	return j.Finish(ending.Errorf(CodeInterrupted, "%s; `runs resume %s` goes on", why, record.ID), "")
 }
 
 // tidyAfter starts to clean up after an interrupted run. It holds the conversation meanwhile, as a cancelled run does.
-func (r *Runner) tidyAfter(j *journal) {
-	j.unload()
-	run := r.idleRun(j.record, Request{})
+func (r *Runner) tidyAfter(record store.Run, j *journal.Journal) {
+	j.Unload()
+	run := r.idleRun(record, Request{})
 	run.journal = j
 	run.cancel(nil)
-	if r.enqueue(run) == nil {
+	if r.queue.enqueue(run) == nil {
 		go func() {
 			defer run.release()
 			run.tidy(true)
@@ -84,32 +87,33 @@ func (r *Runner) idleRun(record store.Run, request Request) *Run {
 }
 
 // recoverRun goes on with a run exactly where it was. The run is live on return, though its box may not yet be.
-func (r *Runner) recoverRun(ctx context.Context, j *journal) error {
-	request, err := r.requestOf(ctx, j.record)
+func (r *Runner) recoverRun(ctx context.Context, record store.Run, j *journal.Journal) error {
+	request, err := r.requestOf(ctx, record)
 	if err != nil {
 		return err
 	}
 	request.Detached = true
-	run, err := r.plan(j.record.ID, request)
+	run, err := r.plan(record.ID, request)
 	if err != nil {
 		return err
 	}
 	run.journal, run.recovered = j, true
-	if err = r.claim(run); err == nil {
-		err = j.load(ctx)
+	if err = r.queue.claim(run); err == nil {
+		err = j.Load(ctx)
 	}
 	if err != nil {
 		run.release()
 		return err
 	}
-	run.watchDeadline(j.state.Allowance.Deadline)
+	state, _ := j.Current()
+	run.watchDeadline(state.Allowance.Deadline)
 	close(run.begun)
 	go func() {
 		if err := run.reopenPatiently(); err != nil {
 			run.end("", err)
 			return
 		}
-		j.notify("the gateway has restarted, and goes on with the run")
+		j.Notify("the gateway has restarted, and goes on with the run")
 		run.work()
 	}()
 	return nil
@@ -121,7 +125,7 @@ func (r *Run) reopenPatiently() error {
 	for wait := time.Second; ; wait *= 2 {
 		err := r.reopen(!r.request.Alone) // such a run stops its box itself, just before its end
 		failure, _ := errors.AsType[*Error](err)
-		if r.workspace != nil || failure == errStopped || failure.Code != CodeBoxFailed && failure.Code != CodeBusy || wait > 2*time.Minute {
+		if r.workspace != nil || failure == ending.ErrStopped || failure.Code != CodeBoxFailed && failure.Code != CodeBusy || wait > 2*time.Minute {
 			return err
 		}
 		select {
@@ -138,7 +142,7 @@ func (r *Runner) endStrayCommands(ref devbox.Ref) error {
 		return err
 	}
 	defer box.Close()
-	return r.workspace(box).endStrays(r.ctx)
+	return r.workspace(box).EndStrays(r.ctx)
 }
 
 // openRunning returns nil for a box that is stopped: opening would start it, and it has no processes.

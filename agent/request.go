@@ -4,14 +4,16 @@ import (
 	"cmp"
 	"context"
 	"io"
-	"maps"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 	"unicode/utf8"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/prompt"
+	"devgate/agent/internal/prose"
+	"devgate/agent/internal/tool"
 	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/config"
@@ -92,28 +94,28 @@ func Attach(task, source, material string) string {
 }
 
 func (q Request) check() error {
-	switch {
+	switch unreadable := text.Check(q.Task); {
 	case strings.TrimSpace(q.Task) == "":
-		return errorf(CodeUsage, "the task is empty; say what the agent is to do")
+		return ending.Errorf(CodeUsage, "the task is empty; say what the agent is to do")
 	case len(q.Task) > MaxTask:
-		return errorf(CodeUsage, "the task is over the limit of %v; put the material in the box as a file, and name that",
+		return ending.Errorf(CodeUsage, "the task is over the limit of %v; put the material in the box as a file, and name that",
 			config.Size(MaxTask))
-	case text.Check(q.Task) != nil:
-		return errorf(CodeUsage, "cannot read the task: %v", text.Check(q.Task))
+	case unreadable != nil:
+		return ending.Errorf(CodeUsage, "cannot read the task: %v", unreadable)
 	case len(q.Instructions) > MaxInstructions || len(q.Schema) > MaxInstructions:
-		return errorf(CodeUsage, "the instructions or the schema are over the limit of %v; shorten them", config.Size(MaxInstructions))
+		return ending.Errorf(CodeUsage, "the instructions or the schema are over the limit of %v; shorten them", config.Size(MaxInstructions))
 	case q.Schema != "" && q.SchemaFile != "":
-		return errorf(CodeUsage, "the schema is given twice, inline and as a file; give one")
-	case len(q.Check) > maxScript || strings.Contains(q.Check, "\x00") || !utf8.ValidString(q.Check):
-		return errorf(CodeUsage, "a check is UTF-8 text of at most %d bytes, with no NUL; put it in a script in the box", maxScript)
+		return ending.Errorf(CodeUsage, "the schema is given twice, inline and as a file; give one")
+	case len(q.Check) > tool.MaxScript || strings.Contains(q.Check, "\x00") || !utf8.ValidString(q.Check):
+		return ending.Errorf(CodeUsage, "a check is UTF-8 text of at most %d bytes, with no NUL; put it in a script in the box", tool.MaxScript)
 	case q.Conversation != "" && !conversationName.MatchString(q.Conversation):
-		return errorf(CodeUsage, `%.140q is not a conversation's name; that is 1 to 128 letters, digits, ".", "_" or "-", `+
+		return ending.Errorf(CodeUsage, `%.140q is not a conversation's name; that is 1 to 128 letters, digits, ".", "_" or "-", `+
 			"and starts with a letter or digit", q.Conversation)
 	case q.Terminal != "" && q.Alone:
-		return errorf(CodeUsage, "the new box of --rm has no terminal for --term; give one of the two")
+		return ending.Errorf(CodeUsage, "the new box of --rm has no terminal for --term; give one of the two")
 	case q.Terminal != "":
 		if err := devbox.CheckTerminalName(q.Terminal); err != nil {
-			return errorf(CodeUsage, "%v", err)
+			return ending.Errorf(CodeUsage, "%v", err)
 		}
 	}
 	_, err := checkScript(q.Check)
@@ -165,7 +167,7 @@ func (r *Run) equip() (err error) {
 		return notFound("agent", q.Agent, r.config.Agents)
 	}
 	if q.Terminal != "" && !r.settings.Tools.Has("write_stdin") {
-		return errorf(CodeRefused, "the agent %s cannot use a terminal, because it lacks write_stdin; choose another with --agent", q.Agent)
+		return ending.Errorf(CodeRefused, "the agent %s cannot use a terminal, because it lacks write_stdin; choose another with --agent", q.Agent)
 	}
 	q.Model = cmp.Or(q.Model, r.settings.Model, defaultName)
 	q.MaxTurns = cmp.Or(q.MaxTurns, r.settings.MaxTurns)
@@ -182,23 +184,35 @@ func checkModel(models map[string]config.Model, name string) error {
 	settings, ok := models[name]
 	switch {
 	case len(models) == 0:
-		return errorf(CodeNoModel, "no model is configured; set OPENAI_API_KEY in the gateway's environment (for another "+
+		return ending.Errorf(CodeNoModel, "no model is configured; set OPENAI_API_KEY in the gateway's environment (for another "+
 			"endpoint, also OPENAI_BASE_URL and DEVGATE_MODEL) or models.default in its config, and restart it")
 	case !ok && name == defaultName:
-		return errorf(CodeNoModel, "there is no default model; set models.default in the gateway's config, or give --model one of: %s",
-			names(models))
+		return ending.Errorf(CodeNoModel, "there is no default model; set models.default in the gateway's config, or give --model one of: %s",
+			prose.Names(models))
 	case !ok:
 		return notFound("model", name, models)
 	case settings.Problem != "":
-		return errorf(CodeNoModel, "%s", settings.Problem)
+		return ending.Errorf(CodeNoModel, "%s", settings.Problem)
 	}
 	return nil
 }
 
 func notFound[T any](kind, name string, entries map[string]T) error {
-	return errorf(CodeNotFound, "%s %.140q does not exist; the %[1]ss are: %[3]s", kind, name, names(entries))
+	return ending.Errorf(CodeNotFound, "%s %.140q does not exist; the %[1]ss are: %[3]s", kind, name, prose.Names(entries))
 }
 
-func names[T any](entries map[string]T) string {
-	return strings.Join(slices.Sorted(maps.Keys(entries)), ", ")
+const maxTaskImages = 20
+
+// checkImages refuses what would make every later request of the conversation fail, and sets each type by content.
+func checkImages(images []model.Image) error {
+	if len(images) > maxTaskImages || model.Bytes(model.Message{Images: images}) > prompt.MaxConversation/2 {
+		return ending.Errorf(CodeUsage, "a task can have %d images and %v of them; send fewer or smaller ones",
+			maxTaskImages, config.Size(prompt.MaxConversation/2))
+	}
+	for i := range images {
+		if _, err := model.MeasurePicture(&images[i]); err != nil {
+			return ending.Errorf(CodeUsage, "attachment %d: %v; other files go in the box with sftp", i+1, err)
+		}
+	}
+	return nil
 }

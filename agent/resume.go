@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"slices"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
 	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/store"
@@ -56,16 +58,16 @@ func (r *Runner) resume(ctx context.Context, info Info, changes Request, decisio
 func (r *Runner) checkResumable(ctx context.Context, info Info) error {
 	switch {
 	case info.Status == Completed:
-		return errorf(CodeRefused, "run %s has completed; `run` continues its conversation", info.ID)
-	case info.boxGone:
-		return errorf(CodeRefused, "the box of run %s has been removed; `box create --snapshot %[1]s THREAD` makes one with its files", info.ID)
+		return ending.Errorf(CodeRefused, "run %s has completed; `run` continues its conversation", info.ID)
+	case info.boxGone():
+		return ending.Errorf(CodeRefused, "the box of run %s has been removed; `box create --snapshot %[1]s THREAD` makes one with its files", info.ID)
 	}
 	last, err := r.config.Store.LastRunOf(ctx, info.record.Box, info.Conversation)
 	if err != nil {
-		return storeFailure(err)
+		return ending.StoreFailure(err)
 	}
 	if last.ID != info.ID {
-		return errorf(CodeRefused, "run %s has since continued the conversation of run %s; resume that, or give the task again with `run`",
+		return ending.Errorf(CodeRefused, "run %s has since continued the conversation of run %s; resume that, or give the task again with `run`",
 			last.ID, info.ID)
 	}
 	return nil
@@ -78,7 +80,7 @@ func (r *Runner) requestOf(ctx context.Context, record store.Run) (Request, erro
 		err = json.Unmarshal(data, &request)
 	}
 	if err != nil {
-		return request, storeFailure(err)
+		return request, ending.StoreFailure(err)
 	}
 	return request, nil
 }
@@ -93,14 +95,14 @@ func (r *Run) beginAgain(decision *Decision, chosenModel string) error {
 	if err := r.runner.checkResumable(r.ctx, info); err != nil {
 		return err
 	}
-	if r.journal, err = openJournal(r.runner.config.Store, info.record); err != nil {
-		return storeFailure(err)
+	if r.journal, err = journal.Open(r.runner.config.Store, info.record); err != nil {
+		return ending.StoreFailure(err)
 	}
-	if state, _ := r.journal.current(); state.TaskAt < 0 {
-		return errorf(CodeRefused, "the task of run %s was too long for the model, and was not kept; give a shorter one with `run`", r.id)
+	if info.state.TaskAt < 0 {
+		return ending.Errorf(CodeRefused, "the task of run %s was too long for the model, and was not kept; give a shorter one with `run`", r.id)
 	}
-	if state, _ := r.journal.current(); decision != nil {
-		if err := cmp.Or(decision.check(r.id, state), r.screenReason(decision)); err != nil {
+	if decision != nil {
+		if err := cmp.Or(checkDecision(*decision, r.id, info.state), r.screenReason(decision)); err != nil {
 			return err
 		}
 	}
@@ -108,16 +110,16 @@ func (r *Run) beginAgain(decision *Decision, chosenModel string) error {
 	if err := r.reopen(false); err != nil {
 		return err
 	}
-	undone, err := r.workspace.store.UndoneRuns(r.ctx, info.record.Box, info.Conversation)
+	undone, err := r.runner.config.Store.UndoneRuns(r.ctx, info.record.Box, info.Conversation)
 	if err != nil {
-		return storeFailure(err)
+		return ending.StoreFailure(err)
 	}
-	_, messages := r.journal.current()
-	return r.journal.write(func(s *step) {
+	_, messages := r.journal.Current()
+	return r.journal.Write(func(s *journal.Step) {
 		r.from = s.Events
-		s.log(Event{Type: RunStarted, Text: s.Task})
-		s.status, s.request = Running, &r.request
-		chosen := r.choicesOf(s.state)
+		s.Log(Event{Type: RunStarted, Text: s.Task})
+		s.Status, s.Request = Running, &r.request
+		chosen := r.choicesOf(s.State)
 		chosen.Model, s.Chosen = cmp.Or(chosenModel, chosen.Model), &chosen
 		s.Detached, s.Model, s.User = r.request.Detached, r.request.Model, r.settings.RunAs
 		if info.Status == Waiting {
@@ -129,10 +131,10 @@ func (r *Run) beginAgain(decision *Decision, chosenModel string) error {
 			return
 		}
 		s.Allowance = allowance
-		s.answerOpenCalls(messages, true)
-		if len(openCalls(slices.Concat(messages, s.messages))) == 0 {
-			s.tellOfUndo(undone)
-			s.add(model.Message{Role: model.RoleUser, Text: "You were stopped before the task was done. Go on with it from where you were."})
+		s.AnswerOpenCalls(messages, true)
+		if len(journal.OpenCalls(slices.Concat(messages, s.Messages))) == 0 {
+			tellOfUndo(s, undone)
+			s.Add(model.Message{Role: model.RoleUser, Text: "You were stopped before the task was done. Go on with it from where you were."})
 		}
 	})
 }
@@ -142,13 +144,13 @@ func (r *Run) reopen(keepStopped bool) error {
 	if err := r.open(devbox.Options{Existing: true, KeepStopped: keepStopped}); err != nil {
 		return err
 	}
-	state, _ := r.journal.current()
-	r.workspace.dir = state.Dir
+	state, _ := r.journal.Current()
+	r.workspace.Dir = state.Dir
 	if err := r.takeRole(); err != nil {
 		return err
 	}
-	if err := r.workspace.endStrays(r.ctx); err != nil {
+	if err := r.workspace.EndStrays(r.ctx); err != nil {
 		return err
 	}
-	return r.journal.load(r.ctx)
+	return r.journal.Load(r.ctx)
 }

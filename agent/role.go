@@ -5,8 +5,11 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"strings"
 
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prompt"
+	"devgate/agent/internal/tool"
+	"devgate/agent/internal/workspace"
 	"devgate/internal/config"
 )
 
@@ -18,8 +21,8 @@ type role struct {
 	modelName string
 	model     config.Model
 	// workspace acts as the agent's user, and journal has its conversation.
-	workspace *workspace
-	journal   *journal
+	workspace *workspace.Workspace
+	journal   *journal.Journal
 	// guards are the agents whose approvals and hooks apply: itself, and all through which the work came to it.
 	guards []config.Agent
 	// depth is 0 for the agent that talks to the user.
@@ -27,7 +30,7 @@ type role struct {
 }
 
 // newRole returns an agent that works in w. Unless modelName is given, it has its own model.
-func (r *Run) newRole(name, modelName string, w *workspace, j *journal, guards []config.Agent) (*role, error) {
+func (r *Run) newRole(name, modelName string, w *workspace.Workspace, j *journal.Journal, guards []config.Agent) (*role, error) {
 	settings, ok := r.config.Agents[name]
 	if !ok {
 		return nil, notFound("agent", name, r.config.Agents)
@@ -36,19 +39,18 @@ func (r *Run) newRole(name, modelName string, w *workspace, j *journal, guards [
 	if err := checkModel(r.config.Models, modelName); err != nil {
 		return nil, err
 	}
-	own := *w
 	if settings.RunAs != "" {
-		own.box = w.box.As(settings.RunAs)
+		w = w.As(settings.RunAs)
 	}
 	return &role{
 		Run: r, name: name, settings: settings, modelName: modelName, model: r.config.Models[modelName],
-		workspace: &own, journal: j, guards: append(slices.Clip(guards), settings),
+		workspace: w, journal: j, guards: append(slices.Clip(guards), settings),
 	}, nil
 }
 
 // leadingRole returns the agent that has the conversation now.
 func (r *Run) leadingRole() (*role, error) {
-	state, _ := r.journal.current()
+	state, _ := r.journal.Current()
 	a, err := r.newRole(r.request.Agent, r.request.Model, r.workspace, r.journal, nil)
 	for _, name := range state.Handoffs {
 		if err == nil {
@@ -60,20 +62,23 @@ func (r *Run) leadingRole() (*role, error) {
 
 // parts lists what the agent can do and is told, in an order that keeps the start of the prompt the same.
 func (a *role) parts(ctx context.Context) []part {
-	settings := a.settings
-	settings.Instructions = strings.TrimSpace(settings.Instructions + "\n\n" + a.request.Instructions)
+	w, m, window := a.workspace, a.memory(), prompt.WindowOf(a.model)
+	lent := ""
+	if a.depth == 0 {
+		lent = a.request.Terminal
+	}
 	parts := []part{
-		instructionsPart(settings),
-		shellPart(a.shell()),
-		filesPart(a.workspace),
-		planPart(),
-		a.hostFilesPart(),
+		{prompt: prompt.Instructions(a.settings, a.request.Instructions)},
+		toolsPart(tool.NewShell(w, lent, window/4).Tools()),
+		toolsPart(tool.Files(w, m)),
+		toolsPart(tool.Plan()),
+		toolsPart(tool.Host(w, m, a.runner.config.Boxes, a.conversation.Owner)),
 		a.mcpPart(ctx),
 		a.delegationPart(),
 		a.handoffPart(),
-		a.skillsPart(ctx),
-		a.memoryPart(ctx),
-		a.environmentPart(ctx),
+		{prompt: prompt.Skills(ctx, w, a.name, a.settings, a.journal.Notify)},
+		a.memoryPart(ctx, m),
+		{prompt: prompt.Environment(ctx, w, a.journal.Notify)},
 		a.limitsPart(),
 		// A person approves what the hooks have made of a call, and nothing is touched before that.
 		a.hooksPart(),
@@ -82,17 +87,32 @@ func (a *role) parts(ctx context.Context) []part {
 		a.auditPart(),
 	}
 	if a.depth == 0 {
-		parts = append(parts, lentTerminalPart(a.request.Terminal), a.schemaPart(), a.checkPart(), a.steeringPart())
+		parts = append(parts, part{prompt: tool.LentPrompt(lent)}, a.schemaPart(), a.checkPart(), a.steeringPart())
 	}
-	return append(parts, a.compactionPart())
+	return append(parts, compactionPart(prompt.NewCompactor(a.journal, w, window)))
 }
 
-func (a *role) shell() shell {
-	s := shell{workspace: a.workspace, maxOutput: a.window() / 4}
+func toolsPart(section string, tools []tool.Tool) part { return part{prompt: section, tools: tools} }
+
+func (a *role) mcpPart(ctx context.Context) (p part) {
+	var given map[string]config.MCPServer
 	if a.depth == 0 {
-		s.lent = a.request.Terminal
+		given = a.request.MCPServers
 	}
-	return s
+	servers := tool.NewServers(a.workspace, a.settings.MCPServers, given, a.log(), a.journal.Notify)
+	p.prompt, p.tools = servers.Start(ctx)
+	p.end = func(error) { servers.Close() }
+	return p
+}
+
+func compactionPart(c *prompt.Compactor) part {
+	return part{
+		beforeAsk: func(ctx context.Context, l *loop) error { return c.WhenNear(ctx, l) },
+		afterAsk:  c.Count, afterCall: c.Shorten,
+		onOverflow: func(ctx context.Context, l *loop, attempt int, cause error) error {
+			return c.WhenRefused(ctx, l, attempt, cause)
+		},
+	}
 }
 
 // work runs the agent until it answers.

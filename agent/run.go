@@ -7,7 +7,10 @@ import (
 	"sync"
 	"time"
 
-	"devgate/agent/model"
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/schemas"
+	"devgate/agent/internal/workspace"
 	"devgate/devbox"
 	"devgate/internal/config"
 )
@@ -21,17 +24,17 @@ type Run struct {
 	// config is the gateway's as it was at the start, and settings that of the agent which was asked.
 	config   *config.Config
 	settings config.Agent
-	schema   *schema
+	schema   *schemas.Schema
 	// chosen is what a new run's conversation is to keep.
-	chosen choices
+	chosen journal.Choices
 	// ctx ends with an *Error as its cause when the run is to stop.
 	ctx    context.Context
 	cancel context.CancelCauseFunc
 	// admitted is closed once the run has its conversation, and begun once it has a journal.
 	admitted, begun chan struct{}
 
-	workspace *workspace
-	journal   *journal
+	workspace *workspace.Workspace
+	journal   *journal.Journal
 	// from is where in the log this start of the run is.
 	from int
 	// recovered means that another gateway started it, and marked that this one has had the box note its files.
@@ -55,34 +58,13 @@ func (r *Run) Detached() bool { return r.request.Detached }
 
 // Cancel stops the run and ends its commands, unless it has ended. reason completes "the run was cancelled:".
 func (r *Run) Cancel(reason string) {
-	r.cancel(errorf(CodeCancelled, "the run was cancelled: %s", reason))
+	r.cancel(ending.Errorf(CodeCancelled, "the run was cancelled: %s", reason))
 }
 
 // Follow gives show every event since the run was started or resumed, as it happens, and returns the last. It stops
 // early, and leaves the run going, when ctx ends or show fails.
 func (r *Run) Follow(ctx context.Context, show func(Event) error) (Event, error) {
-	return r.journal.feed.follow(ctx, r.from, show)
-}
-
-func (r *Run) changesPart() part {
-	return part{gate: func(ctx context.Context, _ *model.ToolCall, _ action) error { return r.markFiles(ctx) }}
-}
-
-// markFiles has the box note its files as they are before the run's first call.
-func (r *Run) markFiles(ctx context.Context) error {
-	r.marking.Lock()
-	defer r.marking.Unlock()
-	if r.marked {
-		return nil
-	}
-	r.marked = true
-	if err := r.journal.write(func(s *step) { s.Marked = true }); err != nil {
-		return err
-	}
-	if err := r.workspace.mark(ctx, "start", r.id); err != nil && ctx.Err() == nil {
-		r.journal.notify(err.Error())
-	}
-	return nil
+	return r.journal.Feed.Follow(ctx, r.from, show)
 }
 
 // work takes the run from where it stands to its end.
@@ -108,40 +90,37 @@ func (r *Run) end(output string, err error) {
 		log.Info("run left for the next start")
 		r.observeEnd(failure)
 		r.release()
-		j.feed.breakOff(failure)
+		j.Feed.BreakOff(failure)
 		return
 	}
-	if failure != errRemoved {
+	if failure != ending.ErrRemoved {
 		r.tidy(failure != nil && failure != errWaiting)
 	}
 	saved := false
-	if state, _ := j.current(); failure == errWaiting {
+	if state, _ := j.Current(); failure == errWaiting {
 		failure = waitingFor(r.id, state.Pending)
-	} else if r.request.Alone && failure != errRemoved {
+	} else if r.request.Alone && failure != ending.ErrRemoved {
 		saved, failure = r.saveAlone(failure)
 	}
-	if err := j.finish(failure, output); err != nil && failure != errRemoved && !errors.Is(err, errRemoved) {
+	if err := j.Finish(failure, output); err != nil && failure != ending.ErrRemoved && !errors.Is(err, ending.ErrRemoved) {
 		log.Error("cannot record the end of a run", "error", err)
 	}
 	if saved {
 		r.removeAlone()
 	}
-	state, _ := j.current()
-	last := state.lastEvent(failure, output)
+	state, _ := j.Current()
+	last := state.LastEvent(failure, output)
 	if failure != nil {
 		log = log.With("code", failure.Code)
 	}
 	log.Info("run finished", "status", last.Status, "input_tokens", last.Usage.Input, "output_tokens", last.Usage.Output)
 	r.audit().Info("run", "status", last.Status, "model", state.Model, "input_tokens", last.Usage.Input, "output_tokens", last.Usage.Output)
 	r.observeEnd(failure)
-	j.unload()
+	j.Unload()
 	// In this order, so that whoever has seen the end finds the conversation and the box free.
 	r.release()
-	j.feed.close(last)
+	j.Feed.Close(last)
 }
-
-// cleanUpTimeout bounds how long a box may take to end a run's commands. What is left is ended by the next run.
-const cleanUpTimeout = 10 * time.Second
 
 // tidy ends the run's commands if told to, and has the box note its files as the run leaves them.
 func (r *Run) tidy(endCommands bool) {
@@ -149,17 +128,17 @@ func (r *Run) tidy(endCommands bool) {
 		return
 	}
 	w := r.workspace
-	ctx, cancel := context.WithTimeout(w.box.Context(), cleanUpTimeout)
+	ctx, cancel := context.WithTimeout(w.Box.Context(), workspace.CleanUpTimeout)
 	defer cancel()
 	if endCommands {
-		if err := w.endRun(ctx, r.id); err != nil {
+		if err := w.EndRun(ctx, r.id); err != nil {
 			r.log().Warn("cannot end a run's commands", "error", err)
 		}
 	}
-	w.forgetEnded(ctx)
-	if state, _ := r.journal.current(); r.marked || state.Marked && r.recovered {
-		if err := w.mark(w.box.Context(), "end", r.id); err != nil && !errors.Is(err, errStopped) {
-			r.journal.notify(err.Error())
+	w.ForgetEnded(ctx)
+	if state, _ := r.journal.Current(); r.marked || state.Marked && r.recovered {
+		if err := w.Mark(w.Box.Context(), "end", r.id); err != nil && !errors.Is(err, ending.ErrStopped) {
+			r.journal.Notify(err.Error())
 		}
 	}
 }
@@ -173,17 +152,17 @@ func (r *Run) openToTidy() bool {
 		r.log().Warn("cannot end a run's commands", "error", err)
 	}
 	if box != nil {
-		state, _ := r.journal.current()
+		state, _ := r.journal.Current()
 		r.workspace = r.runner.workspace(box.As(state.User))
-		r.workspace.dir = state.Dir
+		r.workspace.Dir = state.Dir
 	}
 	return box != nil
 }
 
 // failure returns the reason for which the run stops with err. Whatever fails after a cancel is due to the cancel.
 func (r *Run) failure(err error) *Error {
-	if r.workspace != nil && errors.Is(context.Cause(r.workspace.box.Context()), devbox.ErrRemoved) {
-		return errRemoved
+	if r.workspace != nil && errors.Is(context.Cause(r.workspace.Box.Context()), devbox.ErrRemoved) {
+		return ending.ErrRemoved
 	}
 	if r.ctx.Err() != nil {
 		err = context.Cause(r.ctx)
@@ -191,13 +170,19 @@ func (r *Run) failure(err error) *Error {
 	if failure, ok := errors.AsType[*Error](err); ok {
 		return failure
 	}
-	return errorf(CodeFailed, "%v", err)
+	return ending.Errorf(CodeFailed, "%v", err)
 }
 
 func (r *Run) release() {
 	r.cancel(nil)
 	if r.workspace != nil {
-		r.workspace.box.Close()
+		r.workspace.Box.Close()
 	}
-	r.runner.dequeue(r)
+	r.runner.queue.dequeue(r)
 }
+
+var (
+	errShutdown = ending.Errorf(CodeCancelled, "the gateway is shutting down; once it is back, `runs resume last` goes on")
+	// errSuspended stops the work on a detached run and leaves all as it is, for the next gateway.
+	errSuspended = ending.Errorf(CodeInterrupted, "the gateway is shutting down; the run goes on once it is back")
+)

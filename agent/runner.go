@@ -1,16 +1,22 @@
-// Package agent is the coding agent: a loop around a model, the tools that it uses in a box, and its stored
-// conversations. It knows nothing of SSH.
+// Package agent is the coding agent: a run's life, from its start and its queue to its end, and the loop around a
+// model. It knows nothing of SSH.
+//
+// A run's life needs only two things of the agent at work, which role.work provides with the loop: that it writes
+// to the journal, and that it returns an answer. An agent that is another program goes beside the loop.
 package agent
 
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"sync"
 
-	"devgate/agent/model"
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/memory"
+	"devgate/agent/internal/tool"
+	"devgate/agent/internal/workspace"
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
 	"devgate/internal/config"
@@ -18,10 +24,20 @@ import (
 	"devgate/internal/telemetry"
 )
 
+// Boxes is what a Runner needs of a *devbox.Manager.
+type Boxes interface {
+	workspace.Boxes
+	tool.HostAccess
+	Open(ctx context.Context, ref devbox.Ref, options devbox.Options) (*devbox.Box, error)
+	Read(ctx context.Context, ref devbox.Ref, read func(context.Context, *devbox.Box) error) error
+	Stop(ctx context.Context, ref devbox.Ref, progress io.Writer) error
+	Remove(ctx context.Context, ref devbox.Ref, force bool, progress io.Writer) error
+}
+
 // Config is what a Runner needs.
 type Config struct {
 	Store     *store.Store
-	Boxes     *devbox.Manager
+	Boxes     Boxes
 	Snapshots *snapshot.Service
 	Settings  *config.Live
 	Telemetry *telemetry.Recorder
@@ -31,36 +47,30 @@ type Config struct {
 
 // Runner starts runs and owns them until they end. It is safe for concurrent use, and its errors are *Error.
 type Runner struct {
-	config Config
-	// clients holds a *model.Client for each config.Model, because a client learns its endpoint's habits.
-	clients sync.Map
-	// learners holds, for each owner whose notes are being drawn, a channel that is closed when the newest have been.
-	learners sync.Map
-	// ctx ends at Close.
+	config  Config
+	queue   *queue
+	models  *models
+	learner *memory.Learner
+	// ctx ends at Close, which waits for tasks.
 	ctx    context.Context
 	cancel context.CancelFunc
 	tasks  sync.WaitGroup
 
-	// mu guards queues and starts, and orders additions to tasks before Close.
-	mu sync.Mutex
-	// queues holds for each conversation the run that has it, and then those that wait.
-	queues map[conversationRef][]*Run
-	// starts is in the order in which the runs were asked for.
+	// mu guards starts, which is in the order in which the runs were asked for.
+	mu     sync.Mutex
 	starts []*start
-}
-
-// conversationRef names a conversation, also before its box exists.
-type conversationRef struct {
-	devbox.Ref
-	name string
 }
 
 const defaultName = "default"
 
 // New returns a runner, which takes over the runs that the last gateway left unfinished.
 func New(ctx context.Context, c Config) (*Runner, error) {
-	r := &Runner{config: c, queues: map[conversationRef][]*Run{}}
+	r := &Runner{
+		config: c, queue: &queue{settings: c.Settings, lines: map[conversationRef][]*Run{}},
+		models: &models{settings: c.Settings, store: c.Store, telemetry: c.Telemetry},
+	}
 	r.ctx, r.cancel = context.WithCancel(context.Background())
+	r.learner = memory.NewLearner(r.ctx, c.Store, r.models.askFor, c.Log)
 	if err := r.takeOver(ctx); err != nil {
 		r.Close()
 		return nil, fmt.Errorf("cannot settle unfinished runs: %w", err)
@@ -71,19 +81,19 @@ func New(ctx context.Context, c Config) (*Runner, error) {
 // Close leaves detached runs to the next gateway, cancels the others, and waits for that. Call it before closing
 // the boxes and the store.
 func (r *Runner) Close() {
-	r.mu.Lock()
 	r.cancel()
-	for _, queue := range r.queues {
-		for _, run := range queue {
-			if run.request.Detached {
-				run.cancel(errSuspended)
-			} else {
-				run.cancel(errShutdown)
-			}
+	r.queue.close()
+	r.learner.Wait()
+	r.tasks.Wait()
+}
+
+// CancelIf stops the runs, going or waiting, for which unwanted returns true. It gets a run's box and its Request.Key.
+func (r *Runner) CancelIf(reason string, unwanted func(ref devbox.Ref, key string) bool) {
+	for _, run := range r.queue.all() {
+		if run.ctx.Err() == nil && unwanted(run.conversation.Ref, run.request.Key) {
+			run.Cancel(reason)
 		}
 	}
-	r.mu.Unlock()
-	r.tasks.Wait()
 }
 
 // Start begins a run. ctx covers the start alone: from then on the run lasts until it ends or is cancelled.
@@ -113,11 +123,11 @@ func (r *Runner) Start(ctx context.Context, request Request) (*Run, error) {
 func (r *Runner) launch(ctx context.Context, run *Run, begin func() error) error {
 	detach := context.AfterFunc(ctx, func() { run.Cancel("the client went away") })
 	defer detach()
-	err := r.checkTokens(ctx, run.conversation.Owner)
+	err := r.models.checkTokens(ctx, run.conversation.Owner)
 	if err == nil {
-		err = r.claim(run)
+		err = r.queue.claim(run)
 	}
-	if failure, ok := errors.AsType[*Error](err); ok && failure.Code == CodeQuota {
+	if ending.HasCode(err, CodeQuota) {
 		run.audit().Info("refusal", "reason", err)
 	}
 	if err == nil {
@@ -126,7 +136,7 @@ func (r *Runner) launch(ctx context.Context, run *Run, begin func() error) error
 	if err != nil {
 		failure := run.failure(err)
 		if failure == errSuspended {
-			failure = errorf(CodeCancelled, "the gateway is shutting down; try again once it is back")
+			failure = ending.Errorf(CodeCancelled, "the gateway is shutting down; try again once it is back")
 		}
 		run.release()
 		return failure
@@ -136,12 +146,6 @@ func (r *Runner) launch(ctx context.Context, run *Run, begin func() error) error
 	return nil
 }
 
-func (r *Runner) client(settings config.Model) *model.Client {
-	known, _ := r.clients.LoadOrStore(settings, model.New(settings))
-	client, _ := known.(*model.Client)
-	return client
-}
-
-func (r *Runner) workspace(box *devbox.Box) *workspace {
-	return &workspace{box: box, boxes: r.config.Boxes, store: r.config.Store, dir: box.Home(), ended: &endedJobs{}}
+func (r *Runner) workspace(box *devbox.Box) *workspace.Workspace {
+	return workspace.New(box, r.config.Boxes, r.config.Store)
 }

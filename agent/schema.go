@@ -4,15 +4,16 @@ import (
 	"context"
 	"fmt"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prose"
 	"devgate/agent/internal/schemas"
 )
 
-type schema = schemas.Schema
-
-func compileSchema(source string) (*schema, error) {
+func compileSchema(source string) (*schemas.Schema, error) {
 	compiled, err := schemas.Compile(source)
 	if err != nil {
-		return nil, errorf(CodeUsage, "%s", clip(err.Error(), 1000))
+		return nil, ending.Errorf(CodeUsage, "%s", prose.Clip(err.Error(), 1000))
 	}
 	return compiled, nil
 }
@@ -33,16 +34,16 @@ func (r *Run) schemaPart() part {
 			if ctx.Err() != nil {
 				return false, context.Cause(ctx)
 			}
-			why := clip(fault.Error(), 4000)
+			why := prose.Clip(fault.Error(), 4000)
 			goesOn := false
-			err := r.journal.write(func(s *step) {
-				goesOn = s.object("schema", fmt.Sprintf("Your answer does not satisfy the schema: %v\n\nAnswer again, with the JSON alone.", why))
+			err := r.journal.Write(func(s *journal.Step) {
+				goesOn = s.Object("schema", fmt.Sprintf("Your answer does not satisfy the schema: %v\n\nAnswer again, with the JSON alone.", why))
 				if goesOn {
-					s.log(Event{Type: Notice, Text: fmt.Sprintf("the answer goes back to the agent, because it does not satisfy the schema: %v", why)})
+					s.Log(Event{Type: Notice, Text: fmt.Sprintf("the answer goes back to the agent, because it does not satisfy the schema: %v", why)})
 				}
 			})
 			if err == nil && !goesOn {
-				err = errorf(CodeSchemaFailed, "the answer still fails the schema after the agent was told %d times: %v", maxObjections, why)
+				err = ending.Errorf(CodeSchemaFailed, "the answer still fails the schema after the agent was told %d times: %v", journal.MaxObjections, why)
 			}
 			return false, err
 		},

@@ -6,6 +6,8 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
 	"devgate/agent/model"
 	"devgate/internal/config"
 )
@@ -13,7 +15,7 @@ import (
 // steer has the model told text before its next reply. A run that takes it does not complete before that.
 func (r *Run) steer(text string) error {
 	if strings.TrimSpace(text) == "" || !utf8.ValidString(text) {
-		return errorf(CodeUsage, "say in UTF-8 text what the agent is to be told")
+		return ending.Errorf(CodeUsage, "say in UTF-8 text what the agent is to be told")
 	}
 	text, err := r.screen(text)
 	if err != nil && r.ctx.Err() == nil {
@@ -21,19 +23,19 @@ func (r *Run) steer(text string) error {
 	}
 	r.steering.Lock()
 	defer r.steering.Unlock()
-	state, _ := r.journal.current()
+	state, _ := r.journal.Current()
 	switch {
 	case r.sealed || err != nil:
 		return hasEnded(r.id)
 	case len(strings.Join(state.Inbox, ""))+len(text) > MaxInstructions:
-		return errorf(CodeUsage, "a run takes %v of text between two replies; put the material in the box as a file, and name that",
+		return ending.Errorf(CodeUsage, "a run takes %v of text between two replies; put the material in the box as a file, and name that",
 			config.Size(MaxInstructions))
 	}
-	return r.journal.write(func(s *step) { s.Inbox = append(slices.Clip(s.Inbox), text) })
+	return r.journal.Write(func(s *journal.Step) { s.Inbox = append(slices.Clip(s.Inbox), text) })
 }
 
 func hasEnded(id string) error {
-	return errorf(CodeRefused, "run %s has ended; `run` continues its conversation", id)
+	return ending.Errorf(CodeRefused, "run %s has ended; `run` continues its conversation", id)
 }
 
 func (r *Run) seal() {
@@ -49,7 +51,7 @@ func (r *Run) steeringPart() part {
 		review: func(context.Context, *string) (bool, error) {
 			r.steering.Lock()
 			defer r.steering.Unlock()
-			state, _ := r.journal.current()
+			state, _ := r.journal.Current()
 			r.sealed = len(state.Inbox) == 0
 			return r.sealed, r.deliver()
 		},
@@ -57,13 +59,13 @@ func (r *Run) steeringPart() part {
 }
 
 func (r *Run) deliver() error {
-	if state, _ := r.journal.current(); len(state.Inbox) == 0 {
+	if state, _ := r.journal.Current(); len(state.Inbox) == 0 {
 		return nil
 	}
-	return r.journal.write(func(s *step) {
+	return r.journal.Write(func(s *journal.Step) {
 		for _, text := range s.Inbox {
-			s.add(model.Message{Role: model.RoleUser, Text: text})
-			s.log(Event{Type: Steered, Text: text})
+			s.Add(model.Message{Role: model.RoleUser, Text: text})
+			s.Log(Event{Type: Steered, Text: text})
 		}
 		s.Inbox = nil
 	})

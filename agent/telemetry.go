@@ -3,10 +3,11 @@ package agent
 import (
 	"cmp"
 	"context"
-	"errors"
+	"log/slog"
 
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/tool"
 	"devgate/agent/model"
-	"devgate/internal/config"
 	"devgate/internal/telemetry"
 )
 
@@ -34,29 +35,29 @@ func (r *Run) observeEnd(failure *Error) {
 	}
 }
 
-// ask makes one request of the model that the config calls name.
-func (r *Runner) ask(ctx context.Context, name string, settings config.Model, request model.Request, observer model.Observer) (model.Reply, error) {
-	end := r.config.Telemetry.StartModelCall(ctx, name, settings.Model)
-	reply, err := r.client(settings).Complete(ctx, request, observer)
-	if err == nil && reply.Usage == (Usage{}) {
-		// Limits must hold also at an endpoint that counts nothing.
-		reply.Usage = Usage{Input: int64(tokensOfRequest(request)), Output: int64(tokensOf(reply.Message))}
-	}
-	if errors.Is(err, model.ErrContextOverflow) { // compaction mends it, so it is no fault of the endpoint's
-		end(telemetry.Tokens{}, telemetry.ErrOverflow)
-	} else {
-		end(telemetry.Tokens(reply.Usage), err)
-	}
-	return reply, err
-}
-
 // perform does a call's work in a span of its own.
-func (l *loop) perform(ctx context.Context, name string, kind ToolKind, do func(context.Context) (result, error)) (result, error) {
+func (l *loop) perform(ctx context.Context, name string, kind journal.ToolKind, do func(context.Context) (journal.Result, error)) (journal.Result, error) {
 	if _, known := l.tools[name]; !known { // the name is then any text of the model's
 		name = "unknown"
 	}
-	ctx, end := l.runner.config.Telemetry.StartToolCall(ctx, name, string(cmp.Or(kind, KindOther)))
+	ctx, end := l.models.telemetry.StartToolCall(ctx, name, string(cmp.Or(kind, journal.KindOther)))
 	r, err := do(ctx)
-	end(r.failed || err != nil)
+	end(r.Failed || err != nil)
 	return r, err
+}
+
+// auditPart writes each call to the audit log before it runs.
+func (a *role) auditPart() part {
+	return part{gate: func(_ context.Context, call *model.ToolCall, _ tool.Action) error {
+		a.audit().Info("tool", "agent", a.name, "call", call.ID, "name", call.Name, "arguments", call.Arguments)
+		return nil
+	}}
+}
+
+func (r *Run) audit() *slog.Logger {
+	box := ""
+	if r.workspace != nil {
+		box = r.workspace.Box.Info().ID
+	}
+	return r.runner.config.Audit.With("owner", r.conversation.Owner, "key", r.request.Key, "thread", r.conversation.Thread, "box", box, "run", r.id)
 }

@@ -6,10 +6,16 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"math"
 	"slices"
 	"strings"
 	"sync"
 
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prose"
+	"devgate/agent/internal/tool"
+	"devgate/agent/internal/workspace"
 	"devgate/agent/model"
 	"devgate/devbox"
 	"devgate/internal/store"
@@ -24,7 +30,7 @@ type Toolbox struct {
 	id string
 	// editing is held by an edit, since two at once could each miss the other's change.
 	editing chan struct{}
-	ended   endedJobs
+	ended   workspace.EndedJobs
 
 	mu sync.Mutex
 	// held keeps the box from an idle stop while a session runs.
@@ -53,8 +59,10 @@ func (r *Runner) Toolbox(c ToolboxConfig) *Toolbox {
 	return &Toolbox{runner: r, config: c, id: "client " + store.NewID(), editing: make(chan struct{}, 1), lanes: map[string]int{}}
 }
 
-func boxTools(w *workspace) []tool {
-	return slices.Concat(shellPart(shell{workspace: w, maxOutput: maxOutputTokens}).tools, filesPart(w).tools)
+func boxTools(w *workspace.Workspace) []tool.Tool {
+	_, commands := tool.NewShell(w, "", math.MaxInt).Tools()
+	_, files := tool.Files(w, nil)
+	return append(commands, files...)
 }
 
 // Tools describes the tools. It needs no box.
@@ -71,7 +79,7 @@ func (*Toolbox) Instructions() string {
 		"These tools work in a remote Linux sandbox, not on your own machine. Its files last from one connection to the next.",
 		"- Each exec_command starts a new shell, so cd and export do not carry over. Use workdir.",
 		"- Commands have no input unless you set tty. Sessions end with this connection.",
-		writeAdvice,
+		tool.WriteAdvice,
 	}, "\n")
 }
 
@@ -79,38 +87,38 @@ func (*Toolbox) Instructions() string {
 func (t *Toolbox) Call(ctx context.Context, name string, arguments json.RawMessage) ToolResult {
 	r, err := t.call(ctx, model.ToolCall{ID: store.NewID(), Name: name, Arguments: string(arguments)})
 	switch {
-	case errors.Is(err, errStopped):
+	case errors.Is(err, ending.ErrStopped):
 		err = errors.New("the box stopped during this call; the next call starts it again")
-	case errors.Is(err, errRemoved):
+	case errors.Is(err, ending.ErrRemoved):
 		err = errors.New("the box was removed during this call; the next call makes a new one")
 	case err == nil:
-		return ToolResult{Output: asText(r.output), Images: r.images, Failed: r.failed}
+		return ToolResult{Output: prose.Valid(r.Output), Images: r.Images, Failed: r.Failed}
 	}
-	return ToolResult{Output: asText(strings.TrimSpace(fmt.Sprintf("Error: %v\n%s", err, r.output))), Failed: true}
+	return ToolResult{Output: prose.Valid(strings.TrimSpace(fmt.Sprintf("Error: %v\n%s", err, r.Output))), Failed: true}
 }
 
-func (t *Toolbox) call(ctx context.Context, call model.ToolCall) (result, error) {
+func (t *Toolbox) call(ctx context.Context, call model.ToolCall) (journal.Result, error) {
 	box, err := t.config.Open(ctx)
 	if err != nil {
-		return result{}, err
+		return journal.Result{}, err
 	}
 	w := t.workspace(box)
 	defer t.putDown(w)
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	defer context.AfterFunc(box.Context(), func() { cancel(errRemoved) })()
+	defer context.AfterFunc(box.Context(), func() { cancel(ending.ErrRemoved) })()
 	t.config.Audit(box).Info("tool", "call", call.ID, "name", call.Name, "arguments", call.Arguments)
-	if err := w.enterWorkdir(ctx); err != nil {
-		return result{}, err
+	if err := w.EnterWorkdir(ctx); err != nil {
+		return journal.Result{}, err
 	}
 	tools := boxTools(w)
-	i := slices.IndexFunc(tools, func(t tool) bool { return t.Name == call.Name })
+	i := slices.IndexFunc(tools, func(t tool.Tool) bool { return t.Name == call.Name })
 	if i < 0 {
-		return result{}, fmt.Errorf("there is no tool %.100q", call.Name)
+		return journal.Result{}, fmt.Errorf("there is no tool %.100q", call.Name)
 	}
-	a, err := tools[i].prepare(call)
+	a, err := tools[i].Prepare(call)
 	if err != nil {
-		return result{}, err
+		return journal.Result{}, err
 	}
 	r, err := t.perform(ctx, a)
 	if ctx.Err() != nil {
@@ -120,25 +128,25 @@ func (t *Toolbox) call(ctx context.Context, call model.ToolCall) (result, error)
 	return r, err
 }
 
-func (t *Toolbox) perform(ctx context.Context, a action) (result, error) {
-	if a.kind == KindEdit {
+func (t *Toolbox) perform(ctx context.Context, a tool.Action) (journal.Result, error) {
+	if a.Kind == journal.KindEdit {
 		select {
 		case t.editing <- struct{}{}:
 			defer func() { <-t.editing }()
 		case <-ctx.Done():
-			return result{}, context.Cause(ctx)
+			return journal.Result{}, context.Cause(ctx)
 		}
 	}
 	// Calls to one session do not take turns, or a wait would hold up its own Ctrl-C.
-	t.enterLane(a.lane, 1)
-	r, err := a.do(ctx)
-	if r.job != nil && ctx.Err() == nil {
-		if err := t.runner.config.Store.AdvanceJob(ctx, *r.job); err != nil {
+	t.enterLane(a.Lane, 1)
+	r, err := a.Do(ctx)
+	if r.Job != nil && ctx.Err() == nil {
+		if err := t.runner.config.Store.AdvanceJob(ctx, *r.Job); err != nil {
 			t.runner.config.Log.Error("cannot record how far a command was read", "error", err)
 		}
 	}
-	if others := t.enterLane(a.lane, -1); r.recorded != nil && (a.lane == "" || others == 0) {
-		r.recorded()
+	if others := t.enterLane(a.Lane, -1); r.Recorded != nil && (a.Lane == "" || others == 0) {
+		r.Recorded()
 	}
 	return r, err
 }
@@ -152,38 +160,38 @@ func (t *Toolbox) enterLane(lane string, calls int) int {
 	return t.lanes[lane]
 }
 
-func (t *Toolbox) workspace(box *devbox.Box) *workspace {
+func (t *Toolbox) workspace(box *devbox.Box) *workspace.Workspace {
 	w := t.runner.workspace(box)
-	w.conversation, w.ended = t.id, &t.ended
+	w.Conversation, w.Ended = t.id, &t.ended
 	return w
 }
 
 func (t *Toolbox) owns(job store.Job) bool { return job.Conversation == t.id }
 
 // putDown ends a call's use of the box, or keeps it for the sessions that run.
-func (t *Toolbox) putDown(w *workspace) {
+func (t *Toolbox) putDown(w *workspace.Workspace) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if w.box.Context().Err() != nil { // removed
-		w.box.Close()
+	if w.Box.Context().Err() != nil { // removed
+		w.Box.Close()
 		return
 	}
 	if t.held != nil {
 		t.held.Close()
 	}
-	t.held = w.box
-	if jobs, err := w.openJobs(w.box.Context()); err == nil && !slices.ContainsFunc(jobs, t.owns) {
+	t.held = w.Box
+	if jobs, err := w.OpenJobs(w.Box.Context()); err == nil && !slices.ContainsFunc(jobs, t.owns) {
 		t.held = nil
-		w.box.Close()
+		w.Box.Close()
 	}
 }
 
-func (t *Toolbox) endJobs(w *workspace, chosen func(store.Job) bool) {
-	ctx, cancel := context.WithTimeout(w.box.Context(), cleanUpTimeout)
+func (t *Toolbox) endJobs(w *workspace.Workspace, chosen func(store.Job) bool) {
+	ctx, cancel := context.WithTimeout(w.Box.Context(), workspace.CleanUpTimeout)
 	defer cancel()
-	defer w.forgetEnded(ctx)
-	if err := w.endJobs(ctx, chosen); err != nil && w.box.Context().Err() == nil {
-		t.runner.config.Log.Warn("cannot end the commands of an MCP client", "box", w.box.Info().ID, "error", err)
+	defer w.ForgetEnded(ctx)
+	if err := w.EndJobs(ctx, chosen); err != nil && w.Box.Context().Err() == nil {
+		t.runner.config.Log.Warn("cannot end the commands of an MCP client", "box", w.Box.Info().ID, "error", err)
 	}
 }
 

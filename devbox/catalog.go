@@ -25,7 +25,10 @@ func (c *catalog) Templates() map[string]config.Template { return c.settings.Get
 func (c *catalog) Grants(owner string) config.Grants { return c.HostFolders().Grants.For(owner) }
 
 // HostFolders is what boxes may copy and bind of the gateway's files.
-func (c *catalog) HostFolders() granted.Folders {
+type HostFolders = granted.Folders
+
+// HostFolders returns them as the settings are now.
+func (c *catalog) HostFolders() HostFolders {
 	settings := c.settings.Get()
 	return granted.Folders{Grants: settings.Grants, Private: slices.Concat(secrets.Files(settings.Secrets), settings.BackendCredentials(), c.private)}
 }

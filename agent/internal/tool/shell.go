@@ -1,0 +1,145 @@
+package tool
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io/fs"
+	"strings"
+	"time"
+
+	"github.com/charmbracelet/x/ansi"
+
+	"devgate/agent/internal/ending"
+	"devgate/agent/internal/journal"
+	"devgate/agent/internal/prose"
+	"devgate/agent/internal/workspace"
+	"devgate/agent/model"
+	"devgate/devbox"
+	"devgate/internal/store"
+)
+
+const (
+	maxTyped = 1 << 20
+
+	usualYieldMS  = 10_000
+	typingYieldMS = 1_000
+	maxYieldMS    = 600_000
+
+	usualOutputTokens = 10_000
+	maxOutputTokens   = 64_000
+
+	interrupt = "\x03"
+)
+
+// Shell runs one run's commands. Its sessions are the open jobs of its conversation and user, so they last from run
+// to run.
+type Shell struct {
+	*workspace.Workspace
+	// lent names the user's terminal, if the run was given one.
+	lent string
+	// maxOutput is the most tokens of output that the model has room for.
+	maxOutput int
+}
+
+// NewShell returns the commands of w, for a model that has room for maxOutput tokens of their output.
+func NewShell(w *workspace.Workspace, lent string, maxOutput int) Shell {
+	return Shell{w, lent, maxOutput}
+}
+
+// Tools returns exec_command and write_stdin, and their section of the prompt.
+func (s Shell) Tools() (string, []Tool) {
+	return "# Commands", []Tool{
+		New("exec_command", "Runs a shell command. Returns its output and exit code, or a session ID if it is still running.", s.exec).
+			advised(execAdvice),
+		New("write_stdin", "Types into a running session, or just waits for it, and returns its new output.", s.write).
+			advised(WriteAdvice),
+	}
+}
+
+func milliseconds(yield integer, usual int) time.Duration {
+	return time.Duration(yield.within(usual, maxYieldMS)) * time.Millisecond
+}
+
+func (s Shell) outputLimit(tokens integer) int {
+	return min(tokens.within(usualOutputTokens, maxOutputTokens), s.maxOutput) * model.BytesPerToken
+}
+
+// await reports on a job once it has ended or the time is up.
+func (s Shell) await(ctx context.Context, job store.Job, limit int, read workspace.JobReader) (journal.Result, error) {
+	began := time.Now()
+	out, err := read()
+	switch {
+	case ctx.Err() != nil:
+		return s.lastWords(job, limit), context.Cause(ctx)
+	case errors.Is(err, fs.ErrNotExist):
+		job.Closed = true
+		return journal.Result{Job: &job}, errors.New("the box has no record of this command, as after a restart, so it is not " +
+			"running and its outcome is unknown; check what it did before you repeat it")
+	case err != nil:
+		return journal.Result{}, err
+	}
+	if out.Exit != nil && out.Exit.Code != 0 {
+		// A box that stops ends its commands first. That is no failure of theirs.
+		if err := s.CheckRunning(ctx); errors.Is(err, ending.ErrStopped) {
+			return journal.Result{Output: "Output:\n" + outputText(out, job.Terminal)}, err
+		}
+	}
+	job.Seen, job.Closed = out.Next, out.Exit != nil
+	r := journal.Result{Job: &job, Command: &journal.CommandState{Session: job.Number}, Kept: out.Exit == nil}
+	state := fmt.Sprintf("Process running with session ID %d", job.Number)
+	if out.Exit != nil {
+		state = exited(*out.Exit)
+		r.Command, r.Failed = &journal.CommandState{Exit: &out.Exit.Code}, out.Exit.Code != 0
+		// Not sooner, or a crash would lose the result.
+		r.Recorded = func() { s.ForgetJobs(ctx, job.ID) }
+		// A terminal is listed for as long as the guest keeps it, and long output takes its memory or a file.
+		if !job.Terminal && out.File == "" && out.Next <= int64(limit) {
+			r.Recorded, r.Kept = func() { s.ForgetLater(job.ID) }, true
+		}
+	}
+	heading := fmt.Sprintf("%s\nWall time: %.1f seconds\nOutput:\n", state, time.Since(began).Seconds())
+	r.Output, r.Command.OutputAt = heading+outputText(out, job.Terminal), len(heading)
+	return r, nil
+}
+
+func exited(exit devbox.Exit) string {
+	text := fmt.Sprintf("Process exited with code %d", exit.Code)
+	if exit.Signal != "" {
+		text += " (signal " + prose.Valid(prose.Clip(exit.Signal, 20)) + ")"
+	}
+	return text
+}
+
+// lastWords returns what an interrupted job has written, which often shows why it was slow.
+func (s Shell) lastWords(job store.Job, limit int) journal.Result {
+	ctx, cancel := context.WithTimeout(s.Box.Context(), time.Second)
+	defer cancel()
+	out, err := s.ReadJob(ctx, job, 0, limit)
+	if err != nil {
+		return journal.Result{}
+	}
+	return journal.Result{Output: "Output:\n" + outputText(out, job.Terminal)}
+}
+
+func outputText(out devbox.JobOutput, terminal bool) string {
+	text := string(out.Head)
+	if out.Omitted > 0 {
+		where := ""
+		if out.File != "" {
+			where = "; the whole output is in " + prose.Clip(out.File, workspace.MaxPath)
+		}
+		text += fmt.Sprintf("\n[%d bytes left out%s]\n%s", out.Omitted, where, out.Tail)
+	}
+	if terminal {
+		text = strings.ReplaceAll(text, "\r\n", "\n")
+	}
+	// By lines, so that a sequence without an end hides no more than one.
+	lines := strings.Split(text, "\n")
+	for i, line := range lines {
+		if strings.Contains(line, "\x1b") {
+			lines[i] = ansi.Strip(prose.Valid(line))
+		}
+	}
+	return strings.Join(lines, "\n")
+}
