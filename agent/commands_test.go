@@ -84,7 +84,7 @@ func TestCommandCostsOneTripAndOneSyncedCommit(t *testing.T) {
 			scripted := r.reply
 			r.reply = func(ctx context.Context, w http.ResponseWriter, last string) {
 				// The first call also has the box note its files. One commit is that of the model's own message.
-				if trips, synced := trips(), synced()-1; len(*results) > 0 && (trips != want || synced != 3) {
+				if trips, synced := trips(), synced()-1; len(*results) > 0 && (trips != want || synced != 1) {
 					t.Errorf("a command cost the trips %q and %d synced commits", trips, synced)
 				}
 				scripted(ctx, w, last)

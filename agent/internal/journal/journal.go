@@ -103,7 +103,7 @@ func (j *Journal) Write(build func(*Step)) error {
 }
 
 func (j *Journal) commit(s *Step) (err error) {
-	record, rows := j.record, store.Step{FirstEvent: j.state.Events, FirstMessage: s.Keep, Job: s.Job, Spent: s.spent}
+	record, rows := j.record, store.Step{FirstEvent: j.state.Events, FirstMessage: s.Keep, Job: s.Job, Spent: s.spent, Unsynced: s.Unsynced}
 	record.Status, record.Conversation = string(s.Status), j.conversation
 	if record.State, err = json.Marshal(s.State); err != nil {
 		return err
