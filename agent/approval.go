@@ -63,7 +63,7 @@ func (a *role) obtain(ctx context.Context, approval Approval, kind journal.ToolK
 	defer a.asking.Unlock()
 	for {
 		changed := a.journal.Feed.Changed()
-		state, _ := a.journal.Current()
+		state := a.journal.State()
 		decision := state.Decided[approval.Call]
 		switch {
 		case ctx.Err() != nil:
@@ -98,8 +98,7 @@ func (a *role) obtain(ctx context.Context, approval Approval, kind journal.ToolK
 func (r *Run) Decide(d Decision) error {
 	r.steering.Lock()
 	defer r.steering.Unlock()
-	state, _ := r.journal.Current()
-	if err := checkDecision(d, r.id, state); err != nil || r.sealed {
+	if err := checkDecision(d, r.id, r.journal.State()); err != nil || r.sealed {
 		return cmp.Or(err, hasEnded(r.id))
 	}
 	if err := r.screenReason(&d); err != nil {

@@ -100,7 +100,7 @@ func (l *loop) call(ctx context.Context, call model.ToolCall, a tool.Action) (in
 		return 0, context.Cause(ctx)
 	}
 	do := a.Do
-	if state, _ := l.journal.Current(); slices.Contains(state.Begun, call.ID) {
+	if state := l.journal.State(); slices.Contains(state.Begun, call.ID) {
 		do = a.AfterCrash()
 	} else if err := l.journal.Write(func(s *journal.Step) {
 		s.Unsynced = a.RecordsStart

@@ -77,7 +77,7 @@ func (r *Run) runCheck(ctx context.Context) (journal.Result, error) {
 		return journal.Result{}, err
 	}
 	s := tool.NewShell(r.workspace, "", prompt.WindowOf(r.config.Models[r.request.Model])/4)
-	state, _ := r.journal.Current()
+	state := r.journal.State()
 	patience := cmp.Or(max(r.request.Timeout, 0), checkPatience)
 	outcome, err := s.RunToEnd(ctx, fmt.Sprintf("check %d", state.Turns), script, patience, func() error {
 		err := r.journal.Log(Event{Type: CheckStarted, Text: r.request.Check})

@@ -91,16 +91,13 @@ func (a *role) handoffPart() part {
 	if len(a.settings.Handoffs) == 0 || a.depth > 0 {
 		return part{}
 	}
-	before, _ := a.journal.Current()
-	handoffs := func() int {
-		state, _ := a.journal.Current()
-		return len(state.Handoffs)
-	}
+	handoffs := func() int { return len(a.journal.State().Handoffs) }
+	before := handoffs()
 	p := part{
 		prompt: "# Handing over\n\nIf one of these agents suits the task better, pass the conversation to it. It then answers in your place.\n" +
 			a.describeAgents(a.settings.Handoffs),
 		beforeAsk: func(context.Context, *loop) error {
-			if handoffs() > len(before.Handoffs) {
+			if handoffs() > before {
 				return errHandedOver
 			}
 			return nil
@@ -109,7 +106,7 @@ func (a *role) handoffPart() part {
 	for _, name := range a.settings.Handoffs {
 		do := func(context.Context) (journal.Result, error) {
 			switch {
-			case handoffs() > len(before.Handoffs):
+			case handoffs() > before:
 				return journal.Result{}, errors.New("the conversation has been handed to another agent already")
 			case handoffs() == maxHandoffs:
 				return journal.Result{}, errors.New("the conversation has changed hands too often; finish the task yourself")

@@ -11,7 +11,7 @@ import (
 func (a *role) limitsPart() part {
 	r := a.Run
 	return part{beforeAsk: func(ctx context.Context, _ *loop) error {
-		state, _ := r.journal.Current()
+		state := r.journal.State()
 		switch used, limits := state.Allowance, r.request.Limits; {
 		case used.Turns >= limits.MaxTurns:
 			return ending.Errorf(CodeMaxTurns, "the run reached its limit of turns (%d); `runs resume %s` goes on with it, "+

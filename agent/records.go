@@ -69,10 +69,7 @@ func (r *Runner) List(ctx context.Context, ref devbox.Ref, after string, limit i
 	records, err := r.config.Store.Runs(ctx, store.RunQuery{
 		Owner: ref.Owner, Thread: ref.Thread, ThreadPrefix: alonePrefix(ref.Thread), After: after, Limit: limit,
 	})
-	if err != nil {
-		return nil, ending.StoreFailure(err)
-	}
-	return describeAll(records), nil
+	return describeAll(records), ending.StoreFailure(err)
 }
 
 // Find returns a run of ref's owner, in any thread. The id "last" stands for the one that was last asked for in
@@ -172,8 +169,7 @@ func (r *Runner) Cancel(ctx context.Context, info Info, reason string) error {
 		return nil
 	}
 	run.Cancel(reason)
-	state, _ := run.journal.Current()
-	_, err := run.journal.Feed.Follow(ctx, state.Events, func(Event) error { return nil })
+	_, err := run.journal.Feed.Follow(ctx, run.journal.State().Events, func(Event) error { return nil })
 	return err
 }
 

@@ -40,7 +40,7 @@ func (r *Runner) takeOverRun(ctx context.Context, record store.Run) error {
 	if err != nil {
 		return err
 	}
-	state, _ := j.Current()
+	state := j.State()
 	why := "the gateway stopped during the run"
 	if state.Detached {
 		if err = r.recoverRun(ctx, record, j); err == nil {
@@ -105,8 +105,7 @@ func (r *Runner) recoverRun(ctx context.Context, record store.Run, j *journal.Jo
 		run.release()
 		return err
 	}
-	state, _ := j.Current()
-	run.watchDeadline(state.Allowance.Deadline)
+	run.watchDeadline(j.State().Allowance.Deadline)
 	close(run.begun)
 	go func() {
 		if err := run.reopenPatiently(); err != nil {

@@ -79,10 +79,7 @@ func (r *Runner) requestOf(ctx context.Context, record store.Run) (Request, erro
 	if err == nil {
 		err = json.Unmarshal(data, &request)
 	}
-	if err != nil {
-		return request, ending.StoreFailure(err)
-	}
-	return request, nil
+	return request, ending.StoreFailure(err)
 }
 
 // beginAgain is begin for a run that is resumed.
@@ -144,8 +141,7 @@ func (r *Run) reopen(keepStopped bool) error {
 	if err := r.open(devbox.Options{Existing: true, KeepStopped: keepStopped}); err != nil {
 		return err
 	}
-	state, _ := r.journal.Current()
-	r.workspace.Dir = state.Dir
+	r.workspace.Dir = r.journal.State().Dir
 	if err := r.takeRole(); err != nil {
 		return err
 	}

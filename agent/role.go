@@ -50,7 +50,7 @@ func (r *Run) newRole(name, modelName string, w *workspace.Workspace, j *journal
 
 // leadingRole returns the agent that has the conversation now.
 func (r *Run) leadingRole() (*role, error) {
-	state, _ := r.journal.Current()
+	state := r.journal.State()
 	a, err := r.newRole(r.request.Agent, r.request.Model, r.workspace, r.journal, nil)
 	for _, name := range state.Handoffs {
 		if err == nil {

@@ -97,7 +97,7 @@ func (r *Run) end(output string, err error) {
 		r.tidy(failure != nil && failure != errWaiting)
 	}
 	saved := false
-	if state, _ := j.Current(); failure == errWaiting {
+	if state := j.State(); failure == errWaiting {
 		failure = waitingFor(r.id, state.Pending)
 	} else if r.request.Alone && failure != ending.ErrRemoved {
 		saved, failure = r.saveAlone(failure)
@@ -108,7 +108,7 @@ func (r *Run) end(output string, err error) {
 	if saved {
 		r.removeAlone()
 	}
-	state, _ := j.Current()
+	state := j.State()
 	last := state.LastEvent(failure, output)
 	if failure != nil {
 		log = log.With("code", failure.Code)
@@ -136,7 +136,7 @@ func (r *Run) tidy(endCommands bool) {
 		}
 	}
 	w.ForgetEnded(ctx)
-	if state, _ := r.journal.Current(); r.marked || state.Marked && r.recovered {
+	if state := r.journal.State(); r.marked || state.Marked && r.recovered {
 		if err := w.Mark(w.Box.Context(), "end", r.id); err != nil && !errors.Is(err, ending.ErrStopped) {
 			r.journal.Notify(err.Error())
 		}
@@ -152,7 +152,7 @@ func (r *Run) openToTidy() bool {
 		r.log().Warn("cannot end a run's commands", "error", err)
 	}
 	if box != nil {
-		state, _ := r.journal.Current()
+		state := r.journal.State()
 		r.workspace = r.runner.workspace(box.As(state.User))
 		r.workspace.Dir = state.Dir
 	}

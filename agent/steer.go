@@ -23,7 +23,7 @@ func (r *Run) steer(text string) error {
 	}
 	r.steering.Lock()
 	defer r.steering.Unlock()
-	state, _ := r.journal.Current()
+	state := r.journal.State()
 	switch {
 	case r.sealed || err != nil:
 		return hasEnded(r.id)
@@ -51,15 +51,14 @@ func (r *Run) steeringPart() part {
 		review: func(context.Context, *string) (bool, error) {
 			r.steering.Lock()
 			defer r.steering.Unlock()
-			state, _ := r.journal.Current()
-			r.sealed = len(state.Inbox) == 0
+			r.sealed = len(r.journal.State().Inbox) == 0
 			return r.sealed, r.deliver()
 		},
 	}
 }
 
 func (r *Run) deliver() error {
-	if state, _ := r.journal.Current(); len(state.Inbox) == 0 {
+	if len(r.journal.State().Inbox) == 0 {
 		return nil
 	}
 	return r.journal.Write(func(s *journal.Step) {

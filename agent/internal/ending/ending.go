@@ -90,9 +90,12 @@ func Errorf(code Code, format string, arguments ...any) *Error {
 	return &Error{Code: code, Message: fmt.Sprintf(format, arguments...)}
 }
 
-// StoreFailure returns how a run ends whose store has failed with err.
-func StoreFailure(err error) *Error {
-	if errors.Is(err, store.ErrGone) {
+// StoreFailure returns how a run ends whose store has failed with err, or nil for nil.
+func StoreFailure(err error) error {
+	switch {
+	case err == nil:
+		return nil
+	case errors.Is(err, store.ErrGone):
 		return ErrRemoved
 	}
 	return Errorf(CodeFailed, "the gateway cannot use its record of runs: %v; its operator should check the state directory", err)

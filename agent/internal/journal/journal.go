@@ -44,10 +44,7 @@ func (j *Journal) Load(ctx context.Context) error {
 	if err == nil {
 		j.messages, err = decodeAll[model.Message](rows)
 	}
-	if err != nil {
-		return ending.StoreFailure(err)
-	}
-	return nil
+	return ending.StoreFailure(err)
 }
 
 // Unload frees the conversation, because a reader may hold on to the run for long.
@@ -66,6 +63,12 @@ func (j *Journal) Current() (State, []model.Message) {
 		s.TaskAt = 0
 	}
 	return s, j.messages
+}
+
+// State is Current without the conversation.
+func (j *Journal) State() State {
+	s, _ := j.Current()
+	return s
 }
 
 // Write records what build makes of a step, or nothing if that fails. It takes no context, because what has

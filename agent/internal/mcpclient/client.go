@@ -36,9 +36,11 @@ const (
 // Config is what a Client needs.
 type Config struct {
 	Server config.MCPServer
-	// Start and Dial reach the box, for a server that is not beside the gateway.
-	Start func(context.Context, devbox.Command) (*devbox.Process, error)
-	Dial  func(ctx context.Context, address string) (devbox.Conn, error)
+	// Box is for a server that is not beside the gateway.
+	Box interface {
+		Start(context.Context, devbox.Command) (*devbox.Process, error)
+		Dial(ctx context.Context, address string) (devbox.Conn, error)
+	}
 	// Notify tells the user what the server did, in words that follow its name. Log is for the operator.
 	Notify func(string)
 	Log    *slog.Logger
@@ -205,9 +207,9 @@ func (c *Client) Close() {
 }
 
 // quote returns a server's own words as the end of a message. Those from beside the gateway are for its operator alone.
-func (c *Client) quote(what string, words []byte) string {
+func (c *Client) quote(what, words string) string {
 	const most = 500
-	text := strings.TrimSpace(c.private.Replace(string(words)))
+	text := strings.TrimSpace(c.private.Replace(words))
 	text = text[max(len(text)-most, 0):]
 	switch {
 	case text == "":

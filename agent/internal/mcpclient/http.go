@@ -26,7 +26,7 @@ func (c *Client) overHTTP(l *link) sdk.Transport {
 	if !c.config.Server.BesideGateway() {
 		base.Proxy = nil
 		base.DialContext = func(ctx context.Context, _, address string) (net.Conn, error) {
-			conn, err := c.config.Dial(ctx, address)
+			conn, err := c.config.Box.Dial(ctx, address)
 			if err != nil {
 				return nil, err
 			}

@@ -86,7 +86,7 @@ func (c *Client) startInBox(ctx context.Context, stdout, stderr io.Writer) (proc
 	}
 	command := devbox.Script(script)
 	command.Env, command.KillOnHangUp = c.environment(), true
-	p, err := c.config.Start(ctx, command)
+	p, err := c.config.Box.Start(ctx, command)
 	if err != nil {
 		return process{}, err
 	}

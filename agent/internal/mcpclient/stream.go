@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -15,6 +14,7 @@ import (
 
 	"devgate/internal/config"
 	"devgate/internal/rpcline"
+	"devgate/internal/sink"
 )
 
 const (
@@ -41,9 +41,6 @@ type stream struct {
 	warned          bool
 	// writing is held during a write.
 	writing chan struct{}
-
-	mu     sync.Mutex
-	stderr []byte
 }
 
 // Connect starts the server, which lasts as long as the link.
@@ -53,10 +50,14 @@ func (s *stream) Connect(ctx context.Context) (sdk.Connection, error) {
 		start = s.client.startBesideGateway
 	}
 	stdout, toStdout := io.Pipe()
+	stderr := sink.Tail(keptStderr)
 	p, err := start(ctx, writerFunc(func(p []byte) (int, error) {
 		_, _ = toStdout.Write(p) // once nobody reads, the server may still have its time to end
 		return len(p), nil
-	}), writerFunc(s.keepStderr))
+	}), writerFunc(func(p []byte) (int, error) {
+		s.count(len(p))
+		return stderr.Write(p)
+	}))
 	if err != nil {
 		return nil, fmt.Errorf("it cannot be started: %w", err)
 	}
@@ -71,9 +72,7 @@ func (s *stream) Connect(ctx context.Context) (sdk.Connection, error) {
 		defer close(ended)
 		how := p.wait()
 		if s.link.ctx.Err() == nil {
-			s.mu.Lock()
-			how += s.client.quote("stderr", s.stderr)
-			s.mu.Unlock()
+			how += s.client.quote("stderr", stderr.String())
 		}
 		// Read reports this once it has passed on what came before.
 		toStdout.CloseWithError(errors.New(how))
@@ -97,14 +96,6 @@ func (s *stream) count(bytes int) {
 	}
 }
 
-func (s *stream) keepStderr(p []byte) (int, error) {
-	s.count(len(p))
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.stderr = append(s.stderr[max(len(s.stderr)-keptStderr, 0):], p...)
-	return len(p), nil
-}
-
 // Read returns the next response or request. Notifications are of no use here.
 func (s *stream) Read(context.Context) (jsonrpc.Message, error) {
 	for s.link.ctx.Err() == nil {
@@ -121,7 +112,7 @@ func (s *stream) Read(context.Context) (jsonrpc.Message, error) {
 		switch {
 		case err != nil && !s.warned:
 			s.warned = true
-			s.client.config.Notify("wrote a line that is no JSON-RPC message, and such lines are skipped" + s.client.quote("line", line))
+			s.client.config.Notify("wrote a line that is no JSON-RPC message, and such lines are skipped" + s.client.quote("line", string(line)))
 		case err != nil:
 		case !isRequest:
 			if s.awaited.Load() > 0 {

@@ -161,8 +161,7 @@ func (c *Compactor) compact(ctx context.Context, l Asker, cut division) error {
 	if err != nil {
 		return err
 	}
-	state, _ := c.journal.Current()
-	path, err := c.workspace.Keep(ctx, fmt.Sprintf("%s-history-%d.md", c.workspace.Run, state.Events), Transcript(cut.old, 0))
+	path, err := c.workspace.Keep(ctx, fmt.Sprintf("%s-history-%d.md", c.workspace.Run, c.journal.State().Events), Transcript(cut.old, 0))
 	where := "the whole of it is in " + path
 	if ending.IsFatal(err) {
 		return err

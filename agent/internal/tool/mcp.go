@@ -17,7 +17,6 @@ import (
 	"devgate/agent/internal/prose"
 	"devgate/agent/internal/workspace"
 	"devgate/agent/model"
-	"devgate/devbox"
 	"devgate/internal/config"
 )
 
@@ -59,8 +58,9 @@ func Name(name string) string { return notInName.ReplaceAllString(name, "_") }
 func NewServers(w *workspace.Workspace, configured, given map[string]config.MCPServer, log *slog.Logger, notify func(string)) *Servers {
 	m := &Servers{notify: notify}
 	add := func(name string, settings config.MCPServer) {
-		c := mcpclient.Config{Server: settings, Log: log.With("server", name), Notify: func(what string) { m.tell(name, what) }}
-		m.all = append(m.all, &mcpServer{name: name, client: clientIn(w, c)})
+		m.all = append(m.all, &mcpServer{name: name, client: mcpclient.New(mcpclient.Config{
+			Server: settings, Box: w, Log: log.With("server", name), Notify: func(what string) { m.tell(name, what) },
+		})})
 	}
 	for _, name := range slices.Sorted(maps.Keys(configured)) {
 		add(name, configured[name])
@@ -76,24 +76,6 @@ func NewServers(w *workspace.Workspace, configured, given map[string]config.MCPS
 		add(name, config.MCPServer{Command: s.Command, Args: s.Args, Env: s.Env, URL: s.URL, Headers: s.Headers, Timeout: s.Timeout})
 	}
 	return m
-}
-
-func clientIn(w *workspace.Workspace, c mcpclient.Config) *mcpclient.Client {
-	c.Start = func(ctx context.Context, command devbox.Command) (process *devbox.Process, err error) {
-		command.Dir = w.Dir
-		err = w.Retry(ctx, func() (err error) {
-			process, err = w.Box.Start(ctx, command)
-			return err
-		})
-		return process, err
-	}
-	c.Dial = func(ctx context.Context, address string) (devbox.Conn, error) {
-		if err := w.CheckRunning(ctx); err != nil {
-			return nil, err
-		}
-		return w.Box.Dial(ctx, "tcp", address)
-	}
-	return mcpclient.New(c)
 }
 
 // Start returns the servers' tools, and their section of the prompt. One that fails costs only its own tools.

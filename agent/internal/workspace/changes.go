@@ -28,7 +28,7 @@ func (w *Workspace) Mark(ctx context.Context, verb, run string) error {
 	defer cancel()
 	request := ChangesRequest(w.Box, run, w.Dir)
 	var refusal error
-	err := w.Retry(ctx, func() (err error) {
+	err := w.retry(ctx, func() (err error) {
 		if verb == "start" && request.User != "" {
 			if refusal, err = splitRefusal(askChanges(ctx, w.Box.As(""), "share", request, nil)); refusal != nil || err != nil {
 				return err

@@ -39,7 +39,7 @@ func (w *Workspace) AskGuest(ctx context.Context, name string, request, reply an
 	}
 	const unanswered = "the tool ended without an answer (status %d); the box may be out of memory or processes"
 	late := fmt.Sprintf("the box gave no answer in %v, so the outcome is unknown", guestPatience)
-	return w.Retry(ctx, func() error {
+	return w.retry(ctx, func() error {
 		var stdout guestOutput
 		program.Stdout = &stdout
 		err := w.runTool(ctx, program, guestPatience, late, unanswered)

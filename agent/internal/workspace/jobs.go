@@ -23,10 +23,7 @@ const maxOpenJobs = 64
 // OpenJobs returns the jobs of the box that may still run, oldest first.
 func (w *Workspace) OpenJobs(ctx context.Context) ([]store.Job, error) {
 	jobs, err := w.store.OpenJobs(ctx, w.Box.Info().ID)
-	if err != nil {
-		return nil, ending.StoreFailure(err)
-	}
-	return jobs, nil
+	return jobs, ending.StoreFailure(err)
 }
 
 // StartJob records a job and then starts it, and fills in what identifies it. That record is the one write that must
@@ -109,18 +106,16 @@ func (w *Workspace) makeRoom(ctx context.Context) error {
 }
 
 // ReadJob waits for a job to end, for at most wait, and returns at most limit bytes of the output not yet seen.
-func (w *Workspace) ReadJob(ctx context.Context, job store.Job, wait time.Duration, limit int) (out devbox.JobOutput, err error) {
+func (w *Workspace) ReadJob(ctx context.Context, job store.Job, wait time.Duration, limit int) (devbox.JobOutput, error) {
 	deadline := time.Now().Add(wait)
-	err = w.Retry(ctx, func() (err error) {
-		out, err = w.Box.ReadJob(ctx, devbox.JobRead{ID: job.ID, From: job.Seen, Wait: max(time.Until(deadline), 0), Max: limit})
-		return err
+	return fetch(ctx, w, func() (devbox.JobOutput, error) {
+		return w.Box.ReadJob(ctx, devbox.JobRead{ID: job.ID, From: job.Seen, Wait: max(time.Until(deadline), 0), Max: limit})
 	})
-	return out, err
 }
 
 // KillJob ends a job with all that it started. One that the box does not know is no error.
 func (w *Workspace) KillJob(ctx context.Context, job store.Job) error {
-	err := w.Retry(ctx, func() error { return w.Box.KillJob(ctx, job.ID) })
+	err := w.retry(ctx, func() error { return w.Box.KillJob(ctx, job.ID) })
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
 	}
@@ -129,13 +124,10 @@ func (w *Workspace) KillJob(ctx context.Context, job store.Job) error {
 
 // CloseJob has the guest forget a job, and records that it is over.
 func (w *Workspace) CloseJob(ctx context.Context, job store.Job) error {
-	if err := w.Retry(ctx, func() error { return w.Box.ForgetJob(ctx, job.ID) }); err != nil {
+	if err := w.retry(ctx, func() error { return w.Box.ForgetJob(ctx, job.ID) }); err != nil {
 		return err
 	}
-	if err := w.store.CloseJob(ctx, job.ID); err != nil {
-		return ending.StoreFailure(err)
-	}
-	return nil
+	return ending.StoreFailure(w.store.CloseJob(ctx, job.ID))
 }
 
 // EndedJobs are those that the guest is to forget when it starts the next. Should it never be told, it forgets them

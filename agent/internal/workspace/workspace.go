@@ -90,17 +90,27 @@ func (w *Workspace) Folder(ctx context.Context, name string) (string, error) {
 }
 
 // Stat describes a file, and follows links.
-func (w *Workspace) Stat(ctx context.Context, name string) (info devbox.FileInfo, err error) {
-	err = w.Retry(ctx, func() (err error) {
-		info, err = w.Box.Stat(ctx, name)
-		return err
-	})
-	return info, err
+func (w *Workspace) Stat(ctx context.Context, name string) (devbox.FileInfo, error) {
+	return fetch(ctx, w, func() (devbox.FileInfo, error) { return w.Box.Stat(ctx, name) })
+}
+
+// Start starts a process in the working directory.
+func (w *Workspace) Start(ctx context.Context, command devbox.Command) (*devbox.Process, error) {
+	command.Dir = w.Dir
+	return fetch(ctx, w, func() (*devbox.Process, error) { return w.Box.Start(ctx, command) })
+}
+
+// Dial connects to a TCP address from inside the box.
+func (w *Workspace) Dial(ctx context.Context, address string) (devbox.Conn, error) {
+	if err := w.CheckRunning(ctx); err != nil {
+		return nil, err
+	}
+	return w.Box.Dial(ctx, "tcp", address)
 }
 
 // Scan gives a file's content to use, from the start again if the link drops.
 func (w *Workspace) Scan(ctx context.Context, path string, use func(file io.Reader, size int64) error) error {
-	return w.Retry(ctx, func() error {
+	return w.retry(ctx, func() error {
 		file, info, err := w.Box.OpenFile(ctx, path)
 		if err != nil {
 			return err
@@ -112,7 +122,7 @@ func (w *Workspace) Scan(ctx context.Context, path string, use func(file io.Read
 
 // ReadTerminal returns the state and the text of one of the box's terminals.
 func (w *Workspace) ReadTerminal(ctx context.Context, name string) (info devbox.Terminal, text string, err error) {
-	err = w.Retry(ctx, func() (err error) {
+	err = w.retry(ctx, func() (err error) {
 		info, text, err = w.boxes.ReadTerminal(ctx, w.Box.Info().Ref, name)
 		return err
 	})
@@ -141,7 +151,7 @@ func (w *Workspace) EnterWorkdir(ctx context.Context) error {
 func (w *Workspace) makeFolder(ctx context.Context, dir string) error {
 	id, command := store.NewID(), devbox.Script(`mkdir -p "$FOLDER"`)
 	command.Env = []string{"FOLDER=" + dir}
-	return w.Retry(ctx, func() error {
+	return w.retry(ctx, func() error {
 		read, err := w.Box.RunJob(ctx, command, devbox.JobRead{ID: id, Wait: time.Minute, Max: 1}, nil)
 		if err == nil {
 			_, err = read(ctx)
@@ -153,9 +163,9 @@ func (w *Workspace) makeFolder(ctx context.Context, dir string) error {
 	})
 }
 
-// Retry performs a request that is safe to repeat, again if the link drops. It returns what the guest refused as
+// retry performs a request that is safe to repeat, again if the link drops. It returns what the guest refused as
 // it is, and any other failure as an *Error.
-func (w *Workspace) Retry(ctx context.Context, request func() error) error {
+func (w *Workspace) retry(ctx context.Context, request func() error) error {
 	const attempts = 5
 	for attempt := 1; ; attempt++ {
 		err := w.Once(ctx, request)
@@ -171,6 +181,15 @@ func (w *Workspace) Retry(ctx context.Context, request func() error) error {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+// fetch is retry for a request that has a reply.
+func fetch[T any](ctx context.Context, w *Workspace, request func() (T, error)) (reply T, err error) {
+	err = w.retry(ctx, func() (err error) {
+		reply, err = request()
+		return err
+	})
+	return reply, err
 }
 
 // Once is retry for a request that must not be repeated: it returns devbox.ErrLinkLost.
@@ -220,7 +239,7 @@ func (w *Workspace) CheckRunning(ctx context.Context) error {
 // workspace, unless the agent's user cannot write there.
 func (w *Workspace) Keep(ctx context.Context, name, text string) (string, error) {
 	write := func(path, text string) error {
-		return w.Retry(ctx, func() error { return w.Box.WriteFile(ctx, path, []byte(text)) })
+		return w.retry(ctx, func() error { return w.Box.WriteFile(ctx, path, []byte(text)) })
 	}
 	folder := w.Box.Home() + "/.devgate/runs/"
 	path := folder + name
