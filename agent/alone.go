@@ -45,7 +45,7 @@ func (r *Run) saveAlone(failure *Error) (saved bool, end *Error) {
 		if box, err := c.Boxes.Get(ctx, ref); err != nil || !box.Unsettled {
 			return true, failure
 		}
-		unsaved = ending.Errorf(CodeFailed, "the box of thread %s is kept, because its before_stop failed; `box rm` tries that again", ref.Thread)
+		unsaved = ending.Errorf(CodeFailed, "the box of thread %s is kept, because its before_stop failed; `box rm %[1]s` tries that again", ref.Thread)
 	}
 	if failure != nil {
 		r.journal.Notify(unsaved.Message)

@@ -155,3 +155,13 @@ func TestCommandsResultIsFitForTheModel(t *testing.T) {
 		}
 	}
 }
+
+func TestModelIsToldOfOutputThatIsNotUTF8(t *testing.T) {
+	r := startRig(t, "")
+	results := r.script("exec_command", map[string]any{"cmd": `printf '\317\360\350\n'`},
+		map[string]any{"cmd": "printf '€€€€€€€€€€'", "max_output_tokens": 2})
+	r.end(r.start(task("a", "try")))
+	if !strings.Contains((*results)[0], "not UTF-8") || strings.Contains((*results)[1], "not UTF-8") {
+		t.Errorf("the results are %q", *results)
+	}
+}

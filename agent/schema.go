@@ -2,6 +2,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"fmt"
 
 	"devgate/agent/internal/ending"
@@ -33,6 +34,9 @@ func (r *Run) schemaPart() part {
 			}
 			if ctx.Err() != nil {
 				return false, context.Cause(ctx)
+			}
+			if errors.Is(fault, schemas.ErrTooHard) {
+				return false, ending.Errorf(CodeSchemaFailed, "cannot check the answer against the schema: %v", fault)
 			}
 			why := prose.Clip(fault.Error(), 4000)
 			goesOn := false

@@ -16,9 +16,12 @@ const (
 	namesPerStep = 8
 )
 
+// ErrTooHard means that an answer could not be judged, which only the schema's author can mend.
+var ErrTooHard = errors.New("use a simpler schema or a smaller answer")
+
 var (
-	errTooManySteps = fmt.Errorf("judging it takes more than the limit of %d steps; use a simpler schema or a smaller answer", maxSteps)
-	errTooSlow      = fmt.Errorf("judging it takes more than the limit of %v; use a simpler schema or a smaller answer", maxJudgeTime)
+	errTooManySteps = fmt.Errorf("judging it takes more than the limit of %d steps; %w", maxSteps, ErrTooHard)
+	errTooSlow      = fmt.Errorf("judging it takes more than the limit of %v; %w", maxJudgeTime, ErrTooHard)
 )
 
 // meter ends the judging of an answer. The library takes no context, so its hooks leave it by a panic.

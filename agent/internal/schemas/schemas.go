@@ -113,7 +113,7 @@ func (s *Schema) Judge(ctx context.Context, answer string) (string, error) {
 func faults(err *jsonschema.ValidationError, found []string) []string {
 	if len(err.Causes) == 0 {
 		err.ErrorKind = trueKind(err.ErrorKind)
-		return append(found, err.Error())
+		return append(found, strings.Replace(err.Error(), "at '':", "at the top level:", 1))
 	}
 	for _, cause := range err.Causes {
 		if len(found) < maxFaults {

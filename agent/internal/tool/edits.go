@@ -90,6 +90,9 @@ func (d *fileDraft) update(change func(text string) (string, error)) error {
 	if err == nil && len(text) > max(maxEditedFile, len(d.is.text)) {
 		return errTooLargeToEdit
 	}
+	if err == nil {
+		err = checkIndents(d.path, d.is.text, text)
+	}
 	d.is.text, d.changed = text, true
 	return err
 }

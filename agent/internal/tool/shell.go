@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"strings"
 	"time"
+	"unicode/utf8"
 
 	"github.com/charmbracelet/x/ansi"
 
@@ -98,9 +99,27 @@ func (s Shell) await(ctx context.Context, job store.Job, limit int, read workspa
 			r.Recorded, r.Kept = func() { s.ForgetLater(job.ID) }, true
 		}
 	}
+	if !isUTF8(out.Head, out.Omitted > 0 || out.Exit == nil) || !isUTF8(out.Tail, out.Exit == nil) {
+		state += "\n[the output is not UTF-8, and the bytes that are not are shown as \ufffd; to read those, pipe it through iconv -f ENCODING]"
+	}
 	heading := fmt.Sprintf("%s\nWall time: %.1f seconds\nOutput:\n", state, time.Since(began).Seconds())
 	r.Output, r.Command.OutputAt = heading+outputText(out, job.Terminal), len(heading)
 	return r, nil
+}
+
+// isUTF8 allows a piece of output to start within a character, and to end within one if more follows.
+func isUTF8(piece []byte, more bool) bool {
+	for n := 1; n < utf8.UTFMax && len(piece) > 0 && !utf8.RuneStart(piece[0]); n++ {
+		piece = piece[1:]
+	}
+	for len(piece) > 0 && (!more || utf8.FullRune(piece)) {
+		r, size := utf8.DecodeRune(piece)
+		if r == utf8.RuneError && size == 1 {
+			return false
+		}
+		piece = piece[size:]
+	}
+	return true
 }
 
 func exited(exit devbox.Exit) string {
