@@ -117,26 +117,6 @@ func TestLimitsGiveStatus3(t *testing.T) {
 	}, "agents: {default: {max_turns: 3}}")
 }
 
-func TestSecondRunOfAConversationIsBusy(t *testing.T) {
-	forEachAgentRig(t, func(t *testing.T, a *agentRig) {
-		release := make(chan struct{})
-		a.model.Script(modeltest.Hang("first", release), modeltest.Text("elsewhere"))
-		first := a.startRun("run --json wait")
-		testrig.Eventually(t, "the run to start", func() bool {
-			return len(a.model.Requests()) == 1 && strings.HasSuffix(first.stdout.String(), "\n")
-		})
-		var started runEvent
-		must(t, json.Unmarshal([]byte(first.stdout.String()), &started))
-
-		a.agent.ssh("run --new second").fails(75, "run "+started.Run+" ")
-		a.agent.ssh("run --thread other second").prints("elsewhere\n")
-		close(release)
-		if _, last := runEvents(t, first.wait().ok()); last.Output != "first" {
-			t.Errorf("the last event is %+v", last)
-		}
-	})
-}
-
 func TestRunEndsWithItsBox(t *testing.T) {
 	forEachAgentRig(t, func(t *testing.T, a *agentRig) {
 		run := a.startSleeping("run sleep")

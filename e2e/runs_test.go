@@ -216,7 +216,7 @@ func TestRunsQueueAndTakeSteeringUpToTheirEnd(t *testing.T) {
 		testrig.Eventually(t, "a notice", func() bool { return strings.Contains(run.stderr.String(), "waiting for run "+id) })
 		queued = append(queued, run)
 	}
-	a.agent.ssh("run --wait 1s impatient").fails(75, id)
+	a.agent.ssh("run --new --wait 1s impatient").fails(75, "run "+id+" ")
 	a.agent.ssh("runs steer "+id).fails(2, "what the agent is to be told")
 	a.agent.ssh("runs steer " + id + " mind 'this'").ok()
 	close(release)
