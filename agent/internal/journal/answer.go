@@ -21,7 +21,7 @@ type Result struct {
 	Diff    string
 	Paths   []string
 	Plan    []PlanStep
-	// Job is how far the call has read a job, and is recorded with the result. recorded is called after that.
+	// Job is how far the call has read a job, and is recorded with the result. Recorded is called after that.
 	Job      *store.Job
 	Recorded func()
 	// Kept means that the guest can give the result again until the next synced write, so it needs none of its own.

@@ -15,7 +15,7 @@ type Step struct {
 	State
 	Status ending.Status
 	scope  string
-	// Keep is how many messages of the conversation stay, before messages.
+	// Keep is how many messages of the conversation stay, before Messages.
 	Keep     int
 	Messages []model.Message
 	events   []Event

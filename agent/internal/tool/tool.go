@@ -38,15 +38,15 @@ type Action struct {
 	Title string
 	// Do's error goes back to the model, and should tell it what to do. An *Error also ends the run.
 	Do func(context.Context) (journal.Result, error)
-	// Reattach, if set, takes the place of do for a call that a gateway which has since ended had begun.
+	// Reattach, if set, takes the place of Do for a call that a gateway which has since ended had begun.
 	Reattach func(context.Context) (journal.Result, error)
 	// Lane, if set, names something that calls must use in their order.
 	Lane string
 	// Resumable means that a call which is interrupted stays open, to go on when the run is resumed.
 	Resumable bool
-	// RecordsStart means that do makes a synced record before it has any effect, and that reattach goes by that.
+	// RecordsStart means that Do makes a synced record before it has any effect, and that Reattach goes by that.
 	RecordsStart bool
-	// Refused means that do only says why nothing is done.
+	// Refused means that Do only says why nothing is done.
 	Refused bool
 }
 

@@ -192,7 +192,7 @@ func fetch[T any](ctx context.Context, w *Workspace, request func() (T, error)) 
 	return reply, err
 }
 
-// Once is retry for a request that must not be repeated: it returns devbox.ErrLinkLost.
+// Once performs a request that must not be repeated. Its errors are those of retry, and devbox.ErrLinkLost.
 func (w *Workspace) Once(ctx context.Context, request func() error) error {
 	// A request would start a box that has stopped by accident, without the run's commands.
 	if err := w.CheckRunning(ctx); err != nil {
@@ -201,7 +201,7 @@ func (w *Workspace) Once(ctx context.Context, request func() error) error {
 	return explain(ctx, request())
 }
 
-// explain gives a request's error the form that once promises.
+// explain gives a request's error the form that Once promises.
 func explain(ctx context.Context, err error) error {
 	if _, refused := errors.AsType[*wire.Error](err); refused || err == nil {
 		return err
