@@ -36,8 +36,10 @@ const (
 
 // session is a session channel: requests that describe a program, one that starts it, and then those for it.
 type session struct {
-	conn    *conn
+	conn *conn
+	// channel is outlet, under what paces and taps it.
 	channel ssh.Channel
+	outlet  *outlet
 	// ctx ends when the client closes the channel.
 	ctx context.Context
 
@@ -86,7 +88,8 @@ func (c *conn) serveSession(request ssh.NewChannel) {
 	}
 	ctx, cancel := context.WithCancelCause(c.ctx)
 	defer cancel(errClientGone)
-	s := &session{conn: c, channel: channel, ctx: ctx}
+	out := newOutlet(channel)
+	s := &session{conn: c, channel: out, outlet: out, ctx: ctx}
 	// Requests are always read: a full queue would stall the whole connection.
 	for request := range requests {
 		if ctx.Err() != nil {
@@ -233,6 +236,9 @@ func (s *session) serveEvents(apply func(event) error) {
 			}
 			if e.resize != nil {
 				s.tapResize(*e.resize)
+			}
+			if e.stdoutClosed {
+				s.outlet.closeStdout()
 			}
 			s.replying.Lock()
 			_ = e.request.Reply(e.granted && apply(e) == nil, nil)

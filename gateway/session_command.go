@@ -4,10 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"slices"
-	"sync/atomic"
-	"syscall"
 
 	"devgate/devbox"
 	"devgate/gateway/internal/acp"
@@ -21,7 +18,7 @@ func (s *session) runCommand(line string) {
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	defer cancel(nil)
 	defer s.tap(s.conn.audit(nil), false)()
-	stdout := &closableWriter{w: s.channel}
+	stdout := pipeWriter{s.channel, s.outlet.closed}
 	caller := command.Session{
 		Identity: s.conn.login.identity, Thread: s.conn.login.thread, LocalAddress: s.conn.socket.LocalAddr().String(),
 		Authorize: s.conn.authorize, Origin: s.conn.origin(),
@@ -47,25 +44,10 @@ func (s *session) runCommand(line string) {
 			resized <- *e.resize
 		case e.signal != "":
 			cancel(fmt.Errorf("the client sent SIG%s", e.signal))
-		case e.stdoutClosed:
-			stdout.closed.Store(true)
 		}
 		return nil
 	})
 	s.sendExit(devbox.Exit{Code: command.Run(ctx, s.conn.server.services, caller, line)})
-}
-
-// closableWriter fails once the client has said that it reads no more.
-type closableWriter struct {
-	w      io.Writer
-	closed atomic.Bool
-}
-
-func (c *closableWriter) Write(p []byte) (int, error) {
-	if c.closed.Load() {
-		return 0, syscall.EPIPE
-	}
-	return c.w.Write(p)
 }
 
 // runACP serves the subsystem "agent".

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"errors"
 	"net"
 	"strconv"
 	"sync/atomic"
@@ -37,12 +38,21 @@ func (r *rig) dialDeafly() (*ssh.Client, *deafConn) {
 	return client, conn
 }
 
-func startUnread(t *testing.T, client *ssh.Client, script string) {
+func startUnread(t *testing.T, client *ssh.Client, script string) *ssh.Session {
 	session, err := client.NewSession()
 	must(t, err)
 	_, err = session.StdoutPipe()
 	must(t, err)
 	must(t, session.Start(script))
+	return session
+}
+
+// written returns a probe for how much the process in pidFile has written.
+func written(t *testing.T, client *ssh.Client, pidFile string) func() int64 {
+	return func() int64 {
+		n, _ := strconv.ParseInt(output(t, client, "sed -n 's/^wchar: //p' /proc/$(cat "+pidFile+" 2>/dev/null)/io 2>/dev/null; true"), 10, 64)
+		return n
+	}
 }
 
 // expectStall waits until progress stands still, and fails if more got through than the windows on the way hold.
@@ -68,20 +78,14 @@ func TestAStalledChannelHoldsLittleAndHoldsUpNoOther(t *testing.T) {
 	r := newRig(t, time.Minute)
 	client := r.dial()
 	// The probe is itself another channel of the same connection and the same box.
-	written := func(pidFile string) func() int64 {
-		return func() int64 {
-			n, _ := strconv.ParseInt(output(t, client, "sed -n 's/^wchar: //p' /proc/$(cat "+pidFile+")/io 2>/dev/null; true"), 10, 64)
-			return n
-		}
-	}
 	startUnread(t, client, "echo $$ >channel; exec cat /dev/zero")
-	expectStall(t, "output that the client does not read", written("channel"))
+	expectStall(t, "output that the client does not read", written(t, client, "channel"))
 
 	frozen, conn := r.dialDeafly()
 	startUnread(t, frozen, "echo $$ >socket; until [ -e go ]; do sleep 0.02; done; exec cat /dev/zero")
 	conn.deaf.Store(true)
 	output(t, client, "touch go")
-	expectStall(t, "output to a frozen client", written("socket"))
+	expectStall(t, "output to a frozen client", written(t, client, "socket"))
 
 	session, err := client.NewSession()
 	must(t, err)
@@ -119,5 +123,29 @@ func TestADeadClientIsDroppedAndAQuietOneIsNot(t *testing.T) {
 	// It has been silent for longer than the dead one.
 	if got := output(t, quiet, "echo here"); got != "here" {
 		t.Errorf("the quiet client got %q", got)
+	}
+}
+
+func TestACommandEndsWhenItsClientStopsReadingAtAFullWindow(t *testing.T) {
+	t.Parallel()
+	// Like OpenSSH, this client gives no window back for what it has not read.
+	const script = "echo $$ >pid; exec cat /dev/zero"
+	for user, line := range map[string]string{"main": script, "agent+main": "exec " + script} {
+		t.Run(user, func(t *testing.T) {
+			t.Parallel()
+			r := newRig(t, time.Minute)
+			probe := r.dial()
+			r.client.User = user
+			client := r.dial()
+			defer time.AfterFunc(testrig.Patience, func() { client.Close() }).Stop()
+			session := startUnread(t, client, line)
+			expectStall(t, "the output", written(t, probe, "pid"))
+			_, err := session.SendRequest("eow@openssh.com", false, nil)
+			must(t, err)
+			err = session.Wait()
+			if _, ended := errors.AsType[*ssh.ExitError](err); !ended {
+				t.Errorf("the session ended with %v, not with a status", err)
+			}
+		})
 	}
 }
