@@ -84,8 +84,18 @@ func respond(ctx context.Context, failure *agent.Error) (sdk.PromptResponse, err
 	case failure.Code == agent.CodeUsage:
 		return sdk.PromptResponse{}, invalid("%v", failure)
 	}
-	return sdk.PromptResponse{}, sdk.NewRequestError(codeInternalError, printable.Text(failure.Message),
+	return sdk.PromptResponse{}, sdk.NewRequestError(codeInternalError, printable.Text(withoutResume(failure.Message)),
 		map[string]agent.Code{"code": failure.Code})
+}
+
+// withoutResume drops a message's last clause if that advises `runs resume`. In an editor, the next prompt goes on.
+func withoutResume(message string) string {
+	at := strings.LastIndex(message, "`runs resume ")
+	before := message[:max(at, 0)]
+	if end := max(strings.LastIndex(before, "; "), strings.LastIndex(before, ", or "), strings.LastIndex(before, ", so ")); end > 0 {
+		return message[:end]
+	}
+	return message
 }
 
 // taskOf joins a prompt's text, names its resources where they stand, and attaches those that came with their content.
