@@ -171,7 +171,7 @@ func TestDiffHasTrackedFilesAndFailsIfPartial(t *testing.T) {
 	diff.fails(1, "big (too large)", "--partial")
 	wantPhrases(t, diff.stdout, "+++ b/dist/app.js\n")
 	a.agent.ssh("runs diff --partial last").prints(diff.stdout)
-	a.agent.ssh("runs undo last").fails(1, "not whole", "big (too large)")
+	a.agent.ssh("runs undo last").fails(1, "not whole", "big (too large)", "the rest is undone")
 	a.box.ssh("cat dist/app.js").prints("old\n")
 	a.agent.ssh("runs undo --partial last").ok()
 }

@@ -142,7 +142,8 @@ func (g changesGroup) putBack(ctx context.Context, c *call, partial bool, p dire
 	}
 	result := &view.Result{JSON: changesJSON{info.ID, report}, Remarks: []string{remark}}
 	if report.Missing.Count > 0 && !partial {
-		result.Notes = []string{"the undo is not whole, because of " + someOf(report.Missing) + "; mend those by hand, or add --partial to accept that"}
+		result.Notes = []string{"the undo is not whole, because of " + someOf(report.Missing) +
+			"; the rest is undone, and those are left to mend by hand. With --partial, this is no failure"}
 		return result, statusError(statusFailed)
 	}
 	return result, nil
