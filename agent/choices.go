@@ -94,12 +94,16 @@ func (r *Run) enterFolder() error {
 	return err
 }
 
-// Vet returns the error that Start would give for a request's agent and model, without starting anything.
-func (r *Runner) Vet(ctx context.Context, request Request) error {
+// Choices is the agent, model and folder that a conversation keeps. One that was never chosen is empty.
+type Choices = journal.Choices
+
+// Vet returns what a request would run with, or the error that Start would give for its agent and model. It starts nothing.
+func (r *Runner) Vet(ctx context.Context, request Request) (Choices, error) {
 	run := r.newRun("", request)
 	defer run.cancel(nil)
 	if err := run.recall(ctx); err != nil {
-		return err
+		return Choices{}, err
 	}
-	return run.equip()
+	run.chosen.Dir = cmp.Or(request.Dir, run.chosen.Dir)
+	return run.chosen, run.equip()
 }

@@ -4,7 +4,6 @@ package chat
 import (
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"log/slog"
 	"strings"
@@ -35,6 +34,8 @@ type Config struct {
 	}
 	// Request is that of the first run, but for its task.
 	Request agent.Request
+	// Chosen is the agent, model and folder that will be in force.
+	Chosen agent.Choices
 	// UserRC lets a shell run ~/.ssh/rc.
 	UserRC bool
 	// Permit returns an error unless the caller may still do this. Remember notes the key that a run will answer to.
@@ -91,7 +92,7 @@ func Run(ctx context.Context, c *Config) error {
 	ch.Control(ansi.SetModeBracketedPaste)
 	defer ch.leave()
 
-	ch.Print(view.Bold, fmt.Sprintf("Chat on thread %s. /help lists the keys and commands.", ch.request.Ref.Thread))
+	ch.Print(view.Bold, greeting(c.Request.Ref.Thread, c.Chosen))
 	ch.loadHistory(ctx)
 	ch.pickUp(ctx)
 	for ctx.Err() == nil {
@@ -114,6 +115,21 @@ func Run(ctx context.Context, c *Config) error {
 		}
 	}
 	return context.Cause(ctx)
+}
+
+// greeting names the choices that are not the defaults, since a conversation keeps them from earlier runs.
+func greeting(thread string, chosen agent.Choices) string {
+	text := "Chat on thread " + thread
+	if chosen.Agent != "" && chosen.Agent != "default" {
+		text += ", agent " + chosen.Agent
+	}
+	if chosen.Model != "" && chosen.Model != "default" {
+		text += ", model " + chosen.Model
+	}
+	if chosen.Dir != "" {
+		text += ", in " + chosen.Dir
+	}
+	return printable.Line(text) + ". /help lists the keys and commands."
 }
 
 func (ch *chat) leave() {

@@ -38,11 +38,12 @@ func startChat(ctx context.Context, c *call, s *Services, request agent.Request)
 	}
 	request.Ref, request.Key, request.Interactive = c.ref, c.Identity.Fingerprint, true
 	request.Memory = !c.Identity.Restricted()
-	if err := s.Runner.Vet(ctx, request); err != nil {
+	chosen, err := s.Runner.Vet(ctx, request)
+	if err != nil {
 		return fmt.Errorf("%w\nThe boxes work without the agent: `ssh %s@GATEWAY` is a shell, and `help` lists the commands", err, c.ref.Thread)
 	}
 	return chat.Run(ctx, &chat.Config{
-		Output: &c.Output, Runner: s.Runner, Boxes: s.Boxes, Store: s.Store, Request: request,
+		Output: &c.Output, Runner: s.Runner, Boxes: s.Boxes, Store: s.Store, Request: request, Chosen: chosen,
 		UserRC: c.Identity.Has(keys.NeedUserRC), Permit: c.enterFor, Remember: c.remember,
 		Audit: func(box string) *slog.Logger {
 			c.box = box
