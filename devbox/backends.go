@@ -66,7 +66,7 @@ func (b *backends) checkEngine(ctx context.Context, record store.Box) error {
 	if record.Engine != "" {
 		was = "it was on " + record.Engine
 	}
-	return failure(ErrElsewhere, "the backend %s now leads to %s, which does not have the workspace of thread %s; %s. "+
+	return failure(errElsewhere, "the backend %s now leads to %s, which does not have the workspace of thread %s; %s. "+
 		"Have the gateway's operator point the backend back. If the workspace is gone for good, `box rm --force %[3]s` forgets the box",
 		record.Backend, engine, record.Thread, was)
 }

@@ -21,8 +21,8 @@ var (
 	ErrRefused = errors.New("refused")
 	// ErrSetup means that the box worked, and a step that its template or manifest asks for did not.
 	ErrSetup = errors.New("setup failed")
-	// ErrElsewhere means that a box's backend no longer leads to the engine that has it. It also matches ErrRefused.
-	ErrElsewhere = fmt.Errorf("on another engine: %w", ErrRefused)
+	// errElsewhere means that a box's backend no longer leads to the engine that has it. It also matches ErrRefused.
+	errElsewhere = fmt.Errorf("on another engine: %w", ErrRefused)
 	// ErrBusy means that a box is in use.
 	ErrBusy = errors.New("busy")
 	// ErrStopped means that someone stopped the box during this use, which therefore does not start it again.

@@ -83,7 +83,7 @@ func (l *linker) resync(ctx context.Context, e *entry, record store.Box) error {
 		}
 	}
 	status, err := l.driver.inspect(ctx, backend, record)
-	if errors.Is(err, ErrElsewhere) {
+	if errors.Is(err, errElsewhere) {
 		return err
 	} else if err != nil {
 		return l.backends.doubt(record, err)

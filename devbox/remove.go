@@ -145,7 +145,7 @@ func (r *remover) checkTerminalsIdle(ctx context.Context, e *entry, record store
 	if link := e.liveLink(record.ID); link != nil {
 		terminals, err = wire.OpListTerminals.Call(ctx, link, "", wire.None{})
 	}
-	if err != nil && !errors.Is(err, ErrElsewhere) {
+	if err != nil && !errors.Is(err, errElsewhere) {
 		return fmt.Errorf("cannot tell whether the box is in use, and --force does not ask: %w", err)
 	}
 	for _, terminal := range terminals {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"log/slog"
 	"os"
@@ -21,10 +22,19 @@ import (
 	"devgate/internal/store"
 )
 
+// Boxes is what a Service needs of a devbox.Manager.
+type Boxes interface {
+	Get(ctx context.Context, ref devbox.Ref) (devbox.Info, error)
+	Open(ctx context.Context, ref devbox.Ref, options devbox.Options) (*devbox.Box, error)
+	Read(ctx context.Context, ref devbox.Ref, read func(context.Context, *devbox.Box) error) error
+	Restore(ctx context.Context, ref devbox.Ref, seed, keep func(context.Context, *devbox.Box) error, progress io.Writer) error
+	Fork(ctx context.Context, from devbox.Ref, thread string, transfer func(ctx context.Context, from, to *devbox.Box) error, progress io.Writer) error
+}
+
 // Config is what a Service needs.
 type Config struct {
 	Store *store.Store
-	Boxes *devbox.Manager
+	Boxes Boxes
 	// Dir is a folder in the state directory, for archives and for what an import has to put aside.
 	Dir      string
 	Settings config.Snapshots
