@@ -6,8 +6,6 @@ import (
 	"io"
 	"sync"
 	"time"
-
-	"golang.org/x/crypto/ssh"
 )
 
 // sessions knows the sessions whose programs have started. It is safe for concurrent use.
@@ -33,7 +31,6 @@ func (s *session) track(run program) (_ program, done func()) {
 		return s.refusal(status, busyError("the gateway is shutting down; try again shortly")), func() {}
 	}
 	if all.open[s] = nil; s.pty != nil {
-		s.channel = &sharedStderr{Channel: s.channel}
 		all.open[s] = s.text(s.channel.Stderr())
 	}
 	return run, func() {
@@ -46,25 +43,6 @@ func (s *session) track(run program) (_ program, done func()) {
 }
 
 const statusBusy = 75
-
-// sharedStderr lets a warning be written beside the program's own lines, which the library's channel does not.
-type sharedStderr struct {
-	ssh.Channel
-	mu sync.Mutex
-}
-
-func (c *sharedStderr) Stderr() io.ReadWriter { return lockedWriter{c.Channel.Stderr(), &c.mu} }
-
-type lockedWriter struct {
-	io.ReadWriter
-	mu *sync.Mutex
-}
-
-func (w lockedWriter) Write(p []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	return w.ReadWriter.Write(p)
-}
 
 // Drain stops taking connections and sessions, and waits until those that are open have ended, or ctx has. It returns
 // how many are left, which Close ends. Call it at most once.

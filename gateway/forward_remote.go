@@ -124,15 +124,6 @@ func (f *forward) stop() {
 	_ = f.listener.Close()
 }
 
-func (f *forward) isDone() bool {
-	select {
-	case <-f.done:
-		return true
-	default:
-		return false
-	}
-}
-
 type tcpForwardRequest struct {
 	Host string
 	Port uint32

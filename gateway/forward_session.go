@@ -28,7 +28,7 @@ func (s *session) forwardAgent() []string {
 	}
 	agent.mu.Lock()
 	defer agent.mu.Unlock()
-	if agent.forward == nil || agent.forward.isDone() {
+	if agent.forward == nil || hasHappened(agent.forward.done) {
 		f, err := s.conn.startForward(s.ctx, forwarding{
 			kind: "agent", act: keys.Act{Needs: keys.NeedAgentForwarding}, listen: devbox.ListenRequest{Kind: devbox.ListenAgent},
 			channelType: "auth-agent@openssh.com", payload: func(int, devbox.Arrival) []byte { return nil },

@@ -23,6 +23,8 @@ type outlet struct {
 	closeStdout func()
 	// left is the write that was left behind, if any.
 	left atomic.Pointer[leftWrite]
+	// warning lets a warning be written to stderr beside the program's own lines, which the library's channel does not.
+	warning sync.Mutex
 }
 
 type leftWrite struct {
@@ -98,6 +100,8 @@ func (s outletStderr) Write(p []byte) (int, error) {
 	if s.outlet.isStuck() {
 		return len(p), nil
 	}
+	s.outlet.warning.Lock()
+	defer s.outlet.warning.Unlock()
 	return s.ReadWriter.Write(p)
 }
 

@@ -129,7 +129,8 @@ func (g boxGroup) list(flags *pflag.FlagSet) action {
 			}
 			remarks = []string{"there are more; for the next page, add --after " + last.Thread}
 		}
-		boxes, rows := []boxJSON{}, [][]string{c.ownedRow("OWNER", "THREAD", "STATE", "LAST USED", "CPU", "MEMORY", "DISK", "TEMPLATE", "BACKEND", "LABELS")}
+		boxes := []boxJSON{}
+		rows := [][]string{c.ownedRow("OWNER", "THREAD", "STATE", "LAST USED", "CPU", "MEMORY", "DISK", "TEMPLATE", "BACKEND", "LABELS")}
 		for _, b := range g.measure(ctx, infos...) {
 			cpu, memory, disk := b.figures()
 			boxes = append(boxes, b.toJSON())

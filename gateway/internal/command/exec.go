@@ -158,7 +158,7 @@ func (e *execution) do(ctx context.Context, c *call) (*view.Result, error) {
 	if holds {
 		stdout.to, stderr.to = &kept[0], &kept[1]
 	} else if e.events {
-		stdout.to, stderr.to = outputEvents(&c.Output)
+		stdout.to, stderr.to = outputEvents(c.Stdout)
 	}
 	result, err := e.wait(ctx, process, devbox.Output{Stdout: stdout, Stderr: stderr})
 	if err != nil {

@@ -2,9 +2,9 @@ package command
 
 import (
 	"io"
-	"sync"
 
 	"devgate/gateway/internal/view"
+	"devgate/internal/sink"
 )
 
 // outputEvent and exitEvent are the lines of `exec --events`.
@@ -21,20 +21,17 @@ type exitEvent struct {
 }
 
 // outputEvents returns writers that print each write as an event. The two may be used at once.
-func outputEvents(out *view.Output) (stdout, stderr io.Writer) {
-	mu := &sync.Mutex{}
-	return eventWriter{out, mu, "stdout"}, eventWriter{out, mu, "stderr"}
+func outputEvents(to io.Writer) (stdout, stderr io.Writer) {
+	out := &view.Output{Stdout: sink.Lock(to)}
+	return eventWriter{out, "stdout"}, eventWriter{out, "stderr"}
 }
 
 type eventWriter struct {
 	out    *view.Output
-	mu     *sync.Mutex
 	stream string
 }
 
 func (w eventWriter) Write(data []byte) (int, error) {
-	w.mu.Lock()
-	defer w.mu.Unlock()
 	if err := w.out.PrintJSON(outputEvent{w.stream, data}); err != nil {
 		return 0, err
 	}

@@ -110,8 +110,10 @@ func (g snapshotGroup) list(ctx context.Context, c *call) (*view.Result, error) 
 	return &view.Result{JSON: views, Text: view.Table(rows)}, nil
 }
 
+type saver func(context.Context, *call, snapshot.Options) (snapshot.Info, error)
+
 // saving defines a command that makes the snapshot that it names.
-func (g snapshotGroup) saving(command string, flags *pflag.FlagSet, save func(context.Context, *call, snapshot.Options) (snapshot.Info, error)) action {
+func (g snapshotGroup) saving(command string, flags *pflag.FlagSet, save saver) action {
 	force := flags.Bool("force", false, "replace a snapshot of this name")
 	return func(ctx context.Context, c *call) (*view.Result, error) {
 		if _, err := g.find(ctx, c, command, c.words[0]); err != nil && !errors.Is(err, fs.ErrNotExist) {
