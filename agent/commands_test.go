@@ -141,7 +141,7 @@ func TestCommandsResultIsFitForTheModel(t *testing.T) {
 	cases := []struct{ cmd, workdir, want string }{
 		{"true", "nowhere", "nowhere: no such file or directory; give another workdir"},
 		{"true", "/dev/null", "/dev/null is not a folder; give another workdir"},
-		{`printf '\033[1;31mred\033[0m\t\033]0;title\007é\r\n\033]0;no end\nnext'`, "", "Output:\nred\té\r\n\nnext"},
+		{`printf '\033[1;31mred\033[0m\t\033]0;title\007é\r\n\033]0;no end\nnext'`, "", "Output:\nred\té\r\n\x1b]0;no end\nnext"},
 	}
 	var calls []map[string]any
 	for _, c := range cases {

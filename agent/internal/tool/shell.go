@@ -5,11 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"regexp"
 	"strings"
 	"time"
 	"unicode/utf8"
-
-	"github.com/charmbracelet/x/ansi"
 
 	"devgate/agent/internal/ending"
 	"devgate/agent/internal/journal"
@@ -141,6 +140,10 @@ func (s Shell) lastWords(job store.Job, limit int) journal.Result {
 	return journal.Result{Output: "Output:\n" + outputText(out, job.Terminal)}
 }
 
+// terminalControls matches the escape sequences that programs send to terminals: CSI, and OSC on one line. ansi.Strip
+// would also hide the text after a stray ESC, and all that follows a sequence without an end.
+var terminalControls = regexp.MustCompile("\x1b\\[[0-?]*[ -/]*[@-~]|\x1b\\][^\a\x1b\n]*(?:\a|\x1b\\\\)")
+
 func outputText(out devbox.JobOutput, terminal bool) string {
 	text := string(out.Head)
 	if out.Omitted > 0 {
@@ -153,12 +156,5 @@ func outputText(out devbox.JobOutput, terminal bool) string {
 	if terminal {
 		text = strings.ReplaceAll(text, "\r\n", "\n")
 	}
-	// By lines, so that a sequence without an end hides no more than one.
-	lines := strings.Split(text, "\n")
-	for i, line := range lines {
-		if strings.Contains(line, "\x1b") {
-			lines[i] = ansi.Strip(prose.Valid(line))
-		}
-	}
-	return strings.Join(lines, "\n")
+	return terminalControls.ReplaceAllString(text, "")
 }
