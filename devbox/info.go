@@ -26,7 +26,9 @@ type Info struct {
 	Backend   string
 	Image     string
 	Isolation Isolation
-	Labels    map[string]string
+	// Network is its mode: proxy, none or open.
+	Network string
+	Labels  map[string]string
 	// IdleStop and DeleteAfter count from Used; 0 is never.
 	IdleStop, DeleteAfter time.Duration
 	// Disk is the workspace's size when the box last stopped; 0 if that is not known.
@@ -54,6 +56,7 @@ func (r *reporter) describe(record store.Box) Info {
 		Backend: record.Backend, Image: record.Template.Image, Labels: record.Labels, Disk: record.Disk,
 		IdleStop: time.Duration(record.Template.IdleStop), DeleteAfter: record.DeleteAfter(),
 		Created: record.Created, Used: r.used.lastUse(record), Unsettled: record.Unsettled(), Notice: record.Notice,
+		Network: record.Template.Network.Mode,
 	}
 	if backend, err := r.backends.get(record.Backend); err == nil {
 		info.Isolation = backend.Isolation(record.Template)

@@ -88,14 +88,28 @@ func nextClient(ctx context.Context, arrivals *wire.Stream) (egress.Client, erro
 		if err := wire.Receive(arrivals, &arrival); err != nil {
 			return egress.Client{}, err
 		}
-		_, stream, err := wire.OpClaim.Open(ctx, arrivals.Link(), "", arrival.ID)
+		conn, err := claim(ctx, arrivals.Link(), arrival)
 		if err == nil {
-			return egress.Client{Conn: stream.Conn(), Port: arrival.Port}, nil
+			return egress.Client{Conn: conn, Arrival: arrival}, nil
 		}
 		if _, gone := errors.AsType[*wire.Error](err); !gone {
 			return egress.Client{}, err
 		}
 	}
+}
+
+// claim gives a connection a lane where it can, since any may turn out to be a download.
+func claim(ctx context.Context, link *wire.Link, arrival wire.Arrival) (egress.Conn, error) {
+	if arrival.Question == nil {
+		if lane, err := link.ClaimOnLane(ctx, arrival.ID); !errors.Is(err, errors.ErrUnsupported) {
+			return lane, err
+		}
+	}
+	_, stream, err := wire.OpClaim.Open(ctx, link, "", arrival.ID)
+	if err != nil {
+		return nil, err
+	}
+	return stream.Conn(), nil
 }
 
 // guestSide is what the proxy asks of a guest.

@@ -272,7 +272,9 @@ func (g *gateway) cleanUp() {
 	if g.restore == nil {
 		return
 	}
-	writeFile(g.t, g.path("authorized_keys"), g.authorizedKeys())
+	if now, _ := os.ReadFile(g.path("authorized_keys")); string(now) != g.authorizedKeys() { // a new file would be root's
+		writeFile(g.t, g.path("authorized_keys"), g.authorizedKeys())
+	}
 	if !g.isRunning() {
 		g.restore()
 		g.start()

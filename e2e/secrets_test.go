@@ -47,7 +47,8 @@ func TestSecretsReachTheirHostAndNothingElse(t *testing.T) {
 	curl(fmt.Sprintf("--connect-to ::private.localhost:%d %s/seen", s.tlsPort, s.https("other"))).fails(35, "the TLS handshake names another host")
 	curl(s.https("misnamed")+"/seen").fails(22, "certificate is valid for")
 	stars := "Bearer " + strings.Repeat("*", len(siteToken))
-	wantPhrases(t, curl("-i "+private+"/echo | tee echoed").ok(), "Echo: "+stars, "\n"+stars)
+	wantPhrases(t, curl("-i --http1.1 "+private+"/echo | tee echoed").ok(), "Echo: "+stars, "\n"+stars)
+	wantPhrases(t, curl("-i --http2 "+private+"/echo | tee -a echoed").ok(), "HTTP/2 200", "echo: "+stars, "\n"+stars)
 
 	g.as(bob, "main").ssh("curl -fsSk " + private + "/seen; curl -fsS " + s.https("team") + "/seen").prints("no token\ntoken\n")
 	wantPhrases(t, g.as(bob, "agent").ssh("secret ls").ok(), "header X-Key", "in the config")

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"path"
 	"slices"
 	"strings"
 
@@ -139,6 +140,12 @@ func (b *Backend) createContainer(ctx context.Context, spec devbox.Spec, image, 
 		Init:      new(false),
 		Runtime:   b.config.Settings.Runtime,
 		Resources: resources(spec.Template.Resources),
+	}
+	if spec.Template.Network.Proxied() && !b.isGVisor() { // which has no nftables
+		// The guest gives these up before anything else runs, but an exec has them. The box cannot move a mount point, and so
+		// cannot put a program of its own in the guest's place.
+		settings.Cmd[0], host.CapAdd = "redirect", append(slices.Clone(capabilities), "NET_ADMIN", "SETPCAP")
+		host.Tmpfs = map[string]string{path.Dir(guestDirInBox): "size=64k,mode=755"}
 	}
 	if socket {
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.LinkDir, Target: linkDirInBox, ReadOnly: true})

@@ -12,22 +12,59 @@ import (
 	"time"
 
 	"devgate/internal/config/netrule"
+	"devgate/internal/link/wire"
 )
 
 // client is one connection to the proxy.
 type client struct {
 	*Session
+	// conn is nil unless the client asks for a proxy.
 	conn *peeked
 	port int
+	// redirected means that the client has dialled an address outside the box.
+	redirected bool
 }
 
 func (s *Session) serveClient(ctx context.Context, from Client) {
 	defer from.Close()
 	defer context.AfterFunc(ctx, func() { _ = from.Close() })()
-	c := &client{Session: s, conn: peek(from), port: from.Port}
+	c := &client{Session: s, port: from.Port, redirected: from.To != ""}
+	switch {
+	case from.Question != nil:
+		_ = from.SetDeadline(time.Now().Add(headTimeout))
+		_ = wire.Send(from, c.answer(ctx, *from.Question))
+	case from.To != "":
+		c.serveRedirected(ctx, from)
+	default:
+		c.serveProxied(ctx, from)
+	}
+	// A hang-up would cut off a client that is slow to read the last of its answer.
+	_ = from.CloseWrite()
+	_ = from.SetReadDeadline(time.Now().Add(idleTimeout))
+	_, _ = io.CopyN(io.Discard, from, 1<<20)
+}
+
+func (c *client) serveRedirected(ctx context.Context, from Client) {
+	to, err := netrule.ParseTarget(from.To, 0)
+	if err != nil || to.Port == 0 {
+		c.tell(ctx, c.refuseMalformed(from.To, err))
+		return
+	}
+	conn, intercept, err := c.open(ctx, to)
+	if err != nil {
+		c.tell(ctx, err)
+		return
+	}
+	_, _ = io.WriteString(from, wire.Connected)
+	c.carry(ctx, from, conn, to, intercept)
+}
+
+func (c *client) serveProxied(ctx context.Context, from Client) {
+	c.conn = peek(from)
 	select {
 	case <-c.conn.ready:
 	case <-time.After(headTimeout):
+		_ = from.Close()
 		return
 	}
 	if c.conn.startsWith(socksVersion) {
@@ -35,10 +72,6 @@ func (s *Session) serveClient(ctx context.Context, from Client) {
 	} else {
 		serveHTTP(ctx, c.conn, func(w http.ResponseWriter, r *http.Request) { c.serveRequest(ctx, w, r) })
 	}
-	// A hang-up would cut off a client that is slow to read the last of its answer.
-	_ = from.CloseWrite()
-	_ = from.SetReadDeadline(time.Now().Add(idleTimeout))
-	_, _ = io.CopyN(io.Discard, from, 1<<20)
 }
 
 // serveHTTP serves the requests of one connection, and returns when they are over. It leaves conn open.
@@ -146,31 +179,13 @@ func (c *client) carry(ctx context.Context, near Conn, conn *far, to netrule.Tar
 	splice(fromBox, fromHost)
 }
 
-// splice copies both ways until both have ended, or one has failed.
-func splice(near, far Conn) {
-	var both sync.WaitGroup
-	both.Go(func() {
-		_, err := io.Copy(far, near)
-		_ = far.CloseWrite()
-		if err != nil {
-			// The host may have answered before it stopped reading.
-			time.AfterFunc(time.Second, func() { _ = far.Close() })
-		}
-	})
-	_, err := io.Copy(near, far)
-	_ = near.CloseWrite()
-	if err != nil {
-		_ = far.Close()
-		_ = near.SetReadDeadline(time.Unix(1, 0))
-	} else {
-		_ = near.SetReadDeadline(time.Now().Add(halfOpenTimeout))
-	}
-	both.Wait()
-}
-
 // open connects for a tunnel, and tells whether it may have to be intercepted.
 func (c *client) open(ctx context.Context, to netrule.Target) (conn *far, intercept bool, err error) {
-	if conn, err = c.dial(ctx, to, tunnel); err != nil || conn.inside {
+	dial := c.dial
+	if c.redirected && !to.Loopback() {
+		dial = c.dialOutside
+	}
+	if conn, err = dial(ctx, to, tunnel); err != nil || conn.inside {
 		return conn, false, err
 	}
 	found, err := c.credentials(ctx, to)

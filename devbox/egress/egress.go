@@ -1,5 +1,6 @@
 // Package egress is the proxy through which a box without a network interface reaches the hosts that its template
-// allows. It speaks HTTP and SOCKS5 to the box, and adds its owner's secrets to HTTPS requests.
+// allows. It takes the connections and DNS questions that the guest has redirected, speaks HTTP and SOCKS5 to programs
+// that ask for a proxy, and adds its owner's secrets to HTTPS requests.
 package egress
 
 import (
@@ -20,6 +21,7 @@ import (
 	"devgate/devbox/egress/secrets"
 	"devgate/internal/config"
 	"devgate/internal/config/netrule"
+	"devgate/internal/link/wire"
 )
 
 const (
@@ -54,6 +56,7 @@ type Proxy struct {
 // outside is the gateway's own network.
 type outside struct {
 	resolve func(ctx context.Context, network, host string) ([]netip.Addr, error)
+	records func(ctx context.Context, kind wire.RecordType, name string) ([]wire.Record, error)
 	dial    func(ctx context.Context, network, address string) (net.Conn, error)
 	own     func() ([]net.Addr, error)
 	// upstream returns the gateway's own proxy for a URL, or nil.
@@ -65,7 +68,7 @@ type outside struct {
 // New returns a proxy that obeys this process's HTTP_PROXY, HTTPS_PROXY and NO_PROXY.
 func New(c Config) *Proxy {
 	return &Proxy{config: c, journal: newJournal(c.Audit), outside: outside{
-		resolve: net.DefaultResolver.LookupNetIP, dial: new(net.Dialer).DialContext, own: net.InterfaceAddrs,
+		resolve: net.DefaultResolver.LookupNetIP, records: lookUpRecords, dial: new(net.Dialer).DialContext, own: net.InterfaceAddrs,
 		upstream: httpproxy.FromEnvironment().ProxyFunc(),
 	}}
 }
@@ -94,10 +97,10 @@ type Conn interface {
 	CloseWrite() error
 }
 
-// Client is a connection to the proxy, from a port in the box.
+// Client is a connection from the box, and what the guest says of it.
 type Client struct {
 	Conn
-	Port int
+	wire.Arrival
 }
 
 // Guest is what a session asks of a box.

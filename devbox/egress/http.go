@@ -114,6 +114,10 @@ func (c *client) passer(to netrule.Target, scheme string, transport http.RoundTr
 				r.Out.Host = r.Out.Host[:strings.LastIndexByte(r.Out.Host, ':')]
 			}
 		},
+		ModifyResponse: func(response *http.Response) error {
+			statusAsTrailers(response)
+			return nil
+		},
 		ErrorHandler: func(w http.ResponseWriter, r *http.Request, err error) {
 			c.fail(w, r, fmt.Errorf("the request to %s failed: %w", to, bare(err)))
 		},

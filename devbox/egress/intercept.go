@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 
+	"golang.org/x/net/http2"
+
 	"devgate/devbox/egress/secrets"
 	"devgate/internal/config/netrule"
 )
@@ -18,7 +20,7 @@ import (
 // intercept plays the host to the box, and passes its requests on with secrets. first is a connection to the host.
 func (c *client) intercept(ctx context.Context, near, first net.Conn, to netrule.Target, rule string) {
 	conn := tls.Server(unclosed{near}, &tls.Config{
-		NextProtos: []string{"http/1.1"},
+		NextProtos: []string{http2.NextProtoTLS, "http/1.1"},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if named, _ := netrule.ParseTarget(hello.ServerName, to.Port); hello.ServerName != "" && named != to {
 				err := c.refuse(&refusal{to, "mismatch", fmt.Sprintf("it has a secret, and the TLS handshake names another host, %.260q", hello.ServerName)})
@@ -49,7 +51,12 @@ func (c *client) intercept(ctx context.Context, near, first net.Conn, to netrule
 		return conn, nil
 	})
 	defer transport.CloseIdleConnections()
-	serveHTTP(ctx, conn, func(w http.ResponseWriter, r *http.Request) {
+	serve := serveHTTP
+	if conn.ConnectionState().NegotiatedProtocol == http2.NextProtoTLS {
+		serve, transport.ForceAttemptHTTP2 = serveHTTP2, true
+		transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerConnection: 4 * streamBuffer, MaxReceiveBufferPerStream: streamBuffer}
+	}
+	serve(ctx, conn, func(w http.ResponseWriter, r *http.Request) {
 		// One server may serve many hosts, some of them anyone's.
 		if named, _ := netrule.ParseTarget(r.Host, to.Port); named != to || r.Method == http.MethodConnect {
 			c.fail(w, r, c.refuse(&refusal{to, "mismatch", fmt.Sprintf("it has a secret, and the request names another host, %.260q", r.Host)}))
@@ -57,6 +64,15 @@ func (c *client) intercept(ctx context.Context, near, first net.Conn, to netrule
 		}
 		c.passWithSecrets(w, r, to, rule, transport)
 	})
+}
+
+// streamBuffer bounds what waits in the gateway for one stream of HTTP/2, of which a connection has at most maxStreams.
+const streamBuffer, maxStreams = 256 << 10, 100
+
+// serveHTTP2 is serveHTTP for a connection on which TLS has agreed on HTTP/2.
+func serveHTTP2(ctx context.Context, conn net.Conn, handle http.HandlerFunc) {
+	server := &http2.Server{IdleTimeout: idleTimeout, MaxConcurrentStreams: maxStreams, MaxUploadBufferPerConnection: streamBuffer, MaxReadFrameSize: 16 << 10}
+	server.ServeConn(conn, &http2.ServeConnOpts{Context: ctx, Handler: handle, BaseConfig: &http.Server{MaxHeaderBytes: maxHead, ErrorLog: silent}})
 }
 
 // credentials returns the secrets for a host. What an owner left running gets none once their last key is taken back.
@@ -92,12 +108,19 @@ func (c *client) passWithSecrets(w http.ResponseWriter, r *http.Request, to netr
 			r.Out.Header.Set(credential.Header, credential.Value)
 		}
 		r.Out.Header.Set("Accept-Encoding", "identity") // so that an echo can be seen
+		if isGRPC(r.Out.Header) {
+			r.Out.Header.Set("Grpc-Accept-Encoding", "identity")
+		}
 	}
 	passer.ModifyResponse = func(response *http.Response) error {
 		hidden.header(response.Header)
 		if response.StatusCode != http.StatusSwitchingProtocols {
-			response.Body = &maskedBody{ReadCloser: response.Body, mask: hidden, response: response}
+			body := &maskedBody{ReadCloser: response.Body, mask: hidden, response: response}
+			if response.Body = body; isGRPC(response.Header) {
+				body.messages = &messages{}
+			}
 		}
+		statusAsTrailers(response)
 		return nil
 	}
 	passer.ErrorHandler = func(w http.ResponseWriter, r *http.Request, err error) {

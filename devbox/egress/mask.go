@@ -77,6 +77,8 @@ type maskedBody struct {
 	io.ReadCloser
 	mask     mask
 	response *http.Response
+	// messages is set for gRPC, where the client may be waiting for a message before the host sends more.
+	messages *messages
 	// pending has been read and masked. Its first settled bytes may go out.
 	pending bytes.Buffer
 	settled int
@@ -91,7 +93,7 @@ func (b *maskedBody) Read(p []byte) (int, error) {
 		b.mask.apply(b.pending.Bytes())
 		if b.settled = b.pending.Len(); b.err == io.EOF { //nolint:errorlint // as io.Reader says
 			b.mask.header(b.response.Trailer)
-		} else {
+		} else if b.messages == nil || !b.messages.endsWith(p[:n]) {
 			b.settled -= b.mask.undecided(b.pending.Bytes())
 		}
 	}

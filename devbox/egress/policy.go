@@ -28,9 +28,14 @@ type permit struct {
 	addresses []netip.Addr
 }
 
-// decide judges a request, and gives a refusal the remedy that applies after a change of the template.
+// decide judges a request.
 func (s *Session) decide(ctx context.Context, to netrule.Target, upstream bool) (permit, error) {
 	p, err := s.judge(ctx, to, upstream)
+	return p, s.explained(to, err)
+}
+
+// explained gives a refusal the remedy that applies after a change of the template.
+func (s *Session) explained(to netrule.Target, err error) error {
 	if r, refused := errors.AsType[*refusal](err); refused {
 		today := s.config.Settings.Get().NetworkOf(s.box.Template)
 		if _, named := netrule.ParseAll(today.Allow).Naming(to); named {
@@ -39,22 +44,20 @@ func (s *Session) decide(ctx context.Context, to netrule.Target, upstream bool) 
 			r.reason = fmt.Sprintf("template %s now has the network mode none; the gateway's operator can change that", s.box.Template)
 		}
 	}
-	return p, err
+	return err
 }
 
 func (s *Session) madeTooEarly() string {
 	return fmt.Sprintf("network.allow of template %s did not cover it when this box was made; `box rebuild` takes today's", s.box.Template)
 }
 
-// judge resolves a name once, and only if a rule covers it: a question to the DNS carries data out too.
-func (s *Session) judge(ctx context.Context, to netrule.Target, upstream bool) (permit, error) {
+// cover returns the rule for a target, and the lists that cover it only if it is public.
+func (s *Session) cover(to netrule.Target) (text string, wild []netrule.Rules, err error) {
 	lists := []netrule.Rules{s.rules}
 	// Today's template can narrow what the box was made with, and never widens it.
 	if today := s.config.Settings.Get().NetworkOf(s.box.Template); today.Isolated() && !slices.Equal(today.Allow, s.box.Allow) {
 		lists = []netrule.Rules{netrule.ParseAll(today.Allow), s.rules}
 	}
-	var p permit
-	var wild []netrule.Rules
 	for i, rules := range lists {
 		rule, ok := rules.Naming(to)
 		if !ok {
@@ -62,13 +65,22 @@ func (s *Session) judge(ctx context.Context, to netrule.Target, upstream bool) (
 			wild = append(wild, rules)
 		}
 		if !ok && i > 0 {
-			return p, &refusal{to, "unlisted", s.madeTooEarly()}
+			return "", nil, &refusal{to, "unlisted", s.madeTooEarly()}
 		} else if !ok {
-			return p, &refusal{to, "unlisted", fmt.Sprintf("no rule in network.allow of template %s covers it; the gateway's operator can add one", s.box.Template)}
+			return "", nil, &refusal{to, "unlisted", fmt.Sprintf("no rule in network.allow of template %s covers it; the gateway's operator can add one", s.box.Template)}
 		}
-		p.rule = rule.Text
+		text = rule.Text
 	}
-	var err error
+	return text, wild, nil
+}
+
+// judge resolves a name once, and only if a rule covers it: a question to the DNS carries data out too.
+func (s *Session) judge(ctx context.Context, to netrule.Target, upstream bool) (permit, error) {
+	rule, wild, err := s.cover(to)
+	p := permit{rule: rule}
+	if err != nil {
+		return p, err
+	}
 	if p.addresses, err = s.resolve(ctx, to); err != nil {
 		if !upstream {
 			return p, err
@@ -120,6 +132,8 @@ func isInternalName(host string) bool {
 		func(suffix string) bool { return strings.HasSuffix(host, suffix) })
 }
 
+var errNoHost = errors.New("there is no such host")
+
 func (s *Session) resolve(ctx context.Context, to netrule.Target) ([]netip.Addr, error) {
 	if address, ok := to.Address(); ok {
 		return []netip.Addr{address}, nil
@@ -129,7 +143,7 @@ func (s *Session) resolve(ctx context.Context, to netrule.Target) ([]netip.Addr,
 	}
 	addresses, err := s.outside.resolve(ctx, "ip", to.Host)
 	if failure, ok := errors.AsType[*net.DNSError](err); ok && failure.IsNotFound || err == nil && len(addresses) == 0 {
-		return nil, errors.New("there is no such host")
+		return nil, errNoHost
 	} else if err != nil {
 		return nil, errors.New("the gateway's DNS gives no answer") // its own error names the server
 	}

@@ -17,6 +17,7 @@ import (
 
 	"devgate/devbox/egress/secrets"
 	"devgate/internal/config"
+	"devgate/internal/link/wire"
 	"devgate/internal/store"
 )
 
@@ -37,6 +38,8 @@ type rig struct {
 	audit             strings.Builder
 	// answer serves each connection that is dialled, if set.
 	answer func(net.Conn)
+	// arrival is what the guest says of each client.
+	arrival wire.Arrival
 }
 
 var testNames = map[string]string{
@@ -107,7 +110,7 @@ func (r *rig) listen(t *testing.T) string {
 	serving.Go(func() {
 		r.Serve(t.Context(), func() (Client, error) {
 			conn, err := listener.AcceptTCP()
-			return Client{Conn: conn}, err
+			return Client{Conn: conn, Arrival: r.arrival}, err
 		})
 	})
 	t.Cleanup(func() {

@@ -9,6 +9,8 @@ import (
 	"time"
 
 	core "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	meta "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"devgate/devbox"
 )
@@ -35,7 +37,20 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writ
 		return err
 	}
 	start := &startup{backend: b, cluster: c, spec: spec, name: name(spec.Container), claim: claim, progress: progress}
-	return start.undoing(start.place(ctx, b.boxPod(c, spec)))
+	pod = b.boxPod(c, spec)
+	if spec.Template.Network.Proxied() {
+		if wanted := b.withRedirect(pod, spec); c.admits(ctx, wanted) {
+			pod = wanted
+		}
+	}
+	return start.undoing(start.place(ctx, pod))
+}
+
+// admits asks the cluster's policies about a pod. The Pod Security level baseline refuses NET_ADMIN.
+func (c *cluster) admits(ctx context.Context, pod *core.Pod) bool {
+	err := c.on(c.core.Post(), pods).Param("dryRun", meta.DryRunAll).Body(pod).Do(ctx).Error()
+	// The name is checked last, and may be that of a pod which has ended.
+	return err == nil || apierrors.IsAlreadyExists(err)
 }
 
 // Start implements devbox.Backend.

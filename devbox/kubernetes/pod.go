@@ -3,6 +3,7 @@ package kubernetes
 import (
 	"cmp"
 	"fmt"
+	"path"
 	"slices"
 
 	core "k8s.io/api/core/v1"
@@ -46,6 +47,19 @@ func (b *Backend) boxPod(c *cluster, spec devbox.Spec) *core.Pod {
 	volume := core.VolumeSource{PersistentVolumeClaim: &core.PersistentVolumeClaimVolumeSource{ClaimName: name(spec.Workspace)}}
 	pod := b.newPod(name(spec.Container), spec.Template, networkOf(spec.Template), volume, b.callsPods(c))
 	pod.Labels[idLabel] = spec.Container
+	return pod
+}
+
+// withRedirect returns the pod of a box whose programs need no proxy settings.
+func (b *Backend) withRedirect(pod *core.Pod, spec devbox.Spec) *core.Pod {
+	pod = pod.DeepCopy()
+	// The guest gives these up before anything else runs. So that it is the guest, no image of a user's choice loads it, and
+	// the folder above it is a mount point, which the box cannot move.
+	loader, box := &pod.Spec.InitContainers[0], &pod.Spec.Containers[0]
+	loader.Image = cmp.Or(b.config.Settings.LoaderImage, spec.OperatorImage, spec.Template.Image)
+	box.Command[1], box.SecurityContext.Capabilities.Add = "redirect", append(box.SecurityContext.Capabilities.Add, "NET_ADMIN", "SETPCAP")
+	box.VolumeMounts = slices.Insert(box.VolumeMounts, 0, core.VolumeMount{Name: "anchor", MountPath: path.Dir(guestDir)})
+	pod.Spec.Volumes = append(pod.Spec.Volumes, core.Volume{Name: "anchor", VolumeSource: core.VolumeSource{EmptyDir: &core.EmptyDirVolumeSource{}}})
 	return pod
 }
 

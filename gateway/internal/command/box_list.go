@@ -25,21 +25,23 @@ type boxView struct {
 }
 
 type boxJSON struct {
-	ID        string            `json:"id"`
-	Owner     string            `json:"owner"`
-	Thread    string            `json:"thread"`
-	State     string            `json:"state"`
-	Template  string            `json:"template"`
-	Backend   string            `json:"backend"`
-	Image     string            `json:"image,omitempty"`
-	Labels    map[string]string `json:"labels"`
-	CreatedAt string            `json:"created_at"`
-	UsedAt    string            `json:"last_used_at"`
-	ExpiresAt string            `json:"expires_at,omitempty"`
-	CPU       *float64          `json:"cpu_percent,omitempty"`
-	Memory    *int64            `json:"memory_bytes,omitempty"`
-	Disk      *int64            `json:"disk_bytes,omitempty"`
-	Notice    string            `json:"notice,omitempty"`
+	ID         string            `json:"id"`
+	Owner      string            `json:"owner"`
+	Thread     string            `json:"thread"`
+	State      string            `json:"state"`
+	Template   string            `json:"template"`
+	Backend    string            `json:"backend"`
+	Image      string            `json:"image,omitempty"`
+	Network    string            `json:"network"`
+	NeedsProxy *bool             `json:"needs_proxy_settings,omitempty"`
+	Labels     map[string]string `json:"labels"`
+	CreatedAt  string            `json:"created_at"`
+	UsedAt     string            `json:"last_used_at"`
+	ExpiresAt  string            `json:"expires_at,omitempty"`
+	CPU        *float64          `json:"cpu_percent,omitempty"`
+	Memory     *int64            `json:"memory_bytes,omitempty"`
+	Disk       *int64            `json:"disk_bytes,omitempty"`
+	Notice     string            `json:"notice,omitempty"`
 }
 
 func (b boxView) toJSON() boxJSON {
@@ -48,6 +50,9 @@ func (b boxView) toJSON() boxJSON {
 		Labels: map[string]string{}, CreatedAt: view.Timestamp(b.Created), UsedAt: view.Timestamp(b.Used), Notice: b.Notice,
 	}
 	maps.Copy(out.Labels, b.Labels)
+	if out.Network = b.Network; b.Network == "proxy" && b.usage != nil {
+		out.NeedsProxy = new(!b.usage.Redirected)
+	}
 	if b.DeleteAfter > 0 {
 		out.ExpiresAt = view.Timestamp(b.Used.Add(b.DeleteAfter))
 	}
@@ -76,6 +81,13 @@ func (b boxView) figures() (cpu, memory, disk string) {
 		cpu = fmt.Sprintf("%.0f%%", *known.CPU)
 	}
 	return cpu, size(known.Memory), size(known.Disk)
+}
+
+func (b boxView) networkText() string {
+	if needs := b.toJSON().NeedsProxy; needs != nil && *needs {
+		return "proxy, only for programs that obey https_proxy; if `box rebuild` does not mend that, this runtime offers no more"
+	}
+	return b.Network
 }
 
 func (b boxView) labelText() string {
@@ -196,7 +208,7 @@ func (g boxGroup) show(ctx context.Context, c *call) (*view.Result, error) {
 		{"Thread", b.Thread}, {"State", boxState(info)}, {"Last used", view.Ago(b.Used)},
 		{"CPU", cpu}, {"Memory", memory}, {"Disk", disk},
 		{"Template", b.Template}, {"Backend", b.Backend}, {"Image", b.Image}, {"Isolation", b.Isolation.Summary},
-		{"Stops", after(b.IdleStop)}, {"Is deleted", after(b.DeleteAfter)},
+		{"Network", b.networkText()}, {"Stops", after(b.IdleStop)}, {"Is deleted", after(b.DeleteAfter)},
 		{"Labels", b.labelText()}, {"Created", view.Timestamp(b.Created)}, {"ID", b.ID}, {"Notice", b.Notice},
 	}, func(row []string) bool { return row[1] == "" })
 	return &view.Result{JSON: b.toJSON(), Text: view.Table(rows)}, nil

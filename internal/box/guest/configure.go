@@ -40,7 +40,7 @@ func (g *guest) configure(ctx context.Context, _ string, settings wire.Settings)
 		err = g.checkWritable(settings.Binds)
 	}
 	if err == nil && settings.Proxy != nil {
-		g.proxyClients, err = openProxy(ctx)
+		g.proxyClients, err = openProxy(ctx, g.redirected)
 		g.proxyEnv = proxyEnv(settings.Proxy)
 	}
 	if err != nil {
@@ -67,7 +67,7 @@ func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
 	}
 	g.claimBindParents(owner, settings.Binds)
 	keepPath(lookUpEnv(append(os.Environ(), settings.Env...), "PATH"))
-	installProxy(settings.Proxy)
+	installProxy(settings.Proxy, g.redirected)
 	if g.becomeUID != 0 {
 		return owner, giveUpRoot(g.becomeUID, g.becomeGID)
 	}

@@ -105,7 +105,7 @@ var tidyTimer = sync.OnceValue(func() *time.Timer {
 func join(ctx context.Context, x *wire.Exchange, conn net.Conn) {
 	defer tidyTimer().Reset(tidyAfter)
 	defer conn.Close()
-	if x.Reply(wire.None{}) != nil {
+	if x.Reply(wire.None{}) != nil || !admitted(conn, x) {
 		return
 	}
 	defer context.AfterFunc(ctx, func() {

@@ -182,10 +182,8 @@ func (a *arrivals) accept(ctx context.Context, next func() (net.Conn, error), ou
 				_ = conn.Close()
 			}
 		}()
-		message := wire.Arrival{ID: id}
-		if from, ok := conn.RemoteAddr().(*net.TCPAddr); ok {
-			message.Host, message.Port = from.IP.String(), from.Port
-		}
+		message := describe(conn)
+		message.ID = id
 		if wire.Send(out, message) != nil {
 			return
 		}

@@ -28,6 +28,8 @@ func run(arguments []string) error {
 	switch name, rest := arguments[0], arguments[1:]; name {
 	case "serve":
 		return serve(rest)
+	case "redirect":
+		return serveRedirected(rest)
 	case "relay":
 		return relay()
 	case "loaded":

@@ -11,30 +11,27 @@ import (
 	"net"
 	"os"
 	"strings"
-	"time"
 
+	"devgate/internal/box/redirect"
 	"devgate/internal/link/boxnet"
 	"devgate/internal/link/wire"
 )
 
 // openProxy listens for as long as the guest runs, so that a client waits out a restart of the gateway.
-func openProxy(ctx context.Context) (<-chan net.Conn, error) {
+func openProxy(ctx context.Context, redirected bool) (<-chan net.Conn, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(ctx, "tcp", boxnet.Address)
 	if err != nil {
 		return nil, fmt.Errorf("cannot serve the proxy: %w", err)
 	}
-	clients := make(chan net.Conn)
-	go func() {
-		for {
-			if conn, err := listener.Accept(); err == nil {
-				clients <- conn
-			} else {
-				time.Sleep(100 * time.Millisecond) // out of descriptors
-			}
+	clients := make(outbound)
+	if redirected {
+		if err := redirect.Serve(ctx, clients); err != nil {
+			return nil, fmt.Errorf("cannot serve the box's network: %w", err)
 		}
-	}()
+	}
+	go acceptForever(listener.Accept, func(conn net.Conn) { clients <- conn })
 	return clients, nil
 }
 

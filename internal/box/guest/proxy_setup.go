@@ -44,9 +44,12 @@ func proxyEnv(proxy *wire.Proxy) []string {
 
 // installProxy sets up a container's programs, also those that are installed later. A full disk must not lock anyone
 // out, so failures pass.
-func installProxy(proxy *wire.Proxy) {
+func installProxy(proxy *wire.Proxy, redirected bool) {
 	if proxy == nil {
 		return
+	}
+	if redirected {
+		_ = os.WriteFile("/etc/resolv.conf", []byte(boxnet.ResolvConf), 0o644) // in place, since it is a mount
 	}
 	put(boxnet.AuthorityFile, proxy.Authority)
 	if len(boxnet.Bundles()) == 0 {

@@ -25,6 +25,8 @@ import (
 type guest struct {
 	// container means that the guest is root in a container of its own, and so looks after its users.
 	container bool
+	// redirected means that the network leads to the guest, for programs that know of no proxy.
+	redirected bool
 	// becomeUID and becomeGID, unless 0, are who the guest gives up root for: in a container, once that is set up.
 	becomeUID, becomeGID int
 	home, socket         string
@@ -50,6 +52,7 @@ func serve(arguments []string) error {
 	g := &guest{}
 	flags := flag.NewFlagSet("serve", flag.ContinueOnError)
 	flags.BoolVar(&g.container, "container", false, "keep the passwd file, and take links from `relay`")
+	flags.BoolVar(&g.redirected, "redirected", false, "serve what `redirect` has set up")
 	flags.StringVar(&g.home, "home", "/workspace", "the home directory")
 	listen := flags.String("listen", "", "the address at which the gateway calls")
 	tokenFile := flags.String("token-file", "", "where the token is, if not in the environment")
@@ -126,6 +129,7 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpDial.HandleStream(handlers, g.dial)
 	wire.OpListen.HandleStream(handlers, g.listen)
 	wire.OpClaim.HandleStream(handlers, g.claim)
+	wire.OpClaimOnLane.Handle(handlers, g.claimOnLane)
 	wire.OpProxy.HandleStream(handlers, g.proxy)
 	wire.OpTell.Handle(handlers, g.tell)
 	g.handleTerminals(handlers)

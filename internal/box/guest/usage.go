@@ -20,7 +20,7 @@ import (
 func (g *guest) usage(context.Context, string, wire.None) (wire.Usage, error) {
 	const window, diskPatience = 200 * time.Millisecond, 2 * time.Second
 	// The disk comes first, so that counting it does not show as the box's own work.
-	usage := wire.Usage{Disk: g.disk.size(g.home, diskPatience)}
+	usage := wire.Usage{Disk: g.disk.size(g.home, diskPatience), Redirected: g.redirected}
 	before, _ := load()
 	start := time.Now()
 	time.Sleep(window)

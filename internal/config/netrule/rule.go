@@ -92,4 +92,4 @@ func (rules Rules) Touch(host string) bool {
 	return false
 }
 
-func (r Rule) hasPort(port uint16) bool { return r.port == 0 || r.port == port }
+func (r Rule) hasPort(port uint16) bool { return r.port == 0 || port == 0 || r.port == port }

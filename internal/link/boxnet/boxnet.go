@@ -1,7 +1,10 @@
 // Package boxnet says how the programs in a box find the proxy, and come to trust the gateway's certificate authority.
 package boxnet
 
-import "os"
+import (
+	"net/netip"
+	"os"
+)
 
 const (
 	// Address is where the guest serves HTTP and SOCKS5. The port is above those that Linux hands out.
@@ -12,6 +15,15 @@ const (
 	UsualBundle = "/etc/ssl/certs/ca-certificates.crt"
 	// SSHAgent is the User-Agent of the guest's ProxyCommand, which shows a refusal itself.
 	SSHAgent = "devgate-connect"
+)
+
+// A box whose traffic is redirected has the address Own, and is told others of the same /8 for the names that it looks
+// up. That range is public, so a program's own guard against private addresses passes it, and it has no hosts on the internet.
+var (
+	Own        = netip.MustParseAddr("28.0.0.1")
+	NameServer = netip.MustParseAddr("28.0.0.53")
+	// ResolvConf has no search list, since the gateway's resolver applies its own.
+	ResolvConf = "nameserver " + NameServer.String() + "\n"
 )
 
 // Bundles returns the files of trusted authorities that this system has, the most usual first.

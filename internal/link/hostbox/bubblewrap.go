@@ -114,7 +114,8 @@ func openToCopy(path string) *os.File {
 // prepareSandbox writes the files that a box has in place of the host's, and returns bubblewrap's arguments.
 func (h Host) prepareSandbox(box Box, guest string, etc []string) ([]string, error) {
 	dir := h.containerDir(box.Container)
-	arguments := slices.Concat(namespaces(box.Offline), []string{"--dir", "/etc"}, etc)
+	command, capabilities := serveCommand(box)
+	arguments := slices.Concat(namespaces(box.Offline), capabilities, []string{"--dir", "/etc"}, etc)
 	files := proxyFiles(box)
 	for name, content := range ownEtc(box) {
 		files["/etc/"+name] = content
@@ -144,7 +145,7 @@ func (h Host) prepareSandbox(box Box, guest string, etc []string) ([]string, err
 	arguments = append(append(arguments, binds...),
 		"--dir", "/.devgate", "--ro-bind", guest, guestInBox, "--ro-bind", box.LinkDir, linkDirInBox,
 		"--remount-ro", "/", "--chdir", "/",
-		guestInBox, "serve", "-socket", linkDirInBox+"/"+wire.SocketName)
+		guestInBox, command, "-socket", linkDirInBox+"/"+wire.SocketName)
 	if uid, gid := box.ids(); os.Getuid() == 0 {
 		arguments = append(arguments, "-become", strconv.Itoa(uid), "-group", strconv.Itoa(gid))
 	}

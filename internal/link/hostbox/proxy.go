@@ -2,6 +2,7 @@ package hostbox
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 
 	"devgate/internal/link/boxnet"
@@ -14,6 +15,7 @@ func proxyFiles(box Box) map[string]string {
 		return files
 	}
 	files[boxnet.AuthorityFile], files["/etc/ssh/ssh_config"] = box.Authority, boxnet.SSHConfig(guestInBox)
+	files["/etc/resolv.conf"] = boxnet.ResolvConf
 	for _, path := range boxnet.Bundles() {
 		content, err := os.ReadFile(path)
 		if err != nil {
@@ -26,4 +28,21 @@ func proxyFiles(box Box) map[string]string {
 		files[path] = string(content) + "\n" + box.Authority
 	}
 	return files
+}
+
+// serveCommand returns the guest's command for a box, and the arguments that give it the capabilities for that.
+func serveCommand(box Box) (command string, capabilities []string) {
+	if box.Authority == "" {
+		return "serve", nil
+	}
+	capabilities = []string{"--cap-add", "CAP_NET_ADMIN", "--cap-add", "CAP_SETPCAP"}
+	if os.Getuid() == 0 {
+		return "redirect", capabilities
+	}
+	// A setuid bubblewrap gives capabilities only to root.
+	path, _ := exec.LookPath("bwrap")
+	if info, err := os.Stat(path); err == nil && info.Mode()&os.ModeSetuid != 0 {
+		return "serve", nil
+	}
+	return "redirect", append(capabilities, "--cap-add", "CAP_SYS_ADMIN")
 }

@@ -33,6 +33,23 @@ type LaneCommand struct {
 	Lane    Lane
 }
 
+// OpClaimOnLane makes a lane the connection of an Arrival.
+const OpClaimOnLane Op[LaneClaim, None] = "claim-on-lane"
+
+// LaneClaim is the request of OpClaimOnLane.
+type LaneClaim struct {
+	ID   uint64
+	Lane Lane
+}
+
+// ClaimOnLane performs OpClaimOnLane. The caller closes the lane.
+func (l *Link) ClaimOnLane(ctx context.Context, id uint64) (*net.UnixConn, error) {
+	return l.openLane(ctx, func(lane Lane) error {
+		_, err := OpClaimOnLane.Call(ctx, l, "", LaneClaim{id, lane})
+		return err
+	})
+}
+
 // lanePatience bounds the search for a connection that the guest says it has made.
 const lanePatience = 2 * time.Second
 

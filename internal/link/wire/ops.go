@@ -68,6 +68,8 @@ type Usage struct {
 	Memory, Disk int64
 	// Goroutines and Descriptors are the guest's own.
 	Goroutines, Descriptors int
+	// Redirected means that programs need no proxy settings.
+	Redirected bool
 }
 
 // Operations on files. Relative paths start at the home directory.
@@ -143,4 +145,8 @@ type Arrival struct {
 	ID   uint64
 	Host string
 	Port int
+	// To is the host and port of a redirected connection, which asks no proxy. The gateway sends Connected once it has.
+	To string
+	// Question, unless nil, awaits an Answer on the connection.
+	Question *Question
 }

@@ -26,6 +26,50 @@ type Proxy struct {
 	Direct []string
 }
 
+// Connected starts the data of a redirected connection.
+const Connected = "\x00"
+
+// Question is a lookup in the DNS.
+type Question struct {
+	Name string
+	Type RecordType
+}
+
+// RecordType is a type of DNS record.
+type RecordType string
+
+// The types that a box can look up. For RecordA it learns only whether there is an address.
+const (
+	RecordA   RecordType = "A"
+	RecordSRV RecordType = "SRV"
+	RecordTXT RecordType = "TXT"
+	RecordMX  RecordType = "MX"
+	RecordNS  RecordType = "NS"
+)
+
+// Outcome is what is known of a name.
+type Outcome int
+
+// The outcomes of a Question. OwnName is a name of the box's loopback.
+const (
+	NoAnswer Outcome = iota
+	NoSuchName
+	Found
+	OwnName
+)
+
+// Answer is the reply to a Question.
+type Answer struct {
+	Outcome Outcome
+	Records []Record
+}
+
+// Record is a text, or a host's name with the numbers that its type has.
+type Record struct {
+	Text                   string
+	Priority, Weight, Port uint16
+}
+
 // Tell is the request of OpTell.
 type Tell struct {
 	// Port is that of the connection's Arrival.

@@ -18,6 +18,8 @@ const (
 	BusyboxImage = "devgate-test/busybox"
 	// DebianImage has bash, python3, git, rsync and other everyday tools, but no sftp-server.
 	DebianImage = "devgate-test/debian"
+	// WorkImage adds sudo, Chromium, Maven, Node, PostgreSQL and network tools to DebianImage.
+	WorkImage = "devgate-test/work"
 	// SSHDImage is DebianImage with OpenSSH's server, and with systemd, bubblewrap and make.
 	SSHDImage = "devgate-test/sshd"
 )

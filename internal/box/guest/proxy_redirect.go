@@ -1,0 +1,142 @@
+//go:build linux
+
+package guest
+
+import (
+	"context"
+	"io"
+	"net"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+	"syscall"
+	"time"
+
+	"devgate/internal/box/redirect"
+	"devgate/internal/link/wire"
+)
+
+// serveRedirected sets up the box's network, and runs the guest again without the capabilities that this takes.
+// They belong to a thread, and exec is what ends the others.
+func serveRedirected(arguments []string) error {
+	runtime.LockOSThread()
+	if err := redirect.Install(); err == nil { // otherwise the proxy's variables must do
+		arguments = slices.Insert(arguments, 0, "-redirected")
+	}
+	if err := redirect.GiveUp(); err != nil {
+		return err
+	}
+	return syscall.Exec(os.Args[0], slices.Concat([]string{os.Args[0], "serve"}, arguments), os.Environ())
+}
+
+// outbound is the queue of what the box's programs send to the gateway.
+type outbound chan net.Conn
+
+// A redirected connection was made for another address than the guest's.
+type redirected struct {
+	*net.TCPConn
+	to string
+}
+
+// A questioner is the connection on which the answer to a DNS question comes.
+type questioner struct {
+	net.Conn
+	question wire.Question
+	from     net.Addr
+}
+
+func (q questioner) RemoteAddr() net.Addr { return q.from }
+
+func (o outbound) Connect(conn *net.TCPConn, to string) { o <- redirected{conn, to} }
+
+func (o outbound) Ask(question wire.Question, from net.Addr) (answer wire.Answer) {
+	// By then a resolver has asked again, or given up.
+	const patience = 15 * time.Second
+	ours, theirs := net.Pipe()
+	defer ours.Close()
+	_ = ours.SetDeadline(time.Now().Add(patience))
+	select {
+	case o <- questioner{theirs, question, from}:
+		_ = wire.Receive(ours, &answer)
+	case <-time.After(patience):
+	}
+	return answer
+}
+
+// describe says where a connection comes from, and what it is for.
+func describe(conn net.Conn) (arrival wire.Arrival) {
+	switch from := conn.RemoteAddr().(type) {
+	case *net.TCPAddr:
+		arrival.Host, arrival.Port = from.IP.String(), from.Port
+	case *net.UDPAddr:
+		arrival.Host, arrival.Port = from.IP.String(), from.Port
+	}
+	switch conn := conn.(type) {
+	case redirected:
+		arrival.To = conn.to
+	case questioner:
+		arrival.Question = &conn.question
+	}
+	return arrival
+}
+
+// admitted waits until the gateway has connected for a redirected client, and resets the client if it has not. An
+// ordinary end would pass for the host's.
+func admitted(conn net.Conn, gateway io.Reader) bool {
+	client, ok := conn.(redirected)
+	if !ok {
+		return true
+	}
+	_, err := io.ReadFull(gateway, make([]byte, len(wire.Connected)))
+	if err != nil {
+		_ = client.SetLinger(0)
+		_ = client.Close()
+	}
+	return err == nil
+}
+
+// claimOnLane serves wire.OpClaimOnLane.
+func (g *guest) claimOnLane(_ context.Context, _ string, request wire.LaneClaim) (wire.None, error) {
+	lane, err := g.dialLane(request.Lane)
+	if err != nil {
+		return wire.None{}, err
+	}
+	conn := g.arrivals.take(request.ID)
+	if conn == nil {
+		_ = lane.Close()
+		return wire.None{}, wire.NotFound("the connection is gone")
+	}
+	go joinLane(conn, lane)
+	return wire.None{}, nil
+}
+
+// joinLane copies both ways until both have ended, or the client takes no more.
+func joinLane(conn net.Conn, lane *net.UnixConn) {
+	defer tidyTimer().Reset(tidyAfter)
+	defer lane.Close()
+	defer conn.Close()
+	if !admitted(conn, lane) {
+		return
+	}
+	if client, ok := conn.(redirected); ok {
+		conn = client.TCPConn
+	}
+	var both sync.WaitGroup
+	both.Go(func() {
+		_ = pour(lane, conn)
+		_ = lane.CloseWrite()
+	})
+	if half, ok := conn.(*net.TCPConn); pour(conn, lane) == nil && ok {
+		_ = half.CloseWrite()
+		both.Wait()
+	}
+}
+
+func pour(to io.Writer, from io.Reader) error {
+	more, err := wire.Trickle(to, from)
+	if more {
+		_, err = io.Copy(to, from)
+	}
+	return err
+}

@@ -1,0 +1,139 @@
+package redirect
+
+import (
+	"cmp"
+	"context"
+	"encoding/binary"
+	"io"
+	"math"
+	"net"
+	"net/netip"
+	"strconv"
+	"time"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+
+	"devgate/internal/link/boxnet"
+	"devgate/internal/link/wire"
+)
+
+const (
+	// port is where the rules lead TCP and DNS. It is above those that Linux hands out.
+	port = 61081
+	// maxQuestions bounds those that wait for the gateway.
+	maxQuestions = 64
+	dnsIdle      = 30 * time.Second
+)
+
+// A Gateway takes what the box's programs send out. Its methods may wait.
+type Gateway interface {
+	// Connect takes over a connection that is meant for a host and port.
+	Connect(conn *net.TCPConn, to string)
+	// Ask returns the answer to a question that came from a port in the box.
+	Ask(question wire.Question, from net.Addr) wire.Answer
+}
+
+type server struct {
+	gateway Gateway
+	names   names
+}
+
+// Serve serves what Install redirects, for as long as the process runs.
+func Serve(ctx context.Context, gateway Gateway) error {
+	s := &server{gateway: gateway}
+	var config net.ListenConfig
+	config.SetMultipathTCP(false)
+	listen := func(host string) error {
+		address := net.JoinHostPort(host, strconv.Itoa(port))
+		listener, err := config.Listen(ctx, "tcp", address)
+		if err != nil {
+			return err
+		}
+		go s.accept(listener.(*net.TCPListener))
+		datagrams, err := config.ListenPacket(ctx, "udp", address)
+		if err == nil {
+			go s.answerDatagrams(datagrams)
+		}
+		return err
+	}
+	_ = listen("::1") // many boxes have no IPv6
+	return listen("127.0.0.1")
+}
+
+func (s *server) accept(listener *net.TCPListener) {
+	for {
+		conn, err := listener.AcceptTCP()
+		if err != nil {
+			time.Sleep(100 * time.Millisecond) // out of descriptors
+			continue
+		}
+		switch to := destination(conn); {
+		case !to.IsValid() || to.Addr().IsLoopback(): // it has called this port itself
+			_ = conn.Close()
+		case to == netip.AddrPortFrom(boxnet.NameServer, dnsPort):
+			go s.answerStream(conn)
+		default:
+			s.gateway.Connect(conn, net.JoinHostPort(cmp.Or(s.names.nameOf(to.Addr()), to.Addr().String()), strconv.Itoa(int(to.Port()))))
+		}
+	}
+}
+
+// destination returns what the client of a redirected connection has dialled.
+func destination(conn *net.TCPConn) (to netip.AddrPort) {
+	raw, err := conn.SyscallConn()
+	if err != nil {
+		return to
+	}
+	// Both kinds of sockaddr have the port at offset 2.
+	level, start, end := unix.SOL_IP, 4, 8
+	if conn.LocalAddr().(*net.TCPAddr).IP.To4() == nil {
+		level, start, end = unix.SOL_IPV6, 8, 24
+	}
+	_ = raw.Control(func(fd uintptr) {
+		var sockaddr [unix.SizeofSockaddrInet6]byte
+		size := uint32(len(sockaddr))
+		_, _, errno := unix.Syscall6(unix.SYS_GETSOCKOPT, fd, uintptr(level), unix.SO_ORIGINAL_DST,
+			uintptr(unsafe.Pointer(&sockaddr)), uintptr(unsafe.Pointer(&size)), 0)
+		if address, _ := netip.AddrFromSlice(sockaddr[start:end]); errno == 0 {
+			to = netip.AddrPortFrom(address, binary.BigEndian.Uint16(sockaddr[2:]))
+		}
+	})
+	return to
+}
+
+func (s *server) reply(query []byte, limit int, from net.Addr) []byte {
+	return s.names.reply(query, limit, func(question wire.Question) wire.Answer { return s.gateway.Ask(question, from) })
+}
+
+func (s *server) answerDatagrams(conn net.PacketConn) {
+	for slots := make(chan struct{}, maxQuestions); ; {
+		slots <- struct{}{}
+		query := make([]byte, maxDatagram) // the question comes first, and fits
+		n, from, err := conn.ReadFrom(query)
+		go func() {
+			defer func() { <-slots }()
+			if reply := s.reply(query[:n], maxDatagram, from); err == nil && reply != nil {
+				_, _ = conn.WriteTo(reply, from)
+			}
+		}()
+	}
+}
+
+// answerStream serves DNS over TCP, where each message follows its length.
+func (s *server) answerStream(conn net.Conn) {
+	defer conn.Close()
+	for {
+		_ = conn.SetDeadline(time.Now().Add(dnsIdle))
+		var size uint16
+		if binary.Read(conn, binary.BigEndian, &size) != nil {
+			return
+		}
+		query, err := io.ReadAll(io.LimitReader(conn, int64(size)))
+		reply := s.reply(query, math.MaxUint16, conn.RemoteAddr())
+		if err != nil || reply == nil {
+			return
+		}
+		_, _ = conn.Write(append(binary.BigEndian.AppendUint16(nil, uint16(len(reply))), reply...))
+	}
+}
