@@ -185,8 +185,8 @@ func TestContainersAreConfined(t *testing.T) {
 	g.as(alice, "agent").ssh("box create small --template small").ok()
 	small, one, two := g.as(alice, "small"), g.as(alice, "one"), g.as(bob, "two")
 
-	// CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID and NET_BIND_SERVICE.
-	one.ssh("grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status").prints("CapEff:\t00000000000004fb\nCapBnd:\t00000000000004fb\nNoNewPrivs:\t1\n")
+	// CHOWN, DAC_OVERRIDE, FOWNER, FSETID, KILL, SETGID, SETUID, NET_BIND_SERVICE, SYS_CHROOT, AUDIT_WRITE and SETFCAP.
+	one.ssh("grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status").prints("CapEff:\t00000000a00404fb\nCapBnd:\t00000000a00404fb\nNoNewPrivs:\t1\n")
 	one.ssh("touch /.devgate/bin/x").fails(1, "Read-only")
 	one.ssh("touch /.devgate/link/x").fails(1, "Read-only")
 

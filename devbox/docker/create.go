@@ -29,7 +29,9 @@ const (
 )
 
 // capabilities are what package managers and a change of user need. Raw sockets, devices and ptrace are left out.
-var capabilities = []string{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE"}
+var capabilities = []string{
+	"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE", "SETFCAP", "SYS_CHROOT", "AUDIT_WRITE",
+}
 
 // Create implements devbox.Backend.
 func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writer) error {

@@ -40,7 +40,9 @@ const (
 )
 
 // capabilities are what package managers and a change of user need. The Pod Security level baseline allows them.
-var capabilities = []core.Capability{"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE"}
+var capabilities = []core.Capability{
+	"CHOWN", "DAC_OVERRIDE", "FOWNER", "FSETID", "KILL", "SETGID", "SETUID", "NET_BIND_SERVICE", "SETFCAP", "SYS_CHROOT", "AUDIT_WRITE",
+}
 
 // boxPod returns the pod of a box, by today's settings.
 func (b *Backend) boxPod(c *cluster, spec devbox.Spec) *core.Pod {
