@@ -1,9 +1,12 @@
 package pipefail
 
 import (
+	"errors"
 	"os/exec"
 	"strings"
 	"testing"
+
+	"devgate/internal/testing/testrig"
 )
 
 var cases = []struct {
@@ -52,34 +55,37 @@ var cases = []struct {
 }
 
 func TestPipelineFailsWithAnyCommandThatWasNotCutShort(t *testing.T) {
+	// All start before any is awaited, since a few mostly wait.
+	checks := map[string]func(*testing.T){}
 	for _, shell := range []string{"sh", "dash", "bash", "busybox sh"} {
-		argv := strings.Fields(shell)
-		if _, err := exec.LookPath(argv[0]); err != nil && shell != "sh" {
-			t.Logf("%s is not installed", shell)
-			continue
+		checks[shell] = startCases(t, strings.Fields(shell))
+	}
+	for shell, check := range checks {
+		t.Run(shell, check)
+	}
+}
+
+func startCases(t *testing.T, argv []string) (check func(*testing.T)) {
+	outputs, commands := make([]strings.Builder, len(cases)), make([]*exec.Cmd, len(cases))
+	for i, c := range cases {
+		script, err := Rewrite(c.script)
+		if err != nil {
+			t.Fatalf("%s: %v", c.script, err)
 		}
-		t.Run(shell, func(t *testing.T) {
-			t.Parallel()
-			// All start at once, since a few mostly wait.
-			outputs, commands := make([]strings.Builder, len(cases)), make([]*exec.Cmd, len(cases))
-			for i, c := range cases {
-				script, err := Rewrite(c.script)
-				if err != nil {
-					t.Fatalf("%s: %v", c.script, err)
-				}
-				commands[i] = exec.CommandContext(t.Context(), argv[0], append(argv[1:], "-c", script)...)
-				commands[i].Stdout, commands[i].Stderr = &outputs[i], &outputs[i]
-				if err := commands[i].Start(); err != nil {
-					t.Fatal(err)
-				}
+		commands[i] = exec.CommandContext(t.Context(), argv[0], append(argv[1:], "-c", script)...)
+		commands[i].Stdout, commands[i].Stderr = &outputs[i], &outputs[i]
+		if err := commands[i].Start(); err != nil && !errors.Is(err, exec.ErrNotFound) {
+			t.Fatal(err)
+		}
+	}
+	return func(t *testing.T) {
+		testrig.Need(t, argv[0])
+		for i, c := range cases {
+			_ = commands[i].Wait()
+			if status := commands[i].ProcessState.ExitCode(); status != c.status || outputs[i].String() != c.output {
+				t.Errorf("%s\ngives %d and %q; want %d and %q", c.script, status, &outputs[i], c.status, c.output)
 			}
-			for i, c := range cases {
-				_ = commands[i].Wait()
-				if status := commands[i].ProcessState.ExitCode(); status != c.status || outputs[i].String() != c.output {
-					t.Errorf("%s\ngives %d and %q; want %d and %q", c.script, status, &outputs[i], c.status, c.output)
-				}
-			}
-		})
+		}
 	}
 }
 
