@@ -9,7 +9,7 @@ BUILD := CGO_ENABLED=0 go build -trimpath
 GUESTS := $(addprefix devbox/guestbin/bin/guest-linux-,$(GUEST_ARCHS))
 
 # Go knows what is out of date, so every target always runs.
-.PHONY: build $(GUESTS) run install dist schema test test-python test-cluster test-release test-model lint bench soak clean
+.PHONY: build $(GUESTS) run install dist schema test test-build test-python test-cluster test-release test-model lint bench soak clean
 
 build: $(GUESTS)
 	$(BUILD) -tags embedguest -ldflags "-X main.version=$(VERSION)" -o bin/devgate ./cmd/devgate
@@ -40,10 +40,12 @@ test:
 	scripts/engine run scripts/test $(or $(ARGS),./...)
 	$(if $(ARGS),,@$(MAKE) --no-print-directory test-python)
 
-# It builds with the flags of the other tests, so that test-release finds all compiled.
-test-python:
-	@scripts/python setup
+# With the tests' flags, so that the guest and all that test-release and test-cluster build are then compiled too.
+test-build:
 	bash -c 'source scripts/lib.sh; compile_quickly; $(MAKE) --silent build GUEST_ARCHS="$$(go env GOARCH)"'
+
+test-python: test-build
+	@scripts/python setup
 	scripts/engine run scripts/python test $(ARGS)
 
 # With CI=true, a test that lacks something fails.

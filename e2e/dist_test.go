@@ -24,6 +24,7 @@ func TestARelease(t *testing.T) {
 	shellIn(t, unpacked, `tar -xzf "$1" --strip-components 1; test -s share/man/man1/devgate.1`, r.path("dist", name+".tar.gz")).ok()
 
 	t.Run("deb", func(t *testing.T) {
+		t.Parallel()
 		m := startMachine(t, r.path("dist")+":/dist")
 		m.root(`dpkg --path-include '/usr/share/*' --install "/dist/$1"`, deb).ok()
 		m.root("dpkg --verify devgate; systemctl is-enabled devgate || systemctl is-active devgate || true").prints("disabled\ninactive\n")
@@ -34,6 +35,7 @@ func TestARelease(t *testing.T) {
 		m.proveTheService()
 	})
 	t.Run("source", func(t *testing.T) {
+		t.Parallel()
 		places := strings.Split(finish(t, command(t, "go", "env", "GOROOT", "GOMODCACHE", "GOCACHE")).ok(), "\n")
 		m := startMachine(t, r.repo+":/srv/devgate", places[0]+":/usr/local/go", places[1]+":/srv/modules", places[2]+":/srv/cache")
 		// The user builds on an overlay of the build cache, since a cold build takes minutes.
@@ -45,7 +47,10 @@ func TestARelease(t *testing.T) {
 		m.user("command -v devgate; test -s .local/share/man/man1/devgate.1").prints("/home/dev/.local/bin/devgate\n")
 		m.doTheReadmesJob()
 	})
-	t.Run("compose", func(t *testing.T) { proveTheImage(t, r, unpacked+"/devgate") })
+	t.Run("compose", func(t *testing.T) {
+		t.Parallel()
+		proveTheImage(t, r, unpacked+"/devgate")
+	})
 }
 
 // reportScript has the model total sales.csv in report.md.
