@@ -98,7 +98,7 @@ const sleepingTree = `echo once >> starts; (setsid sleep 7001 &); (trap '' TERM 
 func (a *agentRig) awaitSleepers(count int) {
 	a.t.Helper()
 	testrig.Eventually(a.t, fmt.Sprintf("%d sleeping processes", count), func() bool {
-		listing := a.box.ssh(`for p in /proc/[0-9]*; do tr '\0' ' ' < $p/cmdline; echo; done 2>/dev/null; true`).ok()
+		listing := a.box.look(`for p in /proc/[0-9]*; do tr '\0' ' ' < $p/cmdline; echo; done 2>/dev/null; true`).ok()
 		return strings.Count("\n"+listing, "\nsleep 700") == count
 	})
 }

@@ -35,7 +35,7 @@ func timed(work func()) []time.Duration {
 // run holds the contest as a sub-benchmark. prepare is called only if that is selected.
 func (c contest) run(b *testing.B, prepare func(*testing.B) (ours, theirs side)) {
 	b.Run(c.name, func(b *testing.B) {
-		if hasRaceDetector() {
+		if testrig.Race() {
 			b.Fatal("the race detector distorts the figures; use `make bench`")
 		}
 		var sides [2]side

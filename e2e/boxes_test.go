@@ -32,7 +32,7 @@ type listedBox struct {
 func boxStates(agent *client) string {
 	agent.t.Helper()
 	var states []string
-	for _, box := range decodeJSON[[]listedBox](agent.t, agent.ssh("box ls --json").ok()) {
+	for _, box := range decodeJSON[[]listedBox](agent.t, agent.look("box ls --json").ok()) {
 		states = append(states, box.Thread+":"+box.State)
 	}
 	return strings.Join(states, " ")

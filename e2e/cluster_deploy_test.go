@@ -16,8 +16,8 @@ func TestClusterRunsTheGatewaysImage(t *testing.T) {
 	testrig.Cluster(t)
 	dir := testrig.TempDir(t)
 	image := "devgate-test/gateway:" + filepath.Base(dir)
-	must(t, buildProgram(dir, testrig.Guest(t), true))
-	finish(t, command(t, "../scripts/gateway-image", "-p", dir+"/devgate", "-t", image)).ok()
+	static := withGuest(t, gatewayBuild("static", true)).Path(t)
+	finish(t, command(t, "../scripts/gateway-image", "-p", static, "-t", image)).ok()
 	loadImage(t, image)
 
 	base := dir + "/base"

@@ -24,7 +24,7 @@ func TestExampleOfDataAnalysis(t *testing.T) {
 	a := startAgentRig(t, onLocal, "chat")
 	const question = "--Which of Bob's \"products\" earns most?\n$(touch ran) `touch ran`"
 	analyse := func() result {
-		return a.agent.run("", "GATEWAY="+host, example(t, "data-analysis/analyse.sh"), example(t, "data-analysis/sales.csv"), question)
+		return a.agent.run("", "env", "GATEWAY="+host, example(t, "data-analysis/analyse.sh"), example(t, "data-analysis/sales.csv"), question)
 	}
 	report := filepath.Join(a.agent.dir, "report.md")
 

@@ -70,6 +70,16 @@ func (c *client) ssh(remote string) result {
 	return c.run("", "ssh", host, remote)
 }
 
+// look is ssh for a command that only reads, and shows nothing of the client. It logs in with Go's,
+// which costs a fraction of a process.
+func (c *client) look(remote string) result {
+	c.t.Helper()
+	conn, err := c.dial()
+	must(c.t, err)
+	defer conn.Close()
+	return link{conn, c.t}.do(remote)
+}
+
 // sftp runs the commands as a batch, which stops at the first that fails.
 func (c *client) sftp(commands ...string) result {
 	c.t.Helper()
@@ -87,8 +97,11 @@ func (c *client) run(stdin, name string, args ...string) result {
 // command prepares a program that knows the server as host, be it ssh, sftp, scp or one that runs them (rsync, git,
 // sshfs, a shell). Give it to finish, or start it yourself.
 func (c *client) command(name string, args ...string) *exec.Cmd {
-	// Through env, so that the program is looked for on its own PATH.
-	cmd := command(c.t, "env", append([]string{name}, args...)...)
+	// What the wrappers would add, without the cost of a shell.
+	if name == "ssh" || name == "sftp" || name == "scp" {
+		args = append([]string{"-F", c.config}, args...)
+	}
+	cmd := command(c.t, name, args...)
 	cmd.Dir, cmd.Env = c.dir, c.environment()
 	return cmd
 }

@@ -1,7 +1,6 @@
 package e2e
 
 import (
-	"encoding/json"
 	"fmt"
 	"os"
 	"os/exec"
@@ -30,7 +29,18 @@ const (
 // forEachTarget runs test on every target, as parallel subtests.
 func forEachTarget(t *testing.T, test func(*testing.T, target)) {
 	t.Helper()
-	for _, on := range []target{onDocker, onDockerExec, onLocal} {
+	forEach(t, test, onDocker, onDockerExec, onLocal)
+}
+
+// forEachBackend is forEachTarget for a test on which the kind of link has no bearing.
+func forEachBackend(t *testing.T, test func(*testing.T, target)) {
+	t.Helper()
+	forEach(t, test, onDocker, onLocal)
+}
+
+func forEach(t *testing.T, test func(*testing.T, target), targets ...target) {
+	t.Helper()
+	for _, on := range targets {
 		t.Run(string(on), func(t *testing.T) {
 			t.Parallel()
 			test(t, on)
@@ -279,8 +289,12 @@ func (g *gateway) cleanUp() {
 		g.restore()
 		g.start()
 	}
-	for _, key := range []string{alice, bob, admin} {
-		g.removeBoxes(key)
+	for _, owner := range g.query("SELECT DISTINCT owner FROM boxes") {
+		// With no authorized_keys in the config, a test lets in alice's key alone, under another name.
+		if owner != bob && owner != admin {
+			owner = alice
+		}
+		g.removeBoxes(owner)
 	}
 	if status := g.stop(); status != 0 {
 		g.t.Errorf("after SIGTERM the gateway's status is %d", status)
@@ -290,15 +304,15 @@ func (g *gateway) cleanUp() {
 // removeBoxes removes all the boxes of the key's owner. A test that adds an owner calls it for that owner.
 func (g *gateway) removeBoxes(key string) {
 	g.t.Helper()
-	agent := g.as(key, "agent")
-	listing := agent.ssh("box ls --json")
-	if key != alice && strings.Contains(listing.stderr, "Permission denied") {
-		return // with no authorized_keys in the config, a test lets in alice alone
+	conn, err := g.as(key, "agent").dial()
+	if err != nil && key != alice {
+		return // the test has locked this owner out
 	}
-	var boxes []struct{ Thread string }
-	must(g.t, json.Unmarshal([]byte(listing.ok()), &boxes))
-	for _, box := range boxes {
-		if removal := agent.ssh("box rm --force " + box.Thread); removal.status != 0 {
+	must(g.t, err)
+	defer conn.Close()
+	agent := link{conn, g.t}
+	for _, box := range decodeJSON[[]listedBox](g.t, agent.do("box ls --json").ok()) {
+		if removal := agent.do("box rm --force " + box.Thread); removal.status != 0 {
 			g.t.Errorf("a box is left behind: %v", removal)
 		}
 	}

@@ -6,29 +6,17 @@ import (
 	"math/rand/v2"
 	"net"
 	"os"
-	"os/exec"
 	"path/filepath"
 	"runtime"
-	"runtime/debug"
-	"slices"
 	"sync"
 	"testing"
 
 	"devgate/internal/testing/testrig"
 )
 
-// built is the program under test. The first test to need it builds it.
-var built struct {
-	once sync.Once
-	dir  string
-	err  error
-}
-
 func TestMain(m *testing.M) {
+	testrig.Widen()
 	m.Run()
-	if built.dir != "" {
-		_ = os.RemoveAll(built.dir)
-	}
 	if err := reportBenchmarks(); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
@@ -41,51 +29,24 @@ func program(t testing.TB) string {
 	if path := os.Getenv("DEVGATE_TEST_PROGRAM"); path != "" {
 		return path
 	}
-	guest := testrig.Guest(t)
-	built.once.Do(func() {
-		if built.dir, built.err = os.MkdirTemp("", "devgate-e2e"); built.err == nil {
-			built.err = buildProgram(built.dir, guest, false)
-		}
-	})
-	if built.err != nil {
-		t.Fatalf("building devgate: %v", built.err)
-	}
-	return filepath.Join(built.dir, "devgate")
+	return withGuest(t, gatewayBuild("program", false)).Path(t)
 }
 
-// buildProgram embeds the guest as `make build` does, but through an overlay, so that the checkout is not written to.
-// With the race detector, a static program has the C library linked in, which spares compiling everything again.
-func buildProgram(dir, guest string, static bool) error {
+func gatewayBuild(name string, static bool) testrig.Build {
+	return testrig.Build{Name: name, Package: "devgate/cmd/devgate", Static: static, Flags: []string{"-ldflags", "-s -w"}}
+}
+
+// withGuest embeds the guest as `make build` does, but through an overlay, so that the checkout is not written to.
+func withGuest(t testing.TB, build testrig.Build) testrig.Build {
+	t.Helper()
 	embedded, err := filepath.Abs("../devbox/guestbin/bin/guest-linux-" + runtime.GOARCH)
-	if err != nil {
-		return err
-	}
-	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {embedded: guest}})
-	if err != nil {
-		return err
-	}
-	overlayPath := filepath.Join(dir, "overlay.json")
-	if err := os.WriteFile(overlayPath, overlay, 0o600); err != nil {
-		return err
-	}
-	link, env := "-s -w", os.Environ()
-	if static && hasRaceDetector() {
-		link += " -linkmode external -extldflags -static"
-	} else if static {
-		env = append(env, "CGO_ENABLED=0")
-	}
-	cmd := exec.Command("go", "build", fmt.Sprint("-race=", hasRaceDetector()), "-tags", "embedguest", "-overlay", overlayPath,
-		"-ldflags", link, "-o", dir, "devgate/cmd/devgate")
-	cmd.Env = env
-	if out, err := cmd.CombinedOutput(); err != nil {
-		return fmt.Errorf("%w\n%s", err, out)
-	}
-	return nil
-}
-
-func hasRaceDetector() bool {
-	info, ok := debug.ReadBuildInfo()
-	return ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+	must(t, err)
+	overlay, err := json.Marshal(map[string]map[string]string{"Replace": {embedded: testrig.Guest(t)}})
+	must(t, err)
+	path := filepath.Join(testrig.TempDir(t), "overlay.json")
+	must(t, os.WriteFile(path, overlay, 0o600))
+	build.Flags = append(build.Flags, "-tags", "embedguest", "-overlay", path)
+	return build
 }
 
 var portsGiven sync.Map

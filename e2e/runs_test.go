@@ -24,7 +24,7 @@ type runRecord struct {
 
 func (a *agentRig) showRun(id string) runRecord {
 	a.t.Helper()
-	return decodeJSON[runRecord](a.t, a.agent.ssh("runs show --json "+id).ok())
+	return decodeJSON[runRecord](a.t, a.agent.look("runs show --json "+id).ok())
 }
 
 func (a *agentRig) detach(line string) string {
@@ -39,7 +39,7 @@ func gated(name string) string {
 
 func (a *agentRig) awaitFile(name string) {
 	a.t.Helper()
-	a.box.ssh("until [ -s " + name + " ]; do sleep 0.1; done").ok()
+	a.box.look("until [ -s " + name + " ]; do sleep 0.1; done").ok()
 }
 
 func TestDetachedRunOutlastsTheGatewayAndRunsNothingTwice(t *testing.T) {

@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"net"
 	"os"
-	"os/exec"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"testing"
@@ -208,34 +206,42 @@ func TestPrintedSSHConfigWorks(t *testing.T) {
 	}
 }
 
-// The build has cgo where the tests have it, as they do with -race.
+// Such a build has no guest in it, and is its own guest where it can be.
 func TestPlainGoBuildGivesAWorkingGateway(t *testing.T) {
 	t.Parallel()
-	plain := filepath.Join(testrig.TempDir(t), "devgate")
-	build := exec.Command("go", "build", fmt.Sprint("-race=", hasRaceDetector()), "-ldflags", "-s -w", "-o", plain, "devgate/cmd/devgate")
-	if out, err := build.CombinedOutput(); err != nil {
-		t.Fatalf("%v\n%s", err, out)
+	plain, static := gatewayBuild("plain", false), gatewayBuild("plain-static", true)
+	works := func(g *gateway, on target, program string) {
+		g.launcher = []string{program}
+		g.start()
+		wantPhrases(g.t, g.offered("Backend.*"), string(on))
+		box := g.as(alice, "main")
+		box.ssh("echo hello | tee greeting").prints("hello\n")
+		box.sftp("get greeting").ok()
 	}
-	file, err := elf.Open(plain)
-	must(t, err)
-	defer file.Close()
-	static := file.Section(".interp") == nil
-
-	for _, on := range []target{onLocal, onDocker} {
-		t.Run(string(on), func(t *testing.T) {
-			g := newBareGateway(t, on, "")
-			g.launcher = []string{plain}
-			if on == onDocker && !static {
-				g.start()
-				wantPhrases(t, g.log(), "no static guest", "make build")
-				g.as(alice, "main").ssh("true").fails(255, "no static guest", "make build")
-				return
-			}
-			g.start()
-			wantPhrases(t, g.offered("Backend.*"), string(on))
-			box := g.as(alice, "main")
-			box.ssh("echo hello | tee greeting").prints("hello\n")
-			box.sftp("get greeting").ok()
-		})
-	}
+	t.Run("local", func(t *testing.T) {
+		t.Parallel()
+		works(newBareGateway(t, onLocal, ""), onLocal, plain.Path(t))
+	})
+	t.Run("docker", func(t *testing.T) {
+		t.Parallel()
+		works(newBareGateway(t, onDocker, ""), onDocker, static.Path(t))
+	})
+	t.Run("docker with cgo needs a guest beside it", func(t *testing.T) {
+		t.Parallel()
+		g := newBareGateway(t, onDocker, "")
+		file, err := elf.Open(plain.Path(t))
+		must(t, err)
+		defer file.Close()
+		if file.Section(".interp") == nil {
+			testrig.Skip(t, "without cgo the build is static; `make test` has cgo")
+		}
+		g.launcher = []string{g.path("devgate")}
+		finish(t, command(t, "cp", plain.Path(t), g.dir)).ok()
+		g.start()
+		wantPhrases(t, g.log(), "no static guest", "make build")
+		g.as(alice, "main").ssh("true").fails(255, "no static guest", "make build")
+		g.stop()
+		finish(t, command(t, "cp", testrig.Guest(t), g.dir)).ok()
+		works(g, onDocker, g.path("devgate"))
+	})
 }

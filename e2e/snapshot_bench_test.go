@@ -41,7 +41,7 @@ func (g *gateway) peakMiB() float64 {
 // It needs 16 GiB of disk.
 func BenchmarkSnapshot(b *testing.B) {
 	testrig.Need(b, "tar", "zstd")
-	if hasRaceDetector() {
+	if testrig.Race() {
 		b.Fatal("the race detector distorts the figures; use `make bench`")
 	}
 	g := newGateway(b, onDocker, offlineBoxes)

@@ -22,7 +22,7 @@ type listedSnapshot struct {
 func snapshotNames(agent *client) string {
 	agent.t.Helper()
 	var names []string
-	for _, snapshot := range decodeJSON[[]listedSnapshot](agent.t, agent.ssh("snapshot ls --json").ok()) {
+	for _, snapshot := range decodeJSON[[]listedSnapshot](agent.t, agent.look("snapshot ls --json").ok()) {
 		names = append(names, snapshot.Name)
 	}
 	return strings.Join(names, " ")
@@ -137,7 +137,7 @@ func TestWhatCannotBeSavedOrRestoredIsNamedAndChangesNothing(t *testing.T) {
 		box.ssh("chmod 700 x; rm -r x").ok()
 	}
 	g.wantSnapshots("good")
-	agent.ssh("snapshot restore good").ok()
+	agent.ssh("snapshot restore --force good").ok() // which leaves no second snapshot
 	box.ssh("cat f; echo newer >f").prints("zipped\n")
 
 	files, _ := filepath.Glob(g.path("state", "snapshots", "*"))

@@ -144,7 +144,7 @@ func TestAnEngineThatMayBeElsewhereGetsCopiesButNoBinds(t *testing.T) {
 	t.Parallel()
 	socket, isLocal := strings.CutPrefix(testrig.DockerHost(t), "unix://")
 	if !isLocal {
-		t.Skip("the engine has no socket to put a port before")
+		testrig.Skip(t, "the engine has no socket to put a port before")
 	}
 	listener, err := net.Listen("tcp", loopback(0))
 	must(t, err)

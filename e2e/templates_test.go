@@ -13,17 +13,6 @@ import (
 	"devgate/internal/testing/testrig"
 )
 
-// forEachBackend is forEachTarget for what does not depend on the kind of link.
-func forEachBackend(t *testing.T, test func(*testing.T, target)) {
-	t.Helper()
-	for _, on := range []target{onDocker, onLocal} {
-		t.Run(string(on), func(t *testing.T) {
-			t.Parallel()
-			test(t, on)
-		})
-	}
-}
-
 // putFiles writes files that anyone can read below the gateway's folder. A content of "-> TARGET" makes a link.
 func (g *gateway) putFiles(files map[string]string) {
 	g.t.Helper()
@@ -40,20 +29,6 @@ func (g *gateway) putFiles(files map[string]string) {
 func (c *client) createFrom(manifest, words string) result {
 	c.t.Helper()
 	return c.run(manifest, "ssh", host, "box create --manifest - "+words)
-}
-
-// wantNothingMade checks that alice has no box, and that no backend holds a part of one.
-func (g *gateway) wantNothingMade(on target, gatewayID string) {
-	g.t.Helper()
-	g.as(alice, "agent").ssh("box ls --json").prints("[]\n")
-	testrig.Eventually(g.t, "the half-made box to go", func() bool {
-		if on == onLocal {
-			left, _ := filepath.Glob(g.path("state", "local", "local", "[cw]*", "*"))
-			return len(left) == 0
-		}
-		filter := "label=devgate.gateway=" + gatewayID
-		return docker(g.t, "ps", "-aq", "--filter", filter).ok()+docker(g.t, "volume", "ls", "-q", "--filter", filter).ok() == ""
-	})
 }
 
 func TestTheLayoutIsAppliedOnceAndNeverOverWork(t *testing.T) {
@@ -209,29 +184,15 @@ func TestACloneNeverAsksForAPasswordOrShowsOne(t *testing.T) {
 func TestAFailedSetupShowsItsOutputAndLeavesNothing(t *testing.T) {
 	t.Parallel()
 	forEachBackend(t, func(t *testing.T, on target) {
-		g := startGateway(t, on)
+		g := newGateway(t, on)
+		label := g.gatewayLabel()
+		g.start()
 		agent := g.as(alice, "agent+main")
-		var gatewayID string
-		if on == onDocker {
-			// The engine is shared, and only a box tells this gateway's label.
-			gatewayID = gatewayLabelOf(t, agent)
-			agent.ssh("box rm").ok()
-		}
 		agent.createFrom(`{workspace: {a: {content: x}}, setup: ["echo no compiler >&2; echo ::error::x; exit 7", "echo never"]}`, "").
 			fails(1, "no compiler", `  \::error::x`, "status 7")
-		g.wantNothingMade(on, gatewayID)
+		wantBoxes(agent, "")
+		g.awaitNoLeaks(on, label)
 	})
-}
-
-// gatewayLabelOf returns the label that the engine has for the gateway of a client's box.
-func gatewayLabelOf(t *testing.T, agent *client) string {
-	t.Helper()
-	mount := agent.ssh("exec grep -o 'devgate-[^/]*-docker-guest' /proc/self/mountinfo").ok()
-	id := strings.TrimSuffix(strings.TrimPrefix(strings.TrimSpace(mount), "devgate-"), "-docker-guest")
-	if docker(t, "ps", "-q", "--filter", "label=devgate.gateway="+id).ok() == "" {
-		t.Fatalf("no container has the label %q", id)
-	}
-	return id
 }
 
 func TestALoginDuringSetupWaitsAndSeesItsProgress(t *testing.T) {

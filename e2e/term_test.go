@@ -20,12 +20,12 @@ type listedTerminal struct {
 }
 
 func terminalText(agent *client, name string) func() string {
-	return func() string { return agent.ssh("term read " + name).ok() }
+	return func() string { return agent.look("term read " + name).ok() }
 }
 
 func readTerminal(agent *client, name string) (terminal listedTerminal) {
 	agent.t.Helper()
-	must(agent.t, json.Unmarshal([]byte(agent.ssh("term read --json "+name).ok()), &terminal))
+	must(agent.t, json.Unmarshal([]byte(agent.look("term read --json "+name).ok()), &terminal))
 	return terminal
 }
 
@@ -38,7 +38,7 @@ func awaitForeground(agent *client, name, want string) {
 // awaitProcesses waits until count processes have this command line.
 func awaitProcesses(box *client, line, count string) {
 	box.t.Helper()
-	await(box.t, count+" of "+line, func() string { return box.ssh("pgrep -cfx '" + line + "'").stdout },
+	await(box.t, count+" of "+line, func() string { return box.look("pgrep -cfx '" + line + "'").stdout },
 		func(got string) bool { return got == count+"\n" })
 }
 

@@ -14,6 +14,11 @@ import (
 	"devgate/internal/testing/testrig"
 )
 
+func TestMain(m *testing.M) {
+	testrig.Widen()
+	m.Run()
+}
+
 func TestContract(t *testing.T) {
 	// An engine has addresses for few networks, so only one of the two kinds takes any.
 	for link, template := range map[string]config.Template{

@@ -12,6 +12,11 @@ import (
 	"devgate/internal/testing/testrig"
 )
 
+func TestMain(m *testing.M) {
+	testrig.Widen()
+	m.Run()
+}
+
 func TestContract(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("the local backend needs Linux")

@@ -24,6 +24,11 @@ import (
 	"devgate/internal/testing/testrig"
 )
 
+func TestMain(m *testing.M) {
+	testrig.Widen()
+	m.Run()
+}
+
 func startMachine(t *testing.T, sshdSettings ...string) (*testrig.Machine, config.Backend) {
 	t.Helper()
 	if runtime.GOOS != "linux" {

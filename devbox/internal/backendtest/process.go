@@ -256,8 +256,7 @@ func testStop(t *testing.T, r *rig) {
 
 func testGuestOutlastsSignals(t *testing.T, r *rig) {
 	if r.backend.Isolation(r.Template).None {
-		t.Log("without isolation, these signals would go to the machine's own processes")
-		return
+		t.Skip("without isolation, these signals would go to the machine's own processes")
 	}
 	ctx, box := patient(t), r.open(t)
 	if first := sh(t, box, "cat /proc/1/cmdline"); !strings.Contains(first, wire.GuestName+"\x00serve") {

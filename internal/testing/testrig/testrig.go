@@ -1,12 +1,15 @@
-// Package testrig holds what the tests of every package share: the engine, its images, the guest program, and waiting.
+// Package testrig holds what the tests of every package share: the engine, its images, built programs, and waiting.
 package testrig
 
 import (
+	"flag"
 	"io/fs"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 	"time"
@@ -98,12 +101,24 @@ func NeedRuntime(t testing.TB, name string) {
 func Eventually(t testing.TB, what string, done func() bool) {
 	t.Helper()
 	deadline := time.Now().Add(Patience)
-	for pause := time.Millisecond; !done(); pause = min(2*pause, 100*time.Millisecond) {
+	for pause := time.Millisecond; ; pause = min(2*pause, 100*time.Millisecond) {
+		began := time.Now()
+		if done() {
+			return
+		}
 		if time.Now().After(deadline) {
 			t.Fatalf("gave up waiting for %s after %v", what, Patience)
 		}
-		time.Sleep(pause)
+		// A look that starts a program would otherwise take the processor from the work that it waits for.
+		time.Sleep(max(pause, min(time.Since(began), 250*time.Millisecond)))
 	}
+}
+
+// Widen lets more parallel tests run at once than there are cores, unless -parallel is given. It is for the TestMain
+// of a package whose tests mostly wait.
+func Widen() {
+	_ = flag.Set("test.parallel", strconv.Itoa(max(8, runtime.GOMAXPROCS(0))))
+	flag.Parse()
 }
 
 // TempDir is like t.TempDir, but its path is short enough to hold Unix sockets and has no part of the test's name.
