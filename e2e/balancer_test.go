@@ -28,24 +28,7 @@ func (g *gateway) dialFrom(source string, pieces ...string) (net.Conn, error) {
 func (g *gateway) through(c *client, source string, header ...string) *client {
 	listener, err := net.Listen("tcp", loopback(0))
 	must(g.t, err)
-	g.t.Cleanup(func() { listener.Close() })
-	relay := func(front net.Conn) {
-		defer front.Close()
-		back, err := g.dialFrom(source, header...)
-		if err != nil {
-			return
-		}
-		go func() {
-			_, _ = io.Copy(back, front)
-			back.Close()
-		}()
-		_, _ = io.Copy(front, back)
-	}
-	go func() {
-		for front, err := listener.Accept(); err == nil; front, err = listener.Accept() {
-			go relay(front)
-		}
-	}()
+	relay(g.t, listener, func() (net.Conn, error) { return g.dialFrom(source, header...) })
 	to := c.endpoint
 	to.port = listener.Addr().(*net.TCPAddr).Port
 	return newClient(g.t, to)

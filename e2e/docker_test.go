@@ -21,30 +21,6 @@ import (
 	"devgate/internal/testing/testrig"
 )
 
-// relay passes each connection on to an address, until the test ends.
-func relay(t *testing.T, listener net.Listener, network, address string) {
-	t.Cleanup(func() { listener.Close() })
-	pass := func(to, from net.Conn) {
-		_, _ = io.Copy(to, from)
-		to.Close()
-	}
-	go func() {
-		for {
-			front, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			back, err := net.Dial(network, address)
-			if err != nil {
-				front.Close()
-				continue
-			}
-			go pass(front, back)
-			go pass(back, front)
-		}
-	}()
-}
-
 func TestGatewayWaitsForAnEngineThatIsDown(t *testing.T) {
 	t.Parallel()
 	socket := testrig.TempDir(t) + "/engine.sock"
@@ -53,7 +29,7 @@ func TestGatewayWaitsForAnEngineThatIsDown(t *testing.T) {
 		listener, err := net.Listen("unix", socket)
 		must(t, err)
 		network, address, _ := strings.Cut(testrig.DockerHost(t), "://")
-		relay(t, listener, network, address)
+		relay(t, listener, func() (net.Conn, error) { return net.Dial(network, address) })
 	}
 	testrig.DockerHost(t)
 	t.Run("docker", func(t *testing.T) {

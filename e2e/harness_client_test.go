@@ -159,6 +159,30 @@ func greets(port int) bool {
 	return err == nil && string(greeting) == "SSH-"
 }
 
+// relay joins each client of the listener to a connection from dial, until the test ends.
+func relay(t testing.TB, listener net.Listener, dial func() (net.Conn, error)) {
+	t.Cleanup(func() { listener.Close() })
+	pass := func(to, from net.Conn) {
+		_, _ = io.Copy(to, from)
+		to.Close()
+	}
+	go func() {
+		for {
+			front, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			back, err := dial()
+			if err != nil {
+				front.Close()
+				continue
+			}
+			go pass(front, back)
+			go pass(back, front)
+		}
+	}()
+}
+
 // writeKey makes a key pair, as path and path.pub.
 func writeKey(t testing.TB, path string) {
 	t.Helper()

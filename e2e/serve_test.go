@@ -184,7 +184,7 @@ func TestPrintedSSHConfigWorks(t *testing.T) {
 	g := startGateway(t, onLocal, fmt.Sprintf("public_address: localhost:%d", public))
 	front, err := net.Listen("tcp", loopback(public))
 	must(t, err)
-	relay(t, front, "tcp", loopback(g.port))
+	relay(t, front, func() (net.Conn, error) { return net.Dial("tcp", loopback(g.port)) })
 
 	agent := g.as(alice, "agent")
 	printed := decodeJSON[struct {

@@ -1,10 +1,8 @@
 package e2e
 
 import (
-	"fmt"
 	"os"
 	"os/exec"
-	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -29,14 +27,8 @@ for i in range(50000):
     at += size
 `
 
-var peakKiB = regexp.MustCompile(`VmHWM:\s+(\d+) kB`)
-
 // peakMiB is the most memory that the gateway's process has had.
-func (g *gateway) peakMiB() float64 {
-	kib, err := strconv.ParseFloat(peakKiB.FindStringSubmatch(readFile(g.t, fmt.Sprintf("/proc/%d/status", g.cmd.Process.Pid)))[1], 64)
-	must(g.t, err)
-	return kib / 1024
-}
+func (g *gateway) peakMiB() float64 { return float64(g.memoryKiB("VmHWM")) / 1024 }
 
 // It needs 16 GiB of disk.
 func BenchmarkSnapshot(b *testing.B) {
