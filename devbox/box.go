@@ -1,6 +1,7 @@
 package devbox
 
 import (
+	"cmp"
 	"context"
 	"sync"
 
@@ -46,10 +47,7 @@ func (b *Box) Home() string { return b.account.Home }
 
 // User is the name of the user who acts.
 func (b *Box) User() string {
-	if b.user != "" {
-		return b.user
-	}
-	return b.account.Name
+	return cmp.Or(b.user, b.account.Name)
 }
 
 // As returns the same use of the box, acting as another of its users. Closing either closes both.

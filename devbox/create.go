@@ -13,16 +13,8 @@ import (
 
 // maker gives boxes new containers and workspaces.
 type maker struct {
-	common
-	backends  *backends
-	catalog   *catalog
-	driver    *driver
-	ledger    *ledger
-	admission *admission
-	linker    *linker
-	reporter  *reporter
-	warmer    *warmer
-	tagger    *tagger
+	*base
+	warmer *warmer
 }
 
 // filler fills an empty workspace.

@@ -60,6 +60,22 @@ type common struct {
 	log   *slog.Logger
 }
 
+// base is the layer below the jobs that change boxes: what is known of boxes and backends, and the ways to reach them.
+type base struct {
+	common
+	boxes     *registry
+	used      *useLog
+	backends  *backends
+	proxies   *proxies
+	admission *admission
+	ledger    *ledger
+	catalog   *catalog
+	driver    *driver
+	tagger    *tagger
+	linker    *linker
+	reporter  *reporter
+}
+
 // report logs an error of work that nobody waits for, unless the manager's end is the cause.
 func (c common) report(what string, err error) {
 	if err != nil && c.tasks.Context().Err() == nil {
@@ -84,19 +100,20 @@ func NewManager(c Config) *Manager {
 		tagger     = &tagger{common, c.Tags, boxes, backends}
 		linker     = &linker{common, boxes, backends, driver}
 		reporter   = &reporter{c.Store, boxes, used, backends, linker}
+		base       = &base{common, boxes, used, backends, proxies, admission, ledger, catalog, driver, tagger, linker, reporter}
 		pools      = &pool.Set{Tasks: tasks, Log: c.Log}
-		warmer     = &warmer{common, c.Settings, backends, driver, ledger, pools}
-		maker      = &maker{common, backends, catalog, driver, ledger, admission, linker, reporter, warmer, tagger}
-		waker      = &waker{common, backends, driver, admission, linker}
-		opener     = &opener{common, boxes, used, reporter, maker, waker, proxies}
-		reader     = &reader{boxes, backends, driver, ledger, admission, linker, reporter, opener}
-		stopper    = &stopper{common, boxes, backends, driver, linker}
-		remover    = &remover{common, boxes, used, backends, driver, ledger, linker, waker, stopper}
-		remaker    = &remaker{tasks, boxes, catalog, driver, maker, stopper, reader}
-		owners     = &owners{tasks, boxes, backends, stopper, remover}
-		sweeper    = &sweeper{common, boxes, used, linker, stopper, remover}
-		surveyor   = &surveyor{common, boxes, backends, catalog, driver, tagger}
-		reconciler = &reconciler{common, used, backends, ledger, linker, surveyor}
+		warmer     = &warmer{base, c.Settings, pools}
+		maker      = &maker{base, warmer}
+		waker      = &waker{base}
+		opener     = &opener{base, maker, waker}
+		reader     = &reader{base, opener}
+		stopper    = &stopper{base}
+		remover    = &remover{base, waker, stopper}
+		remaker    = &remaker{base, maker, stopper, reader}
+		owners     = &owners{base, stopper, remover}
+		sweeper    = &sweeper{base, stopper, remover}
+		surveyor   = &surveyor{base}
+		reconciler = &reconciler{base, surveyor}
 	)
 	pools.Source = warmer
 	// Before any login, which would give a new box to a thread whose own is yet to be found.

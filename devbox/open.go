@@ -13,13 +13,9 @@ import (
 
 // opener hands out uses of boxes, and has those made or woken that need it.
 type opener struct {
-	common
-	boxes    *registry
-	used     *useLog
-	reporter *reporter
-	maker    *maker
-	waker    *waker
-	proxies  *proxies
+	*base
+	maker *maker
+	waker *waker
 }
 
 // Options is what Open needs should the box be new or stopped.

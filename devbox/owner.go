@@ -6,8 +6,6 @@ import (
 	"io"
 	"slices"
 	"time"
-
-	"devgate/devbox/internal/tasks"
 )
 
 // ownerPatience is how long an owner's logins and runs have to end, once they have been told to.
@@ -17,11 +15,9 @@ var errMoved = failure(ErrStopped, "the box stopped, because of `owner rename`")
 
 // owners acts on all the boxes of an owner who is renamed or removed.
 type owners struct {
-	tasks    *tasks.Group
-	boxes    *registry
-	backends *backends
-	stopper  *stopper
-	remover  *remover
+	*base
+	stopper *stopper
+	remover *remover
 }
 
 // awaitIdle waits until nobody uses an owner's boxes, so that no run records its end too late.

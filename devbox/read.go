@@ -12,14 +12,8 @@ import (
 
 // reader gets at the files of a box, whether it runs or not.
 type reader struct {
-	boxes     *registry
-	backends  *backends
-	driver    *driver
-	ledger    *ledger
-	admission *admission
-	linker    *linker
-	reporter  *reporter
-	opener    *opener
+	*base
+	opener *opener
 }
 
 // Read lends out a box without starting it. One that is stopped is read by a temporary guest, with no network,

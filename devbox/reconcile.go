@@ -15,11 +15,7 @@ const meterEvery = 5 * time.Minute
 
 // reconciler mends what a crash, an outage or a restart has left unfinished.
 type reconciler struct {
-	common
-	used     *useLog
-	backends *backends
-	ledger   *ledger
-	linker   *linker
+	*base
 	surveyor *surveyor
 }
 

@@ -6,16 +6,12 @@ import (
 	"errors"
 	"io"
 
-	"devgate/devbox/internal/tasks"
 	"devgate/internal/store"
 )
 
 // remaker makes a box from one that exists.
 type remaker struct {
-	tasks   *tasks.Group
-	boxes   *registry
-	catalog *catalog
-	driver  *driver
+	*base
 	maker   *maker
 	stopper *stopper
 	reader  *reader

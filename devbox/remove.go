@@ -16,15 +16,9 @@ var errUnsettled = fmt.Errorf("before_stop failed: %w", ErrSetup)
 
 // remover deletes boxes.
 type remover struct {
-	common
-	boxes    *registry
-	used     *useLog
-	backends *backends
-	driver   *driver
-	ledger   *ledger
-	linker   *linker
-	waker    *waker
-	stopper  *stopper
+	*base
+	waker   *waker
+	stopper *stopper
 }
 
 // Remove deletes a box and its workspace. A box in use gives ErrBusy, and one whose before_stop fails ErrSetup. With

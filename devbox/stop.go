@@ -20,13 +20,7 @@ var (
 )
 
 // stopper stops boxes.
-type stopper struct {
-	common
-	boxes    *registry
-	backends *backends
-	driver   *driver
-	linker   *linker
-}
+type stopper struct{ *base }
 
 // Stop ends every process of a box and keeps its files. Any use starts it again.
 func (s *stopper) Stop(ctx context.Context, ref Ref, progress io.Writer) error {

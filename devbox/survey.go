@@ -13,14 +13,7 @@ import (
 )
 
 // surveyor finds on the backends what the store has forgotten.
-type surveyor struct {
-	common
-	boxes    *registry
-	backends *backends
-	catalog  *catalog
-	driver   *driver
-	tagger   *tagger
-}
+type surveyor struct{ *base }
 
 // survey compares what a backend holds with the store. It takes in the boxes that the store has forgotten, notes the
 // engine of the others, and mends their tags.

@@ -21,10 +21,7 @@ const (
 
 // sweeper holds boxes to their lifetimes.
 type sweeper struct {
-	common
-	boxes   *registry
-	used    *useLog
-	linker  *linker
+	*base
 	stopper *stopper
 	remover *remover
 }

@@ -11,13 +11,7 @@ import (
 )
 
 // waker starts boxes that exist.
-type waker struct {
-	common
-	backends  *backends
-	driver    *driver
-	admission *admission
-	linker    *linker
-}
+type waker struct{ *base }
 
 // wake gets a box that exists running and linked, during its turn, and tells what happened to it meanwhile.
 func (w *waker) wake(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {

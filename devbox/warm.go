@@ -28,11 +28,8 @@ type Pool = pool.Status
 // warmer makes the boxes of the pools, and turns them into their owners'. The store has them as loose resources, so
 // after a crash the ledger removes them.
 type warmer struct {
-	common
+	*base
 	settings *config.Live
-	backends *backends
-	driver   *driver
-	ledger   *ledger
 	pools    *pool.Set
 }
 

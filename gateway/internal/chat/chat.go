@@ -24,14 +24,12 @@ import (
 type Config struct {
 	// Output has a Terminal.
 	*view.Output
-	Runner Runner
+	Runner *agent.Runner
 	Boxes  interface {
 		Get(context.Context, devbox.Ref) (devbox.Info, error)
 		Open(context.Context, devbox.Ref, devbox.Options) (*devbox.Box, error)
 	}
-	Store interface {
-		LastRunOf(ctx context.Context, box, conversation string) (store.Run, error)
-	}
+	Store *store.Store
 	// Request is that of the first run, but for its task.
 	Request agent.Request
 	// Chosen is the agent, model and folder that will be in force.
@@ -45,17 +43,6 @@ type Config struct {
 	Audit func(box string) *slog.Logger
 	// Command does one of the gateway's commands as the caller, and returns its status.
 	Command func(ctx context.Context, name, word string, stdout, stderr io.Writer) int
-}
-
-// Runner is what a chat needs of agent.Runner.
-type Runner interface {
-	Start(context.Context, agent.Request) (*agent.Run, error)
-	List(ctx context.Context, ref devbox.Ref, after string, limit int) ([]agent.Info, error)
-	Find(ctx context.Context, ref devbox.Ref, id string) (agent.Info, error)
-	Attach(context.Context, agent.Info, func(agent.Event) error) (agent.Event, error)
-	Steer(info agent.Info, text string) error
-	Decide(context.Context, agent.Info, agent.Decision, agent.Request) (*agent.Run, error)
-	Cancel(ctx context.Context, info agent.Info, reason string) error
 }
 
 // chat is a conversation on a terminal. One goroutine owns it.

@@ -113,12 +113,8 @@ func (a *access) namesThread() bool {
 	return a.given.flags.Changed("thread") || a.caller.Thread != devbox.DefaultThread
 }
 
-type ownerLister interface {
-	Owners(context.Context) (map[string]store.Holdings, error)
-}
-
 // listedOwners returns, in order, whose rows of a table a listing covers.
-func (a *access) listedOwners(ctx context.Context, from ownerLister, table string) ([]string, error) {
+func (a *access) listedOwners(ctx context.Context, from *store.Store, table string) ([]string, error) {
 	if !a.all {
 		return []string{a.ref.Owner}, nil
 	}

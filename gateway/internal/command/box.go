@@ -16,6 +16,7 @@ import (
 	"devgate/devbox"
 	"devgate/gateway/internal/view"
 	"devgate/internal/config"
+	"devgate/internal/store"
 )
 
 type boxGroup struct {
@@ -29,7 +30,7 @@ type boxGroup struct {
 		Rebuild(ctx context.Context, ref devbox.Ref, progress io.Writer) error
 		Remove(ctx context.Context, ref devbox.Ref, force bool, progress io.Writer) error
 	}
-	store     ownerLister
+	store     *store.Store
 	snapshots snapshotGroup
 }
 

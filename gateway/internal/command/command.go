@@ -84,7 +84,7 @@ type call struct {
 // commands lists every command, in the order of the help.
 func commands(s *Services) []spec {
 	return slices.Concat(
-		chatCommands(s), runCommands(s), runsCommands(s), changesCommands(s), execCommands(s), boxCommands(s), snapshotCommands(s),
+		chatCommands(s), runCommands(s), runsCommands(s), execCommands(s), boxCommands(s), snapshotCommands(s),
 		termCommands(s), keyCommands(s), secretCommands(s), memoryCommands(s), usageCommands(s), auditCommands(s), ownerCommands(s),
 		templatesCommands(s), whoamiCommands(s), helpCommands(s),
 	)

@@ -13,13 +13,8 @@ import (
 )
 
 type memoryGroup struct {
-	runner interface {
-		Memories(ctx context.Context, owner string) ([]store.Memory, error)
-	}
-	store interface {
-		ChangeMemories(ctx context.Context, owner string, lesson int64, change func(files map[string]string) error) error
-		ForgetMemories(ctx context.Context, owner string) error
-	}
+	runner *agent.Runner
+	store  *store.Store
 }
 
 func memoryCommands(s *Services) []spec {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/pflag"
 
+	"devgate/agent"
 	"devgate/devbox"
 	"devgate/devbox/snapshot"
 	"devgate/gateway/internal/view"
@@ -27,10 +28,8 @@ type ownerGroup struct {
 		MoveOwner(ctx context.Context, owner string, progress io.Writer, move func() error) error
 		RemoveOwner(ctx context.Context, owner string, progress io.Writer) error
 	}
-	runner interface {
-		CancelIf(reason string, unwanted func(ref devbox.Ref, key string) bool)
-	}
-	store     ownerLister
+	runner    *agent.Runner
+	store     *store.Store
 	snapshots *snapshot.Service
 	keys      *keys.Authorized
 	config    *config.Live

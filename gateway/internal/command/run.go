@@ -10,19 +10,13 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/agent"
-	"devgate/devbox"
 	"devgate/gateway/internal/chat"
 	"devgate/gateway/internal/view"
 	"devgate/internal/config"
 	"devgate/keys"
 )
 
-type runGroup struct {
-	runner interface {
-		Start(context.Context, agent.Request) (*agent.Run, error)
-		NoteFailedStart(context.Context, devbox.Ref, *agent.Error)
-	}
-}
+type runGroup struct{ runner *agent.Runner }
 
 func runCommands(s *Services) []spec {
 	g := runGroup{s.Runner}

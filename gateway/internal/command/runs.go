@@ -8,26 +8,10 @@ import (
 	"github.com/spf13/pflag"
 
 	"devgate/agent"
-	"devgate/devbox"
 	"devgate/gateway/internal/view"
 )
 
-type runFinder interface {
-	Find(ctx context.Context, ref devbox.Ref, id string) (agent.Info, error)
-}
-
-type runsGroup struct {
-	runner interface {
-		runFinder
-		List(ctx context.Context, ref devbox.Ref, after string, limit int) ([]agent.Info, error)
-		End(context.Context, agent.Info) (agent.Event, error)
-		Attach(context.Context, agent.Info, func(agent.Event) error) (agent.Event, error)
-		Cancel(ctx context.Context, info agent.Info, reason string) error
-		Steer(info agent.Info, text string) error
-		Resume(context.Context, agent.Info, agent.Request) (*agent.Run, error)
-		Decide(context.Context, agent.Info, agent.Decision, agent.Request) (*agent.Run, error)
-	}
-}
+type runsGroup struct{ runner *agent.Runner }
 
 func runsCommands(s *Services) []spec {
 	g := runsGroup{s.Runner}
@@ -49,17 +33,20 @@ func runsCommands(s *Services) []spec {
 			name: "runs deny", usage: "ID [REASON]", summary: "Refuse that call, and go on with the run.",
 			least: 1, most: 1, text: true, anyThread: true, define: g.decide(false),
 		},
+		one("diff", "Print what a run changed, for git apply.", g.defineDiff),
+		one("undo", "Take back what a run changed.", g.undo),
+		one("redo", "Bring back what `runs undo` took.", plain(g.redo)),
 	}
 }
 
-// findRun returns the run that the first word names, and makes its thread the call's.
-func findRun(ctx context.Context, c *call, runner runFinder) (agent.Info, error) {
+// find returns the run that the first word names, and makes its thread the call's.
+func (g runsGroup) find(ctx context.Context, c *call) (agent.Info, error) {
 	if c.words[0] == "last" {
 		if err := c.enter(c.name, c.ref.Thread); err != nil {
 			return agent.Info{}, err
 		}
 	}
-	info, err := runner.Find(ctx, c.ref, c.words[0])
+	info, err := g.runner.Find(ctx, c.ref, c.words[0])
 	if err != nil {
 		return info, err
 	}
@@ -69,7 +56,7 @@ func findRun(ctx context.Context, c *call, runner runFinder) (agent.Info, error)
 func (g runsGroup) attach(flags *pflag.FlagSet) action {
 	quiet := flags.Bool("quiet", false, "show no progress")
 	return func(ctx context.Context, c *call) (*view.Result, error) {
-		info, err := findRun(ctx, c, g.runner)
+		info, err := g.find(ctx, c)
 		if err != nil {
 			return nil, runNotStarted(c, err)
 		}
@@ -84,7 +71,7 @@ func (g runsGroup) attach(flags *pflag.FlagSet) action {
 }
 
 func (g runsGroup) cancel(ctx context.Context, c *call) (*view.Result, error) {
-	info, err := findRun(ctx, c, g.runner)
+	info, err := g.find(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -106,23 +93,48 @@ func (g runsGroup) cancel(ctx context.Context, c *call) (*view.Result, error) {
 }
 
 func (g runsGroup) resume(flags *pflag.FlagSet) action {
+	return g.goOn(flags, func(ctx context.Context, _ *call, info agent.Info, changes agent.Request) (*agent.Run, error) {
+		return g.runner.Resume(ctx, info, changes)
+	})
+}
+
+// decide defines `runs approve` or `runs deny`.
+func (g runsGroup) decide(allow bool) func(*pflag.FlagSet) action {
+	return func(flags *pflag.FlagSet) action {
+		decision := agent.Decision{Allow: allow}
+		if allow {
+			flags.BoolVar(&decision.Always, "always", false, "for the rest of the run, also allow what falls under the same rule")
+		}
+		flags.StringVar(&decision.Call, "call", "", "fail unless the run waits for the call `ID`")
+		return g.goOn(flags, func(ctx context.Context, c *call, info agent.Info, changes agent.Request) (*agent.Run, error) {
+			decision.Reason, decision.Key = c.text, changes.Key
+			return g.runner.Decide(ctx, info, decision, changes)
+		})
+	}
+}
+
+// goOn defines a command that sets a run going again, and follows it.
+func (g runsGroup) goOn(flags *pflag.FlagSet, start func(context.Context, *call, agent.Info, agent.Request) (*agent.Run, error)) action {
 	var o runOptions
 	o.defineShared(flags)
 	return func(ctx context.Context, c *call) (*view.Result, error) {
 		var run *agent.Run
-		info, err := findRun(ctx, c, g.runner)
+		info, err := g.find(ctx, c)
 		if err == nil {
 			err = o.complete(ctx, c)
 		}
 		if err == nil {
-			run, err = g.runner.Resume(ctx, info, o.request)
+			run, err = start(ctx, c, info, o.request)
+		}
+		if run == nil && err == nil { // its own client follows it
+			return &view.Result{JSON: runToJSON(info)}, nil
 		}
 		return o.follow(ctx, c, run, err)
 	}
 }
 
 func (g runsGroup) steer(ctx context.Context, c *call) (*view.Result, error) {
-	info, err := findRun(ctx, c, g.runner)
+	info, err := g.find(ctx, c)
 	if err == nil {
 		err = g.runner.Steer(info, c.text)
 	}

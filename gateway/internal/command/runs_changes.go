@@ -18,36 +18,18 @@ import (
 	"devgate/internal/printable"
 )
 
-type changesGroup struct {
-	runner interface {
-		runFinder
-		Diff(context.Context, agent.Info, agent.DiffOutput) error
-		Undo(ctx context.Context, info agent.Info, progress io.Writer) (wire.ChangesReport, error)
-		Redo(ctx context.Context, info agent.Info, progress io.Writer) (wire.ChangesReport, error)
-	}
-}
-
-func changesCommands(s *Services) []spec {
-	g := changesGroup{s.Runner}
-	return []spec{
-		{name: "runs diff", usage: "ID", summary: "Print what a run changed, for git apply.", least: 1, most: 1, anyThread: true, define: g.defineDiff},
-		{name: "runs undo", usage: "ID", summary: "Take back what a run changed.", least: 1, most: 1, anyThread: true, define: g.undo},
-		{name: "runs redo", usage: "ID", summary: "Bring back what `runs undo` took.", least: 1, most: 1, anyThread: true, define: plain(g.redo)},
-	}
-}
-
 type changesJSON struct {
 	ID string `json:"id"`
 	wire.ChangesReport
 }
 
-func (g changesGroup) defineDiff(flags *pflag.FlagSet) action {
+func (g runsGroup) defineDiff(flags *pflag.FlagSet) action {
 	partial := flags.Bool("partial", false, "exit with 0 even if a limit has kept a change out of the patch")
 	return func(ctx context.Context, c *call) (*view.Result, error) { return nil, g.diff(ctx, c, *partial) }
 }
 
-func (g changesGroup) diff(ctx context.Context, c *call, partial bool) error {
-	info, err := findRun(ctx, c, g.runner)
+func (g runsGroup) diff(ctx context.Context, c *call, partial bool) error {
+	info, err := g.find(ctx, c)
 	if err != nil {
 		return err
 	}
@@ -102,7 +84,7 @@ type direction struct {
 	verb, past, participle, fix string
 }
 
-func (g changesGroup) undo(flags *pflag.FlagSet) action {
+func (g runsGroup) undo(flags *pflag.FlagSet) action {
 	partial := flags.Bool("partial", false, "exit with 0 even if a limit has kept a change from being undone")
 	return func(ctx context.Context, c *call) (*view.Result, error) {
 		return g.putBack(ctx, c, *partial, direction{g.runner.Undo, "take back", "took back", "undone",
@@ -110,13 +92,13 @@ func (g changesGroup) undo(flags *pflag.FlagSet) action {
 	}
 }
 
-func (g changesGroup) redo(ctx context.Context, c *call) (*view.Result, error) {
+func (g runsGroup) redo(ctx context.Context, c *call) (*view.Result, error) {
 	return g.putBack(ctx, c, true, direction{g.runner.Redo, "bring back", "brought back", "brought back",
 		"move those files out of the way, and try again"})
 }
 
-func (g changesGroup) putBack(ctx context.Context, c *call, partial bool, p direction) (*view.Result, error) {
-	info, err := findRun(ctx, c, g.runner)
+func (g runsGroup) putBack(ctx context.Context, c *call, partial bool, p direction) (*view.Result, error) {
+	info, err := g.find(ctx, c)
 	if err != nil {
 		return nil, err
 	}

@@ -2,6 +2,7 @@ package command
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"strconv"
 	"strings"
@@ -127,7 +128,7 @@ func (g runsGroup) page(ctx context.Context, c *call, after string, limit int) (
 }
 
 func (g runsGroup) show(ctx context.Context, c *call) (*view.Result, error) {
-	info, err := findRun(ctx, c, g.runner)
+	info, err := g.find(ctx, c)
 	if err != nil {
 		return nil, err
 	}
@@ -161,4 +162,15 @@ func (g runsGroup) show(ctx context.Context, c *call) (*view.Result, error) {
 		text += "\n" + strings.TrimRight(printable.Text(*out.Output), "\n") + "\n"
 	}
 	return &view.Result{JSON: out, Text: text}, nil
+}
+
+type approvalJSON struct {
+	Call      string          `json:"call"`
+	Name      string          `json:"name"`
+	Arguments json.RawMessage `json:"arguments"`
+}
+
+// readable undoes the escapes that storing has given the characters of a shell.
+func readable(arguments json.RawMessage) string {
+	return strings.NewReplacer(`\\`, `\\`, `\u003c`, "<", `\u003e`, ">", `\u0026`, "&").Replace(string(arguments))
 }

@@ -23,7 +23,7 @@ import (
 type secretGroup struct {
 	secrets *secrets.Vault
 	config  *config.Live
-	store   ownerLister
+	store   *store.Store
 }
 
 func secretCommands(s *Services) []spec {

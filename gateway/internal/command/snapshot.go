@@ -18,13 +18,14 @@ import (
 	"devgate/devbox/snapshot"
 	"devgate/gateway/internal/view"
 	"devgate/internal/config"
+	"devgate/internal/store"
 	"devgate/keys"
 )
 
 type snapshotGroup struct {
 	snapshots *snapshot.Service
 	boxes     boxFinder
-	store     ownerLister
+	store     *store.Store
 }
 
 func snapshotCommands(s *Services) []spec {

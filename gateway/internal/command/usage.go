@@ -16,11 +16,7 @@ import (
 	"devgate/internal/store"
 )
 
-type usageGroup struct {
-	store interface {
-		UsageSince(ctx context.Context, owner string, since time.Time) ([]store.Usage, error)
-	}
-}
+type usageGroup struct{ store *store.Store }
 
 func usageCommands(s *Services) []spec {
 	return []spec{{name: "usage", summary: "Show tokens, cost and box time.", listing: true, define: usageGroup{s.Store}.show}}
