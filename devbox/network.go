@@ -123,6 +123,11 @@ func (g guestSide) Dial(ctx context.Context, address string) (egress.Conn, error
 	return stream.Conn(), nil
 }
 
+func (g guestSide) NameOf(ctx context.Context, address string) string {
+	name, _ := wire.OpNameOf.Call(ctx, g.link, "", address)
+	return name
+}
+
 func (g guestSide) Tell(ctx context.Context, port int, text string) {
 	_, _ = wire.OpTell.Call(ctx, g.link, "", wire.Tell{Port: port, Text: text})
 }

@@ -14,8 +14,8 @@ import (
 // noProxySettings starts a command line whose programs know of no proxy.
 const noProxySettings = "unset http_proxy https_proxy all_proxy no_proxy HTTP_PROXY HTTPS_PROXY ALL_PROXY NO_PROXY; "
 
-// serveDigests speaks first, reads to the client's half-close, and only then answers with the digest of what it has read.
-func serveDigests(t testing.TB) (port int) {
+// serveEach serves the connections to a port of the gateway's loopback.
+func serveEach(t testing.TB, serve func(net.Conn)) (port int) {
 	listener, err := net.Listen("tcp", loopback(0))
 	must(t, err)
 	t.Cleanup(func() { listener.Close() })
@@ -27,14 +27,21 @@ func serveDigests(t testing.TB) (port int) {
 			}
 			go func() {
 				defer conn.Close()
-				fmt.Fprintln(conn, "ready")
-				digest := sha256.New()
-				_, _ = io.Copy(digest, conn)
-				fmt.Fprintf(conn, "%x\n", digest.Sum(nil))
+				serve(conn)
 			}()
 		}
 	}()
 	return listener.Addr().(*net.TCPAddr).Port
+}
+
+// serveDigests speaks first, reads to the client's half-close, and only then answers with the digest of what it has read.
+func serveDigests(t testing.TB) (port int) {
+	return serveEach(t, func(conn net.Conn) {
+		fmt.Fprintln(conn, "ready")
+		digest := sha256.New()
+		_, _ = io.Copy(digest, conn)
+		fmt.Fprintf(conn, "%x\n", digest.Sum(nil))
+	})
 }
 
 // checkDirectNetwork holds a box that allows the site's names, and has python3 and curl, to a machine's network.
@@ -69,6 +76,8 @@ except OSError as e:
 	agent := g.as(alice, "agent+direct")
 	setSecret(agent, siteToken, "site --host private.localhost").ok()
 	python(fmt.Sprintf(`from urllib.request import urlopen; print(len(urlopen("%s/private/large").read()))`, s.https("private"))).prints("8388608\n")
+	// A program that pins the address which it has checked, and obeys the proxy's variables too.
+	box.ssh(fmt.Sprintf(`curl -fsS --connect-to "::$(getent hosts private.localhost | cut -d' ' -f1):" %s/private/hello`, s.https("private"))).prints("hello\n")
 	box.ssh("curl -fsS --http2 -w '%{http_version}' " + s.https("private") + "/private/hello").prints("hello\n2")
 
 	for line := range strings.Lines(box.ssh("grep -h ^Cap /proc/self/status /proc/1/task/*/status").ok()) {

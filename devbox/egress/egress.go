@@ -107,6 +107,8 @@ type Client struct {
 type Guest interface {
 	// Dial connects to a server in the box.
 	Dial(ctx context.Context, address string) (Conn, error)
+	// NameOf returns the name for which the box was told an address, or "".
+	NameOf(ctx context.Context, address string) string
 	// Tell shows text to the user of the client with this port.
 	Tell(ctx context.Context, port int, text string)
 }

@@ -19,7 +19,7 @@ var defaultPorts = map[string]uint16{"http": 80, "https": 443}
 
 // serveRequest serves a request to the proxy itself. ctx, unlike the request's own, outlasts the client's half-close.
 func (c *client) serveRequest(ctx context.Context, w http.ResponseWriter, r *http.Request) {
-	to, err := netrule.ParseTarget(r.URL.Host, defaultPorts[r.URL.Scheme])
+	to, err := c.parse(ctx, r.URL.Host, defaultPorts[r.URL.Scheme])
 	switch {
 	case r.URL.Host == "" || r.Method != http.MethodConnect && defaultPorts[r.URL.Scheme] == 0:
 		http.Error(w, "devgate: this is the box's proxy; ask it for an http:// or https:// URL, or to CONNECT", http.StatusBadRequest)

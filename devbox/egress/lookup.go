@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"devgate/internal/config/netrule"
+	"devgate/internal/link/boxnet"
 	"devgate/internal/link/wire"
 )
 
@@ -83,4 +84,16 @@ func asRecords[T any](found []T, convert func(T) wire.Record) (records []wire.Re
 		records = append(records, convert(record))
 	}
 	return records
+}
+
+// parse reads the host that a program names to the proxy. One that has looked it up first names an address that
+// only the box knows.
+func (c *client) parse(ctx context.Context, text string, defaultPort uint16) (netrule.Target, error) {
+	to, err := netrule.ParseTarget(text, defaultPort)
+	if address, _ := to.Address(); err == nil && boxnet.Told.Contains(address) {
+		if named, err := netrule.ParseTarget(c.guest.NameOf(ctx, to.Host), 0); err == nil {
+			to.Host = named.Host
+		}
+	}
+	return to, err
 }

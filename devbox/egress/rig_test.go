@@ -100,7 +100,8 @@ type emptyBox struct{}
 func (emptyBox) Dial(context.Context, string) (Conn, error) {
 	return nil, errors.New("nothing listens")
 }
-func (emptyBox) Tell(context.Context, int, string) {}
+func (emptyBox) NameOf(context.Context, string) string { return "" }
+func (emptyBox) Tell(context.Context, int, string)     {}
 
 // listen serves the proxy on loopback, and returns its address.
 func (r *rig) listen(t *testing.T) string {

@@ -11,8 +11,6 @@ import (
 	"strconv"
 	"syscall"
 	"time"
-
-	"devgate/internal/config/netrule"
 )
 
 // The numbers of RFC 1928.
@@ -38,7 +36,7 @@ func (c *client) serveSOCKS(ctx context.Context) {
 		return
 	}
 	_ = c.conn.SetDeadline(time.Time{})
-	to, err := netrule.ParseTarget(address, 0)
+	to, err := c.parse(ctx, address, 0)
 	if err != nil {
 		c.tell(ctx, c.refuseMalformed(address, err))
 		reply(socksNotAllowed)

@@ -36,7 +36,7 @@ func Environment(ctx context.Context, w *workspace.Workspace, notify func(string
 	if w.Box.Template().Network.Mode == "none" {
 		prompt.WriteString("- There is no network, so nothing can be downloaded or installed from outside.\n")
 	} else if network := w.Box.Template().Network; network.Proxied() {
-		fmt.Fprintf(&prompt, "- Network: %s, by the *_proxy variables. There is no DNS, ping or UDP. Report a refused host; do not work around it.\n", network.Summary())
+		fmt.Fprintf(&prompt, "- Network: %s, over TCP only: there is no ping or UDP. Report a refused host; do not work around it.\n", network.Summary())
 	}
 	if w.Box.Info().Isolation.None {
 		prompt.WriteString("- This is no sandbox: commands run on a real machine. Touch nothing outside the home directory.\n")

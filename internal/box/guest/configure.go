@@ -40,7 +40,7 @@ func (g *guest) configure(ctx context.Context, _ string, settings wire.Settings)
 		err = g.checkWritable(settings.Binds)
 	}
 	if err == nil && settings.Proxy != nil {
-		g.proxyClients, err = openProxy(ctx, g.redirected)
+		g.proxyClients, err = g.openProxy(ctx)
 		g.proxyEnv = proxyEnv(settings.Proxy)
 	}
 	if err != nil {

@@ -18,7 +18,7 @@ import (
 )
 
 // openProxy listens for as long as the guest runs, so that a client waits out a restart of the gateway.
-func openProxy(ctx context.Context, redirected bool) (<-chan net.Conn, error) {
+func (g *guest) openProxy(ctx context.Context) (<-chan net.Conn, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(ctx, "tcp", boxnet.Address)
@@ -26,8 +26,8 @@ func openProxy(ctx context.Context, redirected bool) (<-chan net.Conn, error) {
 		return nil, fmt.Errorf("cannot serve the proxy: %w", err)
 	}
 	clients := make(outbound)
-	if redirected {
-		if err := redirect.Serve(ctx, clients); err != nil {
+	if g.redirected {
+		if g.nameOf, err = redirect.Serve(ctx, clients); err != nil {
 			return nil, fmt.Errorf("cannot serve the box's network: %w", err)
 		}
 	}

@@ -6,6 +6,7 @@ import (
 	"context"
 	"io"
 	"net"
+	"net/netip"
 	"os"
 	"runtime"
 	"slices"
@@ -62,6 +63,16 @@ func (o outbound) Ask(question wire.Question, from net.Addr) (answer wire.Answer
 	case <-time.After(patience):
 	}
 	return answer
+}
+
+func (g *guest) nameOfAddress(_ context.Context, _, text string) (string, error) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	address, err := netip.ParseAddr(text)
+	if err != nil || g.nameOf == nil {
+		return "", err
+	}
+	return g.nameOf(address), nil
 }
 
 // describe says where a connection comes from, and what it is for.

@@ -5,6 +5,7 @@ package guest
 import (
 	"flag"
 	"net"
+	"net/netip"
 	"os"
 	"os/signal"
 	"runtime"
@@ -46,6 +47,8 @@ type guest struct {
 	// proxyClients is nil unless the box has a proxy, and proxyEnv leads programs to it.
 	proxyClients <-chan net.Conn
 	proxyEnv     []string
+	// nameOf is nil unless the box is redirected.
+	nameOf func(netip.Addr) string
 }
 
 func serve(arguments []string) error {
@@ -131,6 +134,7 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpClaim.HandleStream(handlers, g.claim)
 	wire.OpClaimOnLane.Handle(handlers, g.claimOnLane)
 	wire.OpProxy.HandleStream(handlers, g.proxy)
+	wire.OpNameOf.Handle(handlers, g.nameOfAddress)
 	wire.OpTell.Handle(handlers, g.tell)
 	g.handleTerminals(handlers)
 	return handlers

@@ -105,13 +105,13 @@ func addRules() error {
 			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: destinationPort, Len: 2},
 			&expr.Cmp{Register: 1, Data: binaryutil.BigEndian.PutUint16(dnsPort)},
 		}, toGuest...)...))
-	// What is still TCP here answers a call to a pod. A packet that is dropped on its way out fails the call that sent it.
+	// What is still TCP here answers a call to a pod.
 	chain("refuse", nftables.ChainTypeFilter, nftables.ChainPriorityFilter,
 		having(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP, &expr.Verdict{Kind: expr.VerdictAccept}),
 		having(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6,
 			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1},
 			&expr.Cmp{Op: expr.CmpOpGte, Register: 1, Data: []byte{firstDiscovery}}, &expr.Verdict{Kind: expr.VerdictAccept}),
-		[]expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}})
+		[]expr.Any{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}})
 	return c.Flush()
 }
 

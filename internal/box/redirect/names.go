@@ -38,7 +38,7 @@ func (n *names) add(name string) netip.Addr {
 	for hash := crc32.ChecksumIEEE([]byte(name)); ; hash++ {
 		var bytes [4]byte
 		binary.BigEndian.PutUint32(bytes[:], hash)
-		bytes[0] = boxnet.Own.As4()[0]
+		bytes[0] = boxnet.Told.Addr().As4()[0]
 		// The box's own addresses start with x.0, and some programs shun what may be a network's first or last.
 		if address := netip.AddrFrom4(bytes); n.byAddress[address] == "" && bytes[1] != 0 && bytes[3] != 0 && bytes[3] != 255 {
 			n.byAddress[address], n.byName[name], n.order = name, address, append(n.order, name)

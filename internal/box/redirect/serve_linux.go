@@ -40,7 +40,8 @@ type server struct {
 }
 
 // Serve serves what Install redirects, for as long as the process runs.
-func Serve(ctx context.Context, gateway Gateway) error {
+// It returns the way from an address that it has handed out to the name, or to "".
+func Serve(ctx context.Context, gateway Gateway) (nameOf func(netip.Addr) string, err error) {
 	s := &server{gateway: gateway}
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
@@ -58,7 +59,7 @@ func Serve(ctx context.Context, gateway Gateway) error {
 		return err
 	}
 	_ = listen("::1") // many boxes have no IPv6
-	return listen("127.0.0.1")
+	return s.names.nameOf, listen("127.0.0.1")
 }
 
 func (s *server) accept(listener *net.TCPListener) {

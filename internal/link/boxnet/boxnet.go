@@ -17,9 +17,10 @@ const (
 	SSHAgent = "devgate-connect"
 )
 
-// A box whose traffic is redirected has the address Own, and is told others of the same /8 for the names that it looks
-// up. That range is public, so a program's own guard against private addresses passes it, and it has no hosts on the internet.
+// A box whose traffic is redirected has the address Own, and gets others in Told for the names that it looks up.
+// That range is public, so a program's own guard against private addresses passes it, and it has no hosts on the internet.
 var (
+	Told       = netip.MustParsePrefix("28.0.0.0/8")
 	Own        = netip.MustParseAddr("28.0.0.1")
 	NameServer = netip.MustParseAddr("28.0.0.53")
 	// ResolvConf has no search list, since the gateway's resolver applies its own.

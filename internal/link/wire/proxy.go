@@ -13,6 +13,8 @@ const (
 	OpProxy Op[None, None] = "proxy"
 	// OpTell writes a line to the stderr of the process behind a connection to the proxy, if that can be done.
 	OpTell Op[Tell, None] = "tell"
+	// OpNameOf returns the name for which the box was told an address, or "".
+	OpNameOf Op[string, string] = "name-of"
 )
 
 // OwnNetwork is, in an Address, "tcp" for the names that the box knows without DNS.
