@@ -10,11 +10,11 @@ import (
 
 	"devgate/agent/internal/ending"
 	"devgate/agent/internal/journal"
-	"devgate/agent/internal/pipefail"
 	"devgate/agent/internal/prompt"
 	"devgate/agent/internal/prose"
 	"devgate/agent/internal/tool"
 	"devgate/internal/config"
+	"devgate/internal/text/pipefail"
 )
 
 // checkPatience bounds one check in a run that has no timeout.

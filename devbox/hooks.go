@@ -10,6 +10,7 @@ import (
 	"devgate/internal/config"
 	"devgate/internal/printable"
 	"devgate/internal/store"
+	"devgate/internal/text/pipefail"
 )
 
 // hooks is one of a template's lists of commands.
@@ -18,12 +19,16 @@ type hooks struct {
 	commands []string
 	// timeout is for each command.
 	timeout time.Duration
+	// strict has all of a pipeline count, since a success lets the box be deleted.
+	strict bool
 }
 
-func setupHooks(record store.Box) hooks { return hooks{"setup", record.Template.Setup, time.Hour} }
+func setupHooks(record store.Box) hooks {
+	return hooks{"setup", record.Template.Setup, time.Hour, false}
+}
 
 func beforeStopHooks(record store.Box) hooks {
-	return hooks{"before_stop", record.Template.BeforeStop, 5 * time.Minute}
+	return hooks{"before_stop", record.Template.BeforeStop, 5 * time.Minute, true}
 }
 
 // run runs the commands in order, as the box's user in the home directory, until one fails.
@@ -32,6 +37,10 @@ func (list hooks) run(ctx context.Context, g guest, progress io.Writer) error {
 	defer box.Close()
 	for _, command := range list.commands {
 		title := fmt.Sprintf("%s `%.200s`", list.key, printable.Line(command))
+		// What the parser refuses may be right in the user's own shell.
+		if rewritten, err := pipefail.Rewrite(command); list.strict && err == nil {
+			command = rewritten
+		}
 		if err := runStep(ctx, box, Script(command), title, list.timeout, progress); err != nil {
 			return err
 		}
@@ -71,7 +80,7 @@ func runStep(ctx context.Context, box *Box, command Command, title string, timeo
 			_ = box.KillJob(ctx, id)
 			return failure(ErrSetup, "%s was ended after %v; start servers in the background, with &", title, config.Duration(timeout))
 		case out.Exit != nil && out.Exit.Code != 0:
-			return failure(ErrSetup, "%s failed with status %d; correct it in the template or manifest", title, out.Exit.Code)
+			return failure(ErrSetup, "%s failed with status %d; mend what its output names, or the command in the template or manifest", title, out.Exit.Code)
 		case out.Exit != nil:
 			return nil
 		}

@@ -39,7 +39,7 @@ while True: s.sendto(bytes(30000), s.getsockname()); s.recv(30000); time.sleep(0
 
 func TestABoxIsKeptUntilItsBeforeStopSucceeds(t *testing.T) {
 	t.Parallel()
-	a := startAgentRig(t, onLocal, "chat", `templates: {default: {before_stop: ['echo no remote; test -e mended']}}`)
+	a := startAgentRig(t, onLocal, "chat", `templates: {default: {before_stop: ['(echo no remote; test -e mended) | tail -3']}}`)
 	kept := []string{"no remote", "before_stop", "The box is kept", "--force"}
 	a.box.ssh("echo work >file").ok()
 	a.agent.ssh("box rm").fails(1, kept...)

@@ -65,7 +65,7 @@ func TestRealProgramsReachTheNetwork(t *testing.T) {
 	}
 	wantPhrases(t, run("dig unlisted.test").ok(), "NXDOMAIN")
 	// Debian's own ping does not start without the capability NET_RAW.
-	wantPhrases(t, run("cp /bin/ping .; ./ping -c1 -W600 public.localhost; true").ok(), "filtered", "+1 errors")
+	run("cp /bin/ping .; ./ping public.localhost").fails(2, "Network is unreachable")
 
 	testrig.Eventually(t, "the database", func() bool { return run("pg_isready -h public.localhost -p %d", postgres).status == 0 })
 	run("psql -h public.localhost -p %d -U postgres -Atc 'select 6 * 7'", postgres).prints("42\n")

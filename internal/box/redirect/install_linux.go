@@ -53,6 +53,11 @@ func Install() error {
 	if err != nil {
 		return fmt.Errorf("adding a route: %w", err)
 	}
+	// The usual ping takes a dropped packet for a lost one, and waits. It first connects to this port, and gives up if that fails.
+	const pingProbe = 1025
+	rule := append([]byte{unix.AF_INET, 0, 0, 0, 0, 0, 0, unix.FR_ACT_UNREACHABLE}, words(0)...)
+	_ = change(routes, unix.RTM_NEWRULE, rule, netlink.Attribute{Type: unix.FRA_IP_PROTO, Data: []byte{unix.IPPROTO_UDP}},
+		netlink.Attribute{Type: unix.FRA_DPORT_RANGE, Data: words(pingProbe<<16 | pingProbe)})
 	return nil
 }
 
@@ -105,13 +110,13 @@ func addRules() error {
 			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Offset: destinationPort, Len: 2},
 			&expr.Cmp{Register: 1, Data: binaryutil.BigEndian.PutUint16(dnsPort)},
 		}, toGuest...)...))
-	// What is still TCP here answers a call to a pod.
+	// What is still TCP here answers a call to a pod. A packet that is dropped on its way out fails the call that sent it.
 	chain("refuse", nftables.ChainTypeFilter, nftables.ChainPriorityFilter,
 		having(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP, &expr.Verdict{Kind: expr.VerdictAccept}),
 		having(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6,
 			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1},
 			&expr.Cmp{Op: expr.CmpOpGte, Register: 1, Data: []byte{firstDiscovery}}, &expr.Verdict{Kind: expr.VerdictAccept}),
-		[]expr.Any{&expr.Reject{Type: unix.NFT_REJECT_ICMPX_UNREACH, Code: unix.NFT_REJECT_ICMPX_ADMIN_PROHIBITED}})
+		[]expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}})
 	return c.Flush()
 }
 
