@@ -70,6 +70,9 @@ except OSError as e:
 	// The address is one that no name has been given, and no rule covers it.
 	python(`import socket; socket.create_connection(("28.0.0.99", 5432)).recv(1)`).
 		fails(1, "28.0.0.99:5432 is refused: no rule in network.allow", "ConnectionResetError")
+	if box.ssh("grep -q lo /proc/net/if_inet6").status == 0 {
+		python(`import socket; socket.create_connection(("fd00::99", 5432)).recv(1)`).fails(1, "[fd00::99]:5432 is refused", "ConnectionResetError")
+	}
 	python(fmt.Sprintf(`import socket; socket.create_connection(("public.localhost", %d)).recv(1)`, freePort())).
 		fails(1, "connection refused", "ConnectionResetError")
 

@@ -15,7 +15,7 @@ import (
 func startPostgres(t *testing.T) (port int) {
 	port = freePort()
 	id := strings.TrimSpace(docker(t, "run", "--detach", "--network", "host", "--memory", "512m", "--pids-limit", "100", "--user", "postgres", testrig.WorkImage,
-		"sh", "-ec", `PATH=$(echo /usr/lib/postgresql/*/bin):$PATH; initdb -NA trust /tmp/db; exec postgres -D /tmp/db -h 127.0.0.1 -p $0`, fmt.Sprint(port)).ok())
+		"sh", "-ec", `PATH=$(echo /usr/lib/postgresql/*/bin):$PATH; initdb -NA trust /tmp/db; exec postgres -D /tmp/db -k /tmp -h 127.0.0.1 -p $0`, fmt.Sprint(port)).ok())
 	t.Cleanup(func() { docker(t, "rm", "--force", id).ok() })
 	return port
 }
