@@ -74,6 +74,9 @@ templates:
     #  repo: {git: "https://example.com/team/app.git", ref: main}
     #  shared: {bind: ./data}
     #workdir: repo
+    # Logins run as root unless a user is named. sudo needs an image that has it.
+    #user: dev
+    #sudo: true
     #users: [{name: analyst, groups: [data]}]
     # Run in each new container, and before one stops.
     #setup: ["make -C repo deps"]

@@ -47,6 +47,9 @@ func (a *role) approvalPart() part {
 		for _, guard := range a.guards {
 			approval.Rules = append(approval.Rules, tool.RulesFor(guard, *call)...)
 		}
+		if len(approval.Rules) == 0 && a.editsStartup(next) {
+			approval.Rules = []string{startupRule}
+		}
 		if len(approval.Rules) == 0 {
 			return nil
 		}

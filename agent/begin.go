@@ -54,6 +54,9 @@ func (r *Run) begin() error {
 	if err := r.takeRole(); err != nil {
 		return err
 	}
+	if err := r.fixExports(); err != nil {
+		return err
+	}
 	r.journal = journal.New(r.runner.config.Store, store.Run{
 		ID: r.id, Owner: info.Owner, Thread: info.Thread, Box: info.ID, Conversation: r.conversation.name,
 		Status: string(Running), Started: time.Now(),

@@ -53,6 +53,8 @@ type Request struct {
 	SchemaFile string `json:"-"`
 	// Check is a command that must exit with 0 for the run to complete.
 	Check string `json:"check,omitempty"`
+	// Exports is filled in at the run's start, by user.
+	Exports map[string]devbox.Exports `json:"exports,omitempty"`
 	// Terminal names a terminal of the box in which the agent may read and type.
 	Terminal string `json:"terminal,omitempty"`
 

@@ -69,7 +69,7 @@ func (a *role) parts(ctx context.Context) []part {
 	}
 	parts := []part{
 		{prompt: prompt.Instructions(a.settings, a.request.Instructions)},
-		toolsPart(tool.NewShell(w, lent, window/4).Tools()),
+		toolsPart(tool.NewShell(w, lent, window/4, a.commandExports()).Tools()),
 		toolsPart(tool.Files(w, m)),
 		toolsPart(tool.Plan()),
 		toolsPart(tool.Host(w, m, a.runner.config.Boxes, a.conversation.Owner)),

@@ -60,7 +60,7 @@ func (r *Runner) Toolbox(c ToolboxConfig) *Toolbox {
 }
 
 func boxTools(w *workspace.Workspace) []tool.Tool {
-	_, commands := tool.NewShell(w, "", math.MaxInt).Tools()
+	_, commands := tool.NewShell(w, "", math.MaxInt, nil).Tools()
 	_, files := tool.Files(w, nil)
 	return append(commands, files...)
 }

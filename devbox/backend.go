@@ -88,6 +88,7 @@ type Spec struct {
 	// Binds is set for Create and Start. A backend that cannot mount them refuses the template in Check.
 	Binds []binds.Bind
 
+	owner         string
 	manifestImage bool
 	network       *network
 	// unclaimed marks a warm box, whose proxy is served only once it has an owner.
@@ -135,12 +136,17 @@ type Isolation struct {
 
 // settings returns what the guest needs to know of a box.
 func (s Spec) settings() wire.Settings {
-	settings := wire.Settings{User: s.Template.User, Reader: s.Reader, Proxy: s.proxySettings()}
+	settings := wire.Settings{User: s.Template.User, Owner: s.owner, Sudo: s.Template.Sudo, Reader: s.Reader, Proxy: s.proxySettings()}
 	for _, name := range slices.Sorted(maps.Keys(s.Template.Env)) {
 		settings.Env = append(settings.Env, name+"="+s.Template.Env[name])
 	}
 	for _, user := range s.Template.Users {
 		settings.Users = append(settings.Users, wire.User(user))
+	}
+	for name, entry := range s.Template.Workspace {
+		if entry.Git != "" || entry.Source() != "" {
+			settings.Folders = append(settings.Folders, name)
+		}
 	}
 	for _, bind := range s.Binds {
 		settings.Binds = append(settings.Binds, bind.Wire())

@@ -76,7 +76,7 @@ func TestPodmanBoxesAreConfined(t *testing.T) {
 	small.ssh(`cd /sys/fs/cgroup; if [ -e cgroup.controllers ]; then echo $(cat memory.max pids.max cpu.max)
 		else echo $(cat memory/memory.limit_in_bytes pids/pids.max cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us); fi`).prints("67108864 100 50000 100000\n")
 	small.ssh("ip -o address | cut -d' ' -f2 | uniq; ip route").prints("lo\n")
-	one.ssh("grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status").prints("CapEff:\t00000000a00404fb\nCapBnd:\t00000000a00404fb\nNoNewPrivs:\t1\n")
+	one.ssh("grep -E '^(CapEff|CapBnd|NoNewPrivs)' /proc/self/status").prints("CapEff:\t00000000a00404fb\nCapBnd:\t00000000a00404fb\nNoNewPrivs:\t0\n")
 	one.ssh("touch /.devgate/bin/x").fails(1, "Read-only")
 	one.ssh("touch /.devgate/link/x").fails(1, "Read-only")
 

@@ -70,15 +70,24 @@ func (g *gateway) newThreads(settle func()) side {
 func BenchmarkCall(b *testing.B) {
 	contest{name: "command", work: "A command on an open connection", baseline: "sshd", rounds: 300, target: 1}.
 		run(b, againstSSHD(onDocker, func(c *client) side { return c.shared().logsIn() }))
-	contest{name: "tool", work: "One agent tool call, mean of 200", baseline: "`docker exec`", rounds: 5, target: 0.15}.run(b, toolCalls)
+	contest{name: "tool", work: "One agent tool call, mean of 200", baseline: "`docker exec`", rounds: 5, target: 0.15}.run(b, toolCalls(""))
+	contest{name: "tool-bashrc", work: "The same with a `.bashrc` that takes 1 s and reads 30 files", baseline: "`docker exec`", rounds: 5, target: 0.15}.
+		run(b, toolCalls(`for i in $(seq 30); do echo "export V$i=$i" >.rc$i; echo ". ~/.rc$i"; done >.bashrc; echo sleep 1 >>.bashrc`))
 	contest{name: "keystroke", work: "Keystroke echo during a download", baseline: "sshd", rounds: 10, target: 1.5, byTail: true}.
 		run(b, againstSSHD(onDocker, func(c *client) side { return c.shared().typeDuringDownload }))
 }
 
 // toolCalls times whole runs, so their login, start and end count too. The model is to be instant, so the time that the
 // scripted one takes to read each request is left out.
-func toolCalls(b *testing.B) (ours, theirs side) {
-	a := startAgentRig(b, onDocker, "responses", benchImage, "agents: {default: {max_turns: 300}}")
+func toolCalls(setup string) func(*testing.B) (ours, theirs side) {
+	return func(b *testing.B) (ours, theirs side) {
+		a := startAgentRig(b, onDocker, "responses", benchImage, "agents: {default: {max_turns: 300}}")
+		a.box.ssh(setup + "\ntrue").ok()
+		return timeToolCalls(b, a)
+	}
+}
+
+func timeToolCalls(b *testing.B, a *agentRig) (ours, theirs side) {
 	container := strings.TrimSpace(docker(b, "run", "--detach", testrig.SSHDImage, "sleep", "infinity").ok())
 	b.Cleanup(func() { docker(b, "rm", "--force", container).ok() })
 	mean := func(count int, work func()) []time.Duration {

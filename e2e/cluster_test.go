@@ -54,7 +54,7 @@ func TestClusterSpreadsBoxesAndLosesNoFile(t *testing.T) {
 	box.ssh(relays).prints("1\n")
 	near.ssh(relays).prints("0\n")
 	box.ssh("hostname; ls /run/secrets /var/run/secrets 2>/dev/null; grep -E '^(CapBnd|NoNewPrivs|Seccomp):' /proc/self/status").
-		prints("devbox\nCapBnd:\t00000000a00404fb\nNoNewPrivs:\t1\nSeccomp:\t2\n")
+		prints("devbox\nCapBnd:\t00000000a00404fb\nNoNewPrivs:\t0\nSeccomp:\t2\n")
 	box.ssh(`cd /sys/fs/cgroup; if [ -e cgroup.controllers ]; then echo $(cat memory.max cpu.max)
 		else echo $(cat memory/memory.limit_in_bytes cpu/cpu.cfs_quota_us cpu/cpu.cfs_period_us); fi`).prints("268435456 50000 100000\n")
 	box.ssh("touch /.devgate/bin/x").fails(1, "Read-only")

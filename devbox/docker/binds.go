@@ -63,6 +63,9 @@ func (b *Backend) addBinds(spec devbox.Spec, settings *container.Config, host *c
 		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeBind, Source: spec.LinkDir, Target: probeInBox, ReadOnly: true})
 	}
 	host.Mounts = append(host.Mounts, bindMounts(spec)...)
+	if becomeFlags(spec) != nil { // or a setuid program would give back the root that the guest gives up
+		host.SecurityOpt = append(host.SecurityOpt, "no-new-privileges")
+	}
 	settings.Cmd = append(settings.Cmd, becomeFlags(spec)...)
 	return nil
 }

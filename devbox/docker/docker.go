@@ -47,6 +47,8 @@ type Backend struct {
 	broken error
 	// usualLimits is nil until the engine has told its size.
 	usualLimits atomic.Pointer[config.Resources]
+	// machineMemory is set before usualLimits.
+	machineMemory atomic.Int64
 
 	// shared is held while the guests' volume or the network is made.
 	shared sync.Mutex

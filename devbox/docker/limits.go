@@ -28,6 +28,9 @@ func (b *Backend) withUsualLimits(ctx context.Context, limits config.Resources) 
 
 func (b *Backend) askUsualLimits(ctx context.Context) (usual config.Resources, err error) {
 	host, err := b.askHost(ctx)
+	if err == nil {
+		b.machineMemory.Store(host.MemTotal)
+	}
 	if host.enforces("memory") {
 		usual.Memory = config.Size(boxlimit.Memory(host.MemTotal))
 	}
@@ -35,6 +38,11 @@ func (b *Backend) askUsualLimits(ctx context.Context) (usual config.Resources, e
 		usual.PIDs = boxlimit.PIDs(host.MemTotal, host.CPUs)
 	}
 	return usual, err
+}
+
+// sharedMemory is the size of /dev/shm: half of the box's memory, as on a machine. It takes only what it holds.
+func (b *Backend) sharedMemory(limits config.Resources) int64 {
+	return cmp.Or(int64(limits.Memory), b.machineMemory.Load()) / 2
 }
 
 // askHost describes the engine's machine, which need not be the gateway's, in Podman's terms.

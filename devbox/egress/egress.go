@@ -88,7 +88,7 @@ type Box struct {
 
 // Direct returns the names of the box's loopback, but for those by which a rule names the gateway's.
 func (b Box) Direct() []string {
-	return slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0"}, netrule.ParseAll(b.Allow).Touch)
+	return slices.DeleteFunc([]string{"localhost", "127.0.0.1", "::1", "0.0.0.0", "devbox"}, netrule.ParseAll(b.Allow).Touch)
 }
 
 // Conn is a connection whose two directions end separately.

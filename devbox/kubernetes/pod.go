@@ -81,9 +81,17 @@ func (b *Backend) newPod(name string, template config.Template, network string, 
 	loader.Command, loader.Stdin = []string{shell, "-c", waitScript}, true
 	loader.VolumeMounts = []core.VolumeMount{{Name: "guest", MountPath: guestDir}, {Name: "workspace", MountPath: volumeInLoader}}
 
+	// Setuid programs work, which the level baseline allows.
+	box.SecurityContext = box.SecurityContext.DeepCopy()
+	box.SecurityContext.AllowPrivilegeEscalation = new(true)
 	box.Command = []string{guestInPod, "serve", "-container", "-token-file", tokenInPod}
 	box.VolumeMounts = []core.VolumeMount{
 		{Name: "guest", MountPath: guestDir, ReadOnly: true}, {Name: "workspace", MountPath: devbox.Workspace, SubPath: workspaceFolder},
+		{Name: "shm", MountPath: "/dev/shm"},
+	}
+	shm := &core.EmptyDirVolumeSource{Medium: core.StorageMediumMemory}
+	if template.Resources.Memory != 0 {
+		shm.SizeLimit = new(quantity(template.Resources.Memory / 2))
 	}
 	// The guest ignores SIGTERM, so that `kill 1` in the box does no harm.
 	box.Lifecycle = &core.Lifecycle{PreStop: &core.LifecycleHandler{Exec: &core.ExecAction{Command: []string{guestInPod, "stop"}}}}
@@ -96,6 +104,7 @@ func (b *Backend) newPod(name string, template config.Template, network string, 
 			InitContainers: []core.Container{loader}, Containers: []core.Container{box},
 			Volumes: []core.Volume{
 				{Name: "guest", VolumeSource: core.VolumeSource{EmptyDir: &core.EmptyDirVolumeSource{}}}, {Name: "workspace", VolumeSource: workspace},
+				{Name: "shm", VolumeSource: core.VolumeSource{EmptyDir: shm}},
 			},
 			// A container that came back by itself would lack the template's setup.
 			RestartPolicy: core.RestartPolicyNever, TerminationGracePeriodSeconds: new(int64(5)),

@@ -115,6 +115,8 @@ type Template struct {
 	DeleteAfter     Lifetime `yaml:"delete_after" json:"delete_after,omitempty"`
 	SnapshotExclude []string `yaml:"snapshot_exclude" json:"snapshot_exclude,omitempty"`
 	Users           []User   `yaml:"users" json:"users,omitempty"`
+	// Sudo gives User sudo without a password.
+	Sudo bool `yaml:"sudo" json:"sudo,omitempty"`
 	// Workspace is by destination: a clean path, relative to the workspace.
 	Workspace map[string]Entry `yaml:"workspace" json:"workspace,omitempty"`
 	// Images holds the patterns of the images that a manifest may choose.

@@ -200,6 +200,9 @@ func (t *Template) checkContents(at *place) {
 	if t.User != "" {
 		at.key("user").fail(checkAccount(t.User))
 	}
+	if t.Sudo && cmp.Or(t.User, "root") == "root" {
+		at.key("sudo").failf("it is for the template's user, and root needs none; add one such as `user: dev`, or remove sudo")
+	}
 	if len(t.Users) > maxUsers {
 		at.key("users").failf("there are more than the limit of %d; use fewer", maxUsers)
 		return

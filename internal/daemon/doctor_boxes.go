@@ -39,6 +39,9 @@ func (d *doctor) checkBoxes(ctx context.Context) {
 		ready[name] = d.checkBackend(ctx, name)
 	}
 	d.fail("config", unsettled)
+	if slices.ContainsFunc(names, func(name string) bool { return slices.Contains([]string{"docker", "podman", "local"}, d.Backends[name].Type) }) {
+		d.checkWatches("/proc/sys/fs/inotify")
+	}
 	for _, name := range slices.Sorted(maps.Keys(d.Templates)) {
 		if template := d.Templates[name]; ready[template.Backend] && d.backends[template.Backend].Check(template) == nil {
 			d.checkTemplate(ctx, name, template)

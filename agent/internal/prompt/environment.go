@@ -33,6 +33,9 @@ func Environment(ctx context.Context, w *workspace.Workspace, notify func(string
 	}
 	fmt.Fprintf(&prompt, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",
 		printable.Quote(w.Dir), printable.Quote(prose.Clip(w.Box.Home(), workspace.MaxPath)), printable.Quote(prose.Clip(w.Box.User(), 100)))
+	if template := w.Box.Template(); template.Sudo && w.Box.User() == template.User {
+		prompt.WriteString("- sudo works without a password.\n")
+	}
 	if w.Box.Template().Network.Mode == "none" {
 		prompt.WriteString("- There is no network, so nothing can be downloaded or installed from outside.\n")
 	} else if network := w.Box.Template().Network; network.Proxied() {

@@ -51,7 +51,13 @@ func (f files) patch(_ string, a applyPatchArguments) (Action, error) {
 	if len(parts) > 1 {
 		title += fmt.Sprintf(" and %d more", len(parts)-1)
 	}
-	return Action{Kind: journal.KindEdit, Title: title, Do: func(ctx context.Context) (journal.Result, error) {
+	var writes []string
+	for _, part := range parts {
+		if path, err := f.Resolve(cmp.Or(part.MoveTo, part.Path)); err == nil {
+			writes = append(writes, path)
+		}
+	}
+	return Action{Kind: journal.KindEdit, Title: title, Writes: writes, Do: func(ctx context.Context) (journal.Result, error) {
 		e := &edits{files: f}
 		lines := []string{"The patch is applied:"}
 		for _, part := range parts {

@@ -47,8 +47,8 @@ func (s Shell) exec(call string, a execArguments) (Action, error) {
 	}
 	wait, limit := milliseconds(a.YieldTimeMS, usualYieldMS), s.outputLimit(a.MaxOutputTokens)
 	start := func(ctx context.Context) (journal.Result, error) {
-		command, job := devbox.Script(a.Cmd), store.Job{Call: call, Terminal: bool(a.TTY)}
-		if command.Env = commandEnv; a.TTY {
+		command, job := s.command(a.Cmd), store.Job{Call: call, Terminal: bool(a.TTY)}
+		if a.TTY {
 			command.PTY = &devbox.PTY{Term: "dumb", Window: devbox.Window{Columns: 160, Rows: 50}}
 		}
 		var (
@@ -94,8 +94,8 @@ func (s Shell) RunToEnd(ctx context.Context, call, script string, patience time.
 	}
 	read := s.Reader(ctx, job, patience, limit)
 	if err == nil && !found {
-		command := devbox.Script(script)
-		job, command.Dir, command.Env = store.Job{Call: call}, s.Dir, commandEnv
+		command := s.command(script)
+		job, command.Dir = store.Job{Call: call}, s.Dir
 		if err = starting(); err == nil {
 			read, err = s.StartJob(ctx, &job, command, patience, limit)
 		}

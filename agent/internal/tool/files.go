@@ -45,7 +45,11 @@ func (f files) on(kind journal.ToolKind, verb, name string, do func(ctx context.
 		return Action{}, errors.New("path is empty; name a file")
 	}
 	path, err := f.Resolve(name)
-	return Action{Kind: kind, Title: verb + " " + name, Do: func(ctx context.Context) (journal.Result, error) { return do(ctx, path) }}, err
+	a := Action{Kind: kind, Title: verb + " " + name, Do: func(ctx context.Context) (journal.Result, error) { return do(ctx, path) }}
+	if kind == journal.KindEdit {
+		a.Writes = []string{path}
+	}
+	return a, err
 }
 
 // stream gives use the content of a file of the box or the memory.

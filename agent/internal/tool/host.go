@@ -129,7 +129,8 @@ func (h hostFiles) copyFrom(_ string, a copyFromHostArguments) (Action, error) {
 		return Action{}, err
 	}
 	to, err := h.boxPath(withName(cmp.Or(a.Destination, "."), from))
-	return Action{Kind: journal.KindEdit, Title: "Copy host " + from + " to " + to, Do: func(ctx context.Context) (journal.Result, error) {
+	writes := []string{to, to + "/" + path.Base(from)}
+	return Action{Kind: journal.KindEdit, Title: "Copy host " + from + " to " + to, Writes: writes, Do: func(ctx context.Context) (journal.Result, error) {
 		source, err := h.host.HostFolders().Find(h.owner, config.Entry{Local: from})
 		if err != nil {
 			return journal.Result{}, err

@@ -37,6 +37,11 @@ func RulesFor(settings config.Agent, call model.ToolCall) (rules []string) {
 	return rules
 }
 
+// ApprovesAllCommands tells whether each command of an agent waits, unless allow_commands covers it.
+func ApprovesAllCommands(settings config.Agent) bool {
+	return slices.ContainsFunc(settings.Approve, func(rule string) bool { return config.NamesTool(rule, "exec_command") })
+}
+
 // maxNesting keeps the parser's recursion small. A script with more brackets is not judged, and so waits.
 const maxNesting = 1000
 

@@ -40,11 +40,17 @@ type Shell struct {
 	lent string
 	// maxOutput is the most tokens of output that the model has room for.
 	maxOutput int
+	// exports, unless nil, stands for the user's start-up files, which are then never read.
+	exports *devbox.Exports
 }
 
 // NewShell returns the commands of w, for a model that has room for maxOutput tokens of their output.
-func NewShell(w *workspace.Workspace, lent string, maxOutput int) Shell {
-	return Shell{w, lent, maxOutput}
+func NewShell(w *workspace.Workspace, lent string, maxOutput int, exports *devbox.Exports) Shell {
+	return Shell{w, lent, maxOutput, exports}
+}
+
+func (s Shell) command(script string) devbox.Command {
+	return devbox.Command{Script: &script, Env: commandEnv, UserEnv: s.exports == nil, Exports: s.exports}
 }
 
 // Tools returns exec_command and write_stdin, and their section of the prompt.

@@ -40,6 +40,8 @@ type Action struct {
 	Do func(context.Context) (journal.Result, error)
 	// Reattach, if set, takes the place of Do for a call that a gateway which has since ended had begun.
 	Reattach func(context.Context) (journal.Result, error)
+	// Writes lists the paths in the box that an edit may write.
+	Writes []string
 	// Lane, if set, names something that calls must use in their order.
 	Lane string
 	// Resumable means that a call which is interrupted stays open, to go on when the run is resumed.

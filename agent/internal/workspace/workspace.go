@@ -94,6 +94,15 @@ func (w *Workspace) Stat(ctx context.Context, name string) (devbox.FileInfo, err
 	return fetch(ctx, w, func() (devbox.FileInfo, error) { return w.Box.Stat(ctx, name) })
 }
 
+// ReadExports returns what the user's start-up files export. That is nothing for a user whom the box lacks, and with an older guest.
+func (w *Workspace) ReadExports(ctx context.Context) (devbox.Exports, error) {
+	exports, err := fetch(ctx, w, func() (devbox.Exports, error) { return w.Box.Exports(ctx) })
+	if _, refused := errors.AsType[*wire.Error](err); refused {
+		return devbox.Exports{}, nil
+	}
+	return exports, err
+}
+
 // Start starts a process in the working directory.
 func (w *Workspace) Start(ctx context.Context, command devbox.Command) (*devbox.Process, error) {
 	command.Dir = w.Dir

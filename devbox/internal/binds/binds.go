@@ -88,6 +88,8 @@ func checkWritable(bind Bind, others []Bind, template config.Template) error {
 		return fmt.Errorf("%s, and %q belongs to root or its group; chown it to another user and group, or make its grant read-only", rule, bind.Source)
 	case template.User == "root":
 		return fmt.Errorf("%s; remove `user: root`, or make the grant read-only", rule)
+	case template.Sudo:
+		return fmt.Errorf("%s; remove `sudo: true`, or make the grant read-only", rule)
 	case len(template.Users) > 0:
 		return fmt.Errorf("%s or other users; remove users, or make the grant read-only", rule)
 	}

@@ -65,7 +65,7 @@ func (s *surroundings) command(script string, clientEnv []string) (devbox.Comman
 		}
 	}
 	if strings.TrimSpace(script) != "" {
-		command.Script = &script
+		command.Script, command.UserEnv = &script, true
 	}
 	return command, nil
 }

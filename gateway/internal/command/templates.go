@@ -31,6 +31,7 @@ type templateJSON struct {
 	Image     string            `json:"image,omitempty"`
 	Images    []string          `json:"images"`
 	User      string            `json:"user,omitempty"`
+	Sudo      bool              `json:"sudo,omitempty"`
 	Users     []string          `json:"users"`
 	Workdir   string            `json:"workdir,omitempty"`
 	Network   config.Network    `json:"network"`
@@ -46,7 +47,7 @@ type grantJSON struct {
 func toTemplateJSON(name string, template config.Template, grants []grantJSON) templateJSON {
 	out := templateJSON{
 		Name: name, Backend: template.Backend, Image: template.Image, Images: append([]string{}, template.Images...),
-		User: template.User, Users: []string{}, Workdir: template.Workdir, Workspace: map[string]string{}, Grants: grants,
+		User: template.User, Sudo: template.Sudo, Users: []string{}, Workdir: template.Workdir, Workspace: map[string]string{}, Grants: grants,
 		Network: template.Network,
 	}
 	for _, user := range template.Users {

@@ -136,7 +136,9 @@ func (g *guest) account(name string) (*account, error) {
 	if !ok {
 		return nil, wire.NotFound(fmt.Sprintf("this box has no user %.60q; its /etc/passwd lists them", name))
 	}
-	a.workspace = g.home
+	if a.workspace = g.home; a.UID != 0 {
+		g.git.noteOtherUser()
+	}
 	return a, nil
 }
 
@@ -150,6 +152,14 @@ func (a *account) path(name string) string {
 
 // differs tells whether acting as the user takes a change of credentials.
 func (a *account) differs() bool { return a.UID != syscall.Getuid() }
+
+// credential returns what a child needs to be the user's, if anything.
+func (a *account) credential() *syscall.Credential {
+	if !a.differs() {
+		return nil
+	}
+	return &syscall.Credential{Uid: uint32(a.UID), Gid: uint32(a.GID), Groups: a.groups}
+}
 
 // maxBlocking bounds the threads that wait on the disk, so that reserveThreads can make enough.
 const maxBlocking = 4

@@ -28,9 +28,14 @@ func (g *guest) configure(ctx context.Context, _ string, settings wire.Settings)
 			return wire.Account{}, err
 		}
 		g.settings = settings
+		g.prepareGit(settings)
 		return g.owner.Account, nil
 	}
 	owner, err := ownAccount(), g.checkBinds(mounts)
+	if err == nil && !settings.Reader {
+		g.prepareGit(settings)
+		g.prepareLogins()
+	}
 	if err == nil && g.container {
 		owner, err = g.prepareContainer(settings)
 	} else if err == nil && os.Getpid() == 1 {
@@ -66,10 +71,17 @@ func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
 		return nil, err
 	}
 	g.claimBindParents(owner, settings.Binds)
-	keepPath(lookUpEnv(append(os.Environ(), settings.Env...), "PATH"))
+	path := lookUpEnv(append(os.Environ(), settings.Env...), "PATH")
+	keepPath(path)
+	resolveOwnName(g.redirected)
 	installProxy(settings.Proxy, g.redirected)
 	if g.becomeUID != 0 {
 		return owner, giveUpRoot(g.becomeUID, g.becomeGID)
+	}
+	if settings.Sudo {
+		if err := allowSudo(owner, path); err != nil {
+			return nil, err
+		}
 	}
 	return owner, addUsers(settings.Users)
 }
@@ -191,9 +203,17 @@ func (g *guest) environment(user *account, own []string) []string {
 		return strings.HasPrefix(pair, "TERM=") || strings.HasPrefix(pair, "PWD=")
 	})
 	login := []string{"USER=" + user.Name, "LOGNAME=" + user.Name, "HOME=" + user.Home, "SHELL=" + user.Shell}
-	var env []string
+	env := mergeEnv([]string{"PATH=" + defaultPath, "LANG=C.UTF-8"}, image, g.ownEnv, login, proxy, template, own)
+	if lacksLocale(env, localeDir) {
+		return mergeEnv(env, []string{"LC_ALL=C.UTF-8"})
+	}
+	return env
+}
+
+// mergeEnv keeps the last value of each variable.
+func mergeEnv(lists ...[]string) (env []string) {
 	index := map[string]int{}
-	for _, pair := range slices.Concat([]string{"PATH=" + defaultPath, "LANG=C.UTF-8"}, image, g.ownEnv, login, proxy, template, own) {
+	for _, pair := range slices.Concat(lists...) {
 		name, _, _ := strings.Cut(pair, "=")
 		if i, ok := index[name]; ok {
 			env[i] = pair

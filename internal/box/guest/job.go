@@ -59,6 +59,7 @@ func (g *guest) addJob(user string, request wire.StartJob) error {
 	if !jobID().MatchString(request.ID) {
 		return fmt.Errorf("%.140q is not a job id", request.ID)
 	}
+	request.Command = g.withExports(user, request.Command)
 	g.jobs.mu.Lock()
 	defer g.jobs.mu.Unlock()
 	for _, id := range request.Forget {

@@ -7,11 +7,14 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
+	"strings"
 	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
+	"devgate/internal/box/startup"
 	"devgate/internal/link/wire"
 )
 
@@ -47,6 +50,8 @@ func (g *guest) spawn(userName string, command wire.Command, pipes layout) (*pro
 	if err != nil {
 		return nil, err
 	}
+	command = g.withExports(userName, command)
+	g.trustRepositories(dir)
 	p := &process{user: user, terminal: command.PTY != nil, killsBefore: memoryKills()}
 	var (
 		theirs [3]*os.File
@@ -64,12 +69,12 @@ func (g *guest) spawn(userName string, command wire.Command, pipes layout) (*pro
 	}
 	attributes := &syscall.ProcAttr{
 		Dir:   dir,
-		Env:   g.environment(user, append(env, command.Env...)),
+		Env:   g.environment(user, slices.Concat(exported(command), env, command.Env)),
 		Files: []uintptr{theirs[0].Fd(), theirs[1].Fd(), theirs[2].Fd()},
-		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: p.terminal},
+		Sys:   &syscall.SysProcAttr{Setsid: true, Setctty: p.terminal, Credential: user.credential()},
 	}
-	if user.differs() {
-		attributes.Sys.Credential = &syscall.Credential{Uid: uint32(user.UID), Gid: uint32(user.GID), Groups: user.groups}
+	if command.Exports != nil && !command.UserEnv {
+		attributes.Env = slices.DeleteFunc(attributes.Env, func(pair string) bool { return strings.HasPrefix(pair, "BASH_ENV=") })
 	}
 	path, argv := commandLine(user, command)
 	if command.Upload && command.Script != nil {
@@ -101,6 +106,13 @@ func (g *guest) workingDir(user *account, name string) (string, error) {
 func commandLine(user *account, command wire.Command) (path string, argv []string) {
 	if command.Builtin != nil {
 		return selfPath, append([]string{wire.GuestName}, command.Builtin...)
+	}
+	if command.Exports != nil && command.Script != nil {
+		shell := command.Exports.Shell
+		if !isShell(shell) {
+			shell = user.Shell
+		}
+		return shell, startup.Skipping(shell, *command.Script)
 	}
 	name := filepath.Base(user.Shell)
 	argv = []string{"-" + name}

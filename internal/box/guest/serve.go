@@ -37,6 +37,11 @@ type guest struct {
 	arrivals             arrivals
 	disk                 diskMeter
 	lastTold             atomic.Pointer[string]
+	// etc is where the guest may write the system's settings. It is empty if there is no such place.
+	etc string
+	git gitSetup
+	// shells holds a *shellCache by user.
+	shells sync.Map
 	// ownEnv is what all commands get besides the variables of the guest's process.
 	ownEnv []string
 
@@ -57,6 +62,7 @@ func serve(arguments []string) error {
 	flags.BoolVar(&g.container, "container", false, "keep the passwd file, and take links from `relay`")
 	flags.BoolVar(&g.redirected, "redirected", false, "serve what `redirect` has set up")
 	flags.StringVar(&g.home, "home", "/workspace", "the home directory")
+	flags.StringVar(&g.etc, "etc", "", "a folder for the system's settings, outside a container")
 	listen := flags.String("listen", "", "the address at which the gateway calls")
 	tokenFile := flags.String("token-file", "", "where the token is, if not in the environment")
 	flags.StringVar(&g.socket, "socket", "", "the gateway's socket")
@@ -76,6 +82,9 @@ func serve(arguments []string) error {
 			return err
 		}
 		token = strings.TrimSpace(string(line))
+	}
+	if g.container {
+		g.etc = "/etc"
 	}
 	if g.becomeGID == 0 {
 		g.becomeGID = g.becomeUID
@@ -117,6 +126,7 @@ func serve(arguments []string) error {
 func (g *guest) handlers() wire.Handlers {
 	handlers := wire.Handlers{}
 	wire.OpConfigure.Handle(handlers, g.configure)
+	wire.OpExports.Handle(handlers, g.exports)
 	wire.OpUsage.Handle(handlers, g.usage)
 	wire.OpWork.Handle(handlers, (&workMeter{guest: g}).measure)
 	wire.OpStart.HandleStream(handlers, g.runTied)
@@ -152,6 +162,7 @@ func harden() error {
 		}
 	}
 	syscall.Umask(0o022)
+	allowOpenFiles()
 	runtime.GOMAXPROCS(min(runtime.GOMAXPROCS(0), 2))
 	debug.SetGCPercent(50)
 	reserveThreads(2*maxBlocking + 4)

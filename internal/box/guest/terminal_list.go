@@ -130,6 +130,7 @@ func (g *guest) launchUnnamed(user string, request wire.StartJob) (*job, error) 
 }
 
 func (g *guest) startTerminal(_ context.Context, user string, request wire.StartTerminal) (wire.Terminal, error) {
+	request.Command = g.withExports(user, request.Command)
 	g.terminals.mu.Lock()
 	t, err := g.launchTerminal(user, "", request)
 	g.terminals.mu.Unlock()

@@ -22,6 +22,8 @@ const unprivilegedID = 60900
 const (
 	guestInBox   = "/.devgate/" + wire.GuestName
 	linkDirInBox = "/.devgate/link"
+	// etcInBox holds the files of /etc that the guest writes, since a warm box learns its owner later.
+	etcInBox = "/.devgate/etc"
 )
 
 // programDirs are what a box sees of the host.
@@ -144,8 +146,10 @@ func (h Host) prepareSandbox(box Box, guest string, etc []string) ([]string, err
 	}
 	arguments = append(append(arguments, binds...),
 		"--dir", "/.devgate", "--ro-bind", guest, guestInBox, "--ro-bind", box.LinkDir, linkDirInBox,
+		"--bind", h.etcDir(box.Container), etcInBox,
+		"--symlink", etcInBox+"/gitconfig", "/etc/gitconfig", "--symlink", etcInBox+"/profile.d", "/etc/profile.d",
 		"--remount-ro", "/", "--chdir", "/",
-		guestInBox, command, "-socket", linkDirInBox+"/"+wire.SocketName)
+		guestInBox, command, "-etc", etcInBox, "-socket", linkDirInBox+"/"+wire.SocketName)
 	if uid, gid := box.ids(); os.Getuid() == 0 {
 		arguments = append(arguments, "-become", strconv.Itoa(uid), "-group", strconv.Itoa(gid))
 	}

@@ -20,6 +20,12 @@ const (
 type Settings struct {
 	User string // empty for the user that the guest runs as
 	Env  []string
+	// Owner is the author of commits. It is empty for a warm box.
+	Owner string
+	// Sudo lets User run anything as root.
+	Sudo bool
+	// Folders lists the template's folders that may be repositories, relative to the home directory.
+	Folders []string
 	// Users need a guest that is root.
 	Users []User
 	Binds []Bind

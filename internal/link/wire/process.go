@@ -30,6 +30,10 @@ type Command struct {
 	Dir string
 	// Env holds NAME=value pairs that are set last.
 	Env []string
+	// UserEnv gives a Script, before Env, what the user's start-up files export to an interactive shell.
+	UserEnv bool
+	// Exports, unless nil, stands for those files. Without UserEnv, the shell then reads no file at all before the Script.
+	Exports *Exports
 	// PTY gives the command a terminal, on which all output is Stdout.
 	PTY *PTY
 	// Login marks an SSH session: ~/.ssh/rc runs first, with RCInput as its input.
