@@ -45,7 +45,7 @@ linters:
             - "${base-path}/internal/box/**"
             - "${base-path}/sftpfs/**"
             - "!$test"
-          allow: [devgate/internal/box/, devgate/internal/link/, devgate/sftpfs$, devgate/internal/atomicfile, devgate/internal/printable, devgate/internal/sink, devgate/internal/text]
+          allow: [devgate/internal/box/, devgate/internal/link/, devgate/sftpfs$, devgate/internal/atomicfile, devgate/internal/await, devgate/internal/printable, devgate/internal/sink, devgate/internal/text]
           deny:
             - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         link:
@@ -53,7 +53,7 @@ linters:
           files:
             - "${base-path}/internal/link/**"
             - "!$test"
-          allow: [devgate/internal/link/, devgate/internal/atomicfile, devgate/internal/printable, devgate/internal/sink, devgate/internal/text]
+          allow: [devgate/internal/link/, devgate/internal/atomicfile, devgate/internal/await, devgate/internal/printable, devgate/internal/sink, devgate/internal/text]
           deny:
             - {pkg: devgate/, desc: "see the packages in docs/developing/architecture.md"}
         gateway:

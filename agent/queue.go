@@ -10,6 +10,7 @@ import (
 
 	"devgate/agent/internal/ending"
 	"devgate/devbox"
+	"devgate/internal/await"
 	"devgate/internal/config"
 )
 
@@ -111,12 +112,10 @@ func (q *queue) enqueuePatiently(run *Run) error {
 		if !ending.HasCode(err, CodeQuota) || run.request.Wait <= 0 {
 			return err
 		}
-		select {
-		case <-time.After(pause):
-			run.request.Wait -= pause
-		case <-run.ctx.Done():
-			return context.Cause(run.ctx)
+		if err := await.Sleep(run.ctx, pause); err != nil {
+			return err
 		}
+		run.request.Wait -= pause
 	}
 }
 
@@ -185,12 +184,8 @@ func (q *queue) close() {
 func (q *queue) live(info Info) *Run {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if line := q.lines[conversationRef{info.Ref, info.Conversation}]; len(line) > 0 && line[0].id == info.ID {
-		select {
-		case <-line[0].begun:
-			return line[0]
-		default:
-		}
+	if line := q.lines[conversationRef{info.Ref, info.Conversation}]; len(line) > 0 && line[0].id == info.ID && await.IsOver(line[0].begun) {
+		return line[0]
 	}
 	return nil
 }

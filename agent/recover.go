@@ -8,6 +8,7 @@ import (
 	"devgate/agent/internal/ending"
 	"devgate/agent/internal/journal"
 	"devgate/devbox"
+	"devgate/internal/await"
 	"devgate/internal/store"
 )
 
@@ -127,10 +128,8 @@ func (r *Run) reopenPatiently() error {
 		if r.workspace != nil || failure == ending.ErrStopped || failure.Code != CodeBoxFailed && failure.Code != CodeBusy || wait > 2*time.Minute {
 			return err
 		}
-		select {
-		case <-time.After(wait):
-		case <-r.ctx.Done():
-			return context.Cause(r.ctx)
+		if err := await.Sleep(r.ctx, wait); err != nil {
+			return err
 		}
 	}
 }

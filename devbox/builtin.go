@@ -49,7 +49,7 @@ func (b *Box) RunBuiltin(ctx context.Context, builtin Builtin) error {
 	go func() {
 		var err error
 		if builtin.Stdin != nil {
-			err = builtin.Stdin(ctx, builtinInput{ctx, process})
+			err = builtin.Stdin(ctx, builtinInput(ctx, process))
 		}
 		if err != nil && builtin.KillOnHangUp {
 			fail(err)
@@ -81,15 +81,12 @@ func (b Builtin) wait(ctx context.Context, process *Process) error {
 }
 
 // builtinInput drops what cannot be sent. That happens when the program or the link has ended, and the wait says why.
-type builtinInput struct {
-	ctx     context.Context
-	process *Process
-}
-
-func (i builtinInput) Write(data []byte) (int, error) {
-	if i.ctx.Err() != nil {
-		return 0, context.Cause(i.ctx)
+func builtinInput(ctx context.Context, process *Process) sink.Func {
+	return func(data []byte) (int, error) {
+		if ctx.Err() != nil {
+			return 0, context.Cause(ctx)
+		}
+		_, _ = process.Write(data)
+		return len(data), nil
 	}
-	_, _ = i.process.Write(data)
-	return len(data), nil
 }

@@ -4,6 +4,8 @@ import (
 	"context"
 	"errors"
 	"time"
+
+	"devgate/internal/await"
 )
 
 // hurriedPatience is how long a running box's guest has to answer, if someone waits to stop or remove that box.
@@ -26,12 +28,7 @@ func (e *entry) reconnect(ctx context.Context, link func(context.Context) (guest
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	go func() {
-		for wait := hurriedPatience; ; wait = 100 * time.Millisecond {
-			select {
-			case <-ctx.Done():
-				return
-			case <-time.After(wait):
-			}
+		for wait := hurriedPatience; await.Sleep(ctx, wait) == nil; wait = 100 * time.Millisecond {
 			if e.hurried.Load() > 0 {
 				cancel(errHurried)
 			}

@@ -8,6 +8,7 @@ import (
 	"syscall"
 	"time"
 
+	"devgate/internal/await"
 	"devgate/internal/link/wire"
 )
 
@@ -99,10 +100,7 @@ func (d *drain) start(to io.Writer, hangUp func()) {
 
 func (d *drain) settle() {
 	if d.done != nil {
-		select {
-		case <-d.done:
-		case <-time.After(settle):
-		}
+		await.For(d.done, settle)
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 	"devgate/devbox/internal/granted"
 	"devgate/internal/config"
 	"devgate/internal/printable"
+	"devgate/internal/sink"
 )
 
 // layoutTimeout bounds each copy and each clone.
@@ -86,7 +87,7 @@ func addEntry(ctx context.Context, box *Box, folders granted.Folders, name strin
 			return failure(ErrRefused, "%v", err)
 		}
 		return layoutStep(ctx, box, func(w io.Writer) error {
-			archive := tar.NewWriter(&copyReport{to: w, name: name, progress: progress, shown: time.Now()})
+			archive := tar.NewWriter(copyReport(w, name, progress))
 			if err := source.Pack(archive, name); err != nil {
 				return failure(ErrRefused, "%v", err)
 			}
@@ -131,20 +132,16 @@ func layoutStep(ctx context.Context, box *Box, input func(io.Writer) error, argu
 }
 
 // copyReport tells now and then how far a copy is.
-type copyReport struct {
-	to, progress io.Writer
-	name         string
-	sent         int64
-	shown        time.Time
-}
-
-func (r *copyReport) Write(p []byte) (int, error) {
-	if time.Since(r.shown) >= 2*time.Second {
-		r.shown = time.Now()
-		_, _ = fmt.Fprintf(r.progress, "devgate: copying %s: %.1f MiB so far\n", printable.Log(r.name), float64(r.sent)/(1<<20))
+func copyReport(to io.Writer, name string, progress io.Writer) sink.Func {
+	sent, shown := 0, time.Now()
+	return func(p []byte) (int, error) {
+		if time.Since(shown) >= 2*time.Second {
+			shown = time.Now()
+			_, _ = fmt.Fprintf(progress, "devgate: copying %s: %.1f MiB so far\n", printable.Log(name), float64(sent)/(1<<20))
+		}
+		sent += len(p)
+		return to.Write(p)
 	}
-	r.sent += int64(len(p))
-	return r.to.Write(p)
 }
 
 // withoutCredentials returns a repository's address as it may be shown.

@@ -41,13 +41,11 @@ func (r *reconciler) maintain(surveyed bool) {
 				}
 			}
 		}
-		select {
-		case <-time.After(maintainEvery):
-			r.report("cannot record when boxes were used", r.used.flush(r.tasks.Context()))
-			surveyed = surveyed || r.surveyor.surveyAfterRestore()
-		case <-r.tasks.Context().Done():
+		if !r.tasks.Pause(maintainEvery) {
 			return
 		}
+		r.report("cannot record when boxes were used", r.used.flush(r.tasks.Context()))
+		surveyed = surveyed || r.surveyor.surveyAfterRestore()
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
+	"devgate/internal/await"
 	"devgate/keys"
 )
 
@@ -120,7 +121,7 @@ func (c *conn) acceptAll(f *forward, how forwarding, open *sync.WaitGroup) {
 func (f *forward) stop() {
 	f.cancelled.Store(true)
 	_ = f.listener.Shutdown()
-	await(f.done, linger)
+	await.For(f.done, linger)
 	_ = f.listener.Close()
 }
 

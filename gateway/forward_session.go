@@ -8,6 +8,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
+	"devgate/internal/await"
 	"devgate/keys"
 )
 
@@ -28,7 +29,7 @@ func (s *session) forwardAgent() []string {
 	}
 	agent.mu.Lock()
 	defer agent.mu.Unlock()
-	if agent.forward == nil || hasHappened(agent.forward.done) {
+	if agent.forward == nil || await.IsOver(agent.forward.done) {
 		f, err := s.conn.startForward(s.ctx, forwarding{
 			kind: "agent", act: keys.Act{Needs: keys.NeedAgentForwarding}, listen: devbox.ListenRequest{Kind: devbox.ListenAgent},
 			channelType: "auth-agent@openssh.com", payload: func(int, devbox.Arrival) []byte { return nil },

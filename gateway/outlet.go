@@ -9,6 +9,9 @@ import (
 	"time"
 
 	"golang.org/x/crypto/ssh"
+
+	"devgate/internal/await"
+	"devgate/internal/sink"
 )
 
 // windowPatience is how long a client that reads no more has to show that the channel's window still opens.
@@ -37,20 +40,11 @@ func newOutlet(channel ssh.Channel) *outlet {
 	return &outlet{Channel: channel, closed: closed, closeStdout: sync.OnceFunc(func() { close(closed) })}
 }
 
-func hasHappened(event <-chan struct{}) bool {
-	select {
-	case <-event:
-		return true
-	default:
-		return false
-	}
-}
-
 // copies are for writes that may outlast their caller, whose buffer then holds another's data.
 var copies = sync.Pool{New: func() any { return new(bytes.Buffer) }}
 
 func (o *outlet) Write(p []byte) (int, error) {
-	if hasHappened(o.closed) {
+	if await.IsOver(o.closed) {
 		return len(p), nil
 	}
 	data, done := copies.Get().(*bytes.Buffer), make(chan struct{})
@@ -76,45 +70,44 @@ func (o *outlet) Write(p []byte) (int, error) {
 func (o *outlet) isStuck() bool {
 	left := o.left.Load()
 	if left != nil {
-		await(left.done, windowPatience-time.Since(left.since))
+		await.For(left.done, windowPatience-time.Since(left.since))
 	}
-	return left != nil && !hasHappened(left.done)
+	return left != nil && !await.IsOver(left.done)
 }
 
 // CloseWrite must not run beside a write.
 func (o *outlet) CloseWrite() error {
-	if left := o.left.Load(); left != nil && !hasHappened(left.done) {
+	if left := o.left.Load(); left != nil && !await.IsOver(left.done) {
 		return nil
 	}
 	return o.Channel.CloseWrite()
 }
 
-func (o *outlet) Stderr() io.ReadWriter { return outletStderr{o.Channel.Stderr(), o} }
-
-type outletStderr struct {
-	io.ReadWriter
-	outlet *outlet
+func (o *outlet) Stderr() io.ReadWriter {
+	stderr := o.Channel.Stderr()
+	return stream{stderr, func(p []byte) (int, error) {
+		if o.isStuck() {
+			return len(p), nil
+		}
+		o.warning.Lock()
+		defer o.warning.Unlock()
+		return stderr.Write(p)
+	}}
 }
 
-func (s outletStderr) Write(p []byte) (int, error) {
-	if s.outlet.isStuck() {
-		return len(p), nil
-	}
-	s.outlet.warning.Lock()
-	defer s.outlet.warning.Unlock()
-	return s.ReadWriter.Write(p)
+// stream is a channel's stderr with another Write.
+type stream struct {
+	io.Reader
+	sink.Func
 }
 
 // pipeWriter fails as a pipe does once its reader has closed it.
-type pipeWriter struct {
-	to     io.Writer
-	closed <-chan struct{}
-}
-
-func (w pipeWriter) Write(p []byte) (int, error) {
-	n, err := w.to.Write(p)
-	if hasHappened(w.closed) {
-		return 0, syscall.EPIPE
+func pipeWriter(to io.Writer, closed <-chan struct{}) sink.Func {
+	return func(p []byte) (int, error) {
+		n, err := to.Write(p)
+		if await.IsOver(closed) {
+			return 0, syscall.EPIPE
+		}
+		return n, err
 	}
-	return n, err
 }

@@ -8,6 +8,7 @@ import (
 	"golang.org/x/crypto/ssh"
 
 	"devgate/devbox"
+	"devgate/internal/await"
 	"devgate/internal/link/wire"
 )
 
@@ -20,13 +21,6 @@ func copyData(to io.Writer, from io.Reader) error {
 	defer frame.Release()
 	_, err := io.CopyBuffer(to, from, frame.Payload())
 	return err
-}
-
-func await(event <-chan struct{}, patience time.Duration) {
-	select {
-	case <-event:
-	case <-time.After(patience):
-	}
 }
 
 // pipe joins a channel to a connection in a box until both directions have ended. Either may end long before
@@ -61,7 +55,7 @@ func (c *conn) pipe(channel ssh.Channel, requests <-chan *ssh.Request, far devbo
 		select {
 		case <-direction:
 		case <-closed:
-			await(sent, linger)
+			await.For(sent, linger)
 			return
 		}
 	}

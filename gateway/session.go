@@ -15,6 +15,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/internal/printable"
+	"devgate/internal/sink"
 	"devgate/keys"
 )
 
@@ -249,19 +250,15 @@ func (s *session) serveEvents(apply func(event) error) {
 
 // text returns a writer for the gateway's own lines, which a client's terminal in raw mode needs with CRLF.
 func (s *session) text(w io.Writer) io.Writer {
-	if s.pty != nil {
-		return crlfWriter{w}
+	if s.pty == nil {
+		return w
 	}
-	return w
-}
-
-type crlfWriter struct{ w io.Writer }
-
-func (c crlfWriter) Write(p []byte) (int, error) {
-	if _, err := io.WriteString(c.w, strings.ReplaceAll(string(p), "\n", "\r\n")); err != nil {
-		return 0, err
-	}
-	return len(p), nil
+	return sink.Func(func(p []byte) (int, error) {
+		if _, err := io.WriteString(w, strings.ReplaceAll(string(p), "\n", "\r\n")); err != nil {
+			return 0, err
+		}
+		return len(p), nil
+	})
 }
 
 func (s *session) notify(err error) {

@@ -8,6 +8,7 @@ import (
 
 	"devgate/devbox"
 	"devgate/gateway/internal/transport"
+	"devgate/internal/await"
 	"devgate/keys"
 )
 
@@ -61,7 +62,7 @@ func (s *session) runInBox(command devbox.Command) {
 	// A client may close its channel right after its last input, which sshd still delivers.
 	flush := func() {
 		if command.PTY == nil && s.conn.dismissal() == nil {
-			await(inputSent, linger)
+			await.For(inputSent, linger)
 		}
 	}
 	defer context.AfterFunc(s.ctx, func() {

@@ -18,7 +18,7 @@ func (s *session) runCommand(line string) {
 	ctx, cancel := context.WithCancelCause(s.ctx)
 	defer cancel(nil)
 	defer s.tap(s.conn.audit(nil), false)()
-	stdout := pipeWriter{s.channel, s.outlet.closed}
+	stdout := pipeWriter(s.channel, s.outlet.closed)
 	caller := command.Session{
 		Identity: s.conn.login.identity, Thread: s.conn.login.thread, LocalAddress: s.conn.socket.LocalAddr().String(),
 		Authorize: s.conn.authorize, Origin: s.conn.origin(),

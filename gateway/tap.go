@@ -61,18 +61,11 @@ func (c *tappedChannel) Write(p []byte) (int, error) {
 }
 
 func (c *tappedChannel) Stderr() io.ReadWriter {
-	if c.recording == nil {
-		return c.Channel.Stderr()
-	}
-	return recordedStream{c.Channel.Stderr(), c.recording}
-}
-
-type recordedStream struct {
-	io.ReadWriter
-	recording *audit.Recording
-}
-
-func (s recordedStream) Write(p []byte) (int, error) {
-	s.recording.Output(p)
-	return s.ReadWriter.Write(p)
+	stderr := c.Channel.Stderr()
+	return stream{stderr, func(p []byte) (int, error) {
+		if c.recording != nil {
+			c.recording.Output(p)
+		}
+		return stderr.Write(p)
+	}}
 }

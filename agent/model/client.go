@@ -18,6 +18,7 @@ import (
 
 	"github.com/openai/openai-go/v3/option"
 
+	"devgate/internal/await"
 	"devgate/internal/config"
 )
 
@@ -135,12 +136,10 @@ func (c *Client) Complete(ctx context.Context, req Request, obs Observer) (Reply
 			cause, _ := c.describe(f)
 			obs.Retry(attempt, wait, errors.New(cause))
 		}
-		select {
-		case <-time.After(wait):
-			attempt++
-		case <-ctx.Done():
+		if await.Sleep(ctx, wait) != nil {
 			return Reply{}, ctx.Err()
 		}
+		attempt++
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"devgate/internal/await"
 	"devgate/internal/link/wire"
 	"devgate/internal/printable"
 	"devgate/internal/text"
@@ -31,14 +32,7 @@ type attempt struct {
 	ended time.Time
 }
 
-func (a *attempt) isSpent() bool {
-	select {
-	case <-a.done:
-		return a.err != nil || !a.link.Alive()
-	default:
-		return false
-	}
-}
+func (a *attempt) isSpent() bool { return await.IsOver(a.done) && (a.err != nil || !a.link.Alive()) }
 
 // link returns the link to the machine, and connects if there is none. The link's own keepalives find a dead
 // connection. An attempt outlasts an impatient caller, so that the next one finds it further on.
@@ -61,10 +55,7 @@ func (b *Backend) link(ctx context.Context) (*wire.Link, error) {
 func (b *Backend) try(a, previous *attempt) {
 	defer close(a.done)
 	if previous != nil {
-		select {
-		case <-time.After(redialPause - time.Since(previous.ended)):
-		case <-b.ctx.Done():
-		}
+		await.For(b.ctx.Done(), redialPause-time.Since(previous.ended))
 	}
 	a.link, a.err = b.connect()
 	a.ended = time.Now()

@@ -29,10 +29,17 @@ func runArchiver(ctx context.Context, box *devbox.Box, name string, stdin func(c
 	defer cancel(nil)
 	stall := time.AfterFunc(patience, func() { cancel(errStalled) })
 	defer stall.Stop()
+	// Each write shows that the archiver has not stalled.
+	watched := func(w io.Writer) sink.Func {
+		return func(data []byte) (int, error) {
+			stall.Reset(patience)
+			return w.Write(data)
+		}
+	}
 	stderr := sink.Tail(4 << 10)
-	builtin := devbox.Builtin{Args: archiverArgs(box, name), KillOnHangUp: true, Stdout: watched{stall, stdout}, Stderr: stderr}
+	builtin := devbox.Builtin{Args: archiverArgs(box, name), KillOnHangUp: true, Stdout: watched(stdout), Stderr: stderr}
 	if stdin != nil {
-		builtin.Stdin = func(ctx context.Context, w io.Writer) error { return stdin(ctx, watched{stall, w}) }
+		builtin.Stdin = func(ctx context.Context, w io.Writer) error { return stdin(ctx, watched(w)) }
 	}
 	root, _ := box.Root()
 	err := root.RunBuiltin(ctx, builtin)
@@ -62,17 +69,6 @@ func archiverArgs(box *devbox.Box, name string) []string {
 	}
 	// A snapshot carries no runs, so their records would be dead weight, with old copies of deleted files.
 	return append(args, "-exclude=/"+wire.OwnChangesFolder, "-exclude=/"+wire.SharedChangesFolder)
-}
-
-// watched is a writer whose use shows that the archiver has not stalled.
-type watched struct {
-	stall *time.Timer
-	w     io.Writer
-}
-
-func (w watched) Write(data []byte) (int, error) {
-	w.stall.Reset(patience)
-	return w.w.Write(data)
 }
 
 // pack writes a box's workspace as an archive that has been checked.

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"time"
 
+	"devgate/internal/await"
 	"devgate/internal/store"
 )
 
@@ -23,9 +24,7 @@ func (s *Service) maintain(ctx context.Context) {
 		if err != nil && ctx.Err() == nil {
 			s.config.Log.Warn("cannot delete the files of old snapshots", "error", err)
 		}
-		select {
-		case <-time.After(sweepEvery):
-		case <-ctx.Done():
+		if await.Sleep(ctx, sweepEvery) != nil {
 			return
 		}
 	}

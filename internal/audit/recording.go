@@ -10,7 +10,8 @@ import (
 	"slices"
 	"sync"
 	"time"
-	"unicode/utf8"
+
+	"devgate/internal/text"
 )
 
 // Recording saves a terminal's output as asciicast, version 2. It is safe for concurrent use.
@@ -65,16 +66,10 @@ func (r *Recording) Output(data []byte) {
 	if r.file == nil {
 		return
 	}
-	text := slices.Concat(r.partial, data)
-	whole := len(text)
-	for i := max(len(text)-utf8.UTFMax+1, 0); i < len(text); i++ {
-		if !utf8.FullRune(text[i:]) {
-			whole = i
-			break
-		}
-	}
-	if r.partial = text[whole:]; whole > 0 {
-		r.event("o", string(text[:whole]))
+	data = slices.Concat(r.partial, data)
+	whole := text.Whole(data)
+	if r.partial = data[whole:]; whole > 0 {
+		r.event("o", string(data[:whole]))
 	}
 }
 

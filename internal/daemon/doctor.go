@@ -11,6 +11,7 @@ import (
 
 	"devgate/internal/config"
 	"devgate/internal/printable"
+	"devgate/internal/sink"
 )
 
 // doctor checks what Serve would use. It changes nothing in the state directory, so a gateway may be running.
@@ -81,15 +82,9 @@ func (d *doctor) warnings(subject string) *slog.Logger {
 		}
 		return a
 	}
-	return slog.New(slog.NewTextHandler(warningWriter{d, subject}, &slog.HandlerOptions{Level: slog.LevelWarn, ReplaceAttr: bare}))
-}
-
-type warningWriter struct {
-	*doctor
-	subject string
-}
-
-func (w warningWriter) Write(line []byte) (int, error) {
-	w.say("warn", w.subject, strings.TrimPrefix(string(line), "msg="))
-	return len(line), nil
+	out := sink.Func(func(line []byte) (int, error) {
+		d.say("warn", subject, strings.TrimPrefix(string(line), "msg="))
+		return len(line), nil
+	})
+	return slog.New(slog.NewTextHandler(out, &slog.HandlerOptions{Level: slog.LevelWarn, ReplaceAttr: bare}))
 }

@@ -73,3 +73,8 @@ func (l *Locked) Detach() {
 	defer l.mu.Unlock()
 	l.to = nil
 }
+
+// Func is a writer that calls a function. It is as safe for concurrent use as that is.
+type Func func([]byte) (int, error)
+
+func (f Func) Write(p []byte) (int, error) { return f(p) }

@@ -14,3 +14,13 @@ func Cut(s string, n int) string {
 	}
 	return s[:n]
 }
+
+// Whole returns the length of data without the start of a character at its end.
+func Whole(data []byte) int {
+	for i := max(len(data)-utf8.UTFMax+1, 0); i < len(data); i++ {
+		if !utf8.FullRune(data[i:]) {
+			return i
+		}
+	}
+	return len(data)
+}

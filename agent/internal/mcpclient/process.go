@@ -12,6 +12,7 @@ import (
 	"time"
 
 	"devgate/devbox"
+	"devgate/internal/await"
 )
 
 // process is a server's program, wherever it runs.
@@ -70,9 +71,7 @@ func (c *Client) startBesideGateway(_ context.Context, stdout, stderr io.Writer)
 		kill: func() {
 			// A client of a container engine passes this one on.
 			signal(syscall.SIGTERM)
-			select {
-			case <-ended:
-			case <-time.After(endPatience):
+			if !await.For(ended, endPatience) {
 				signal(syscall.SIGKILL)
 			}
 		},

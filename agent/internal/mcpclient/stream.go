@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"io"
 	"sync/atomic"
-	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	sdk "github.com/modelcontextprotocol/go-sdk/mcp"
 
+	"devgate/internal/await"
 	"devgate/internal/config"
 	"devgate/internal/rpcline"
 	"devgate/internal/sink"
@@ -51,10 +51,10 @@ func (s *stream) Connect(ctx context.Context) (sdk.Connection, error) {
 	}
 	stdout, toStdout := io.Pipe()
 	stderr := sink.Tail(keptStderr)
-	p, err := start(ctx, writerFunc(func(p []byte) (int, error) {
+	p, err := start(ctx, sink.Func(func(p []byte) (int, error) {
 		_, _ = toStdout.Write(p) // once nobody reads, the server may still have its time to end
 		return len(p), nil
-	}), writerFunc(func(p []byte) (int, error) {
+	}), sink.Func(func(p []byte) (int, error) {
 		s.count(len(p))
 		return stderr.Write(p)
 	}))
@@ -81,9 +81,7 @@ func (s *stream) Connect(ctx context.Context) (sdk.Connection, error) {
 		<-s.link.ctx.Done()
 		_ = stdout.Close()
 		s.link.tasks.Go(p.closeStdin)
-		select {
-		case <-ended:
-		case <-time.After(endPatience):
+		if !await.For(ended, endPatience) {
 			p.kill()
 		}
 	})
@@ -170,10 +168,6 @@ func (s *stream) Close() error {
 // SessionID is empty, as for any stream.
 func (*stream) SessionID() string { return "" }
 
-type (
-	writerFunc func([]byte) (int, error)
-	readerFunc func([]byte) (int, error)
-)
+type readerFunc func([]byte) (int, error)
 
-func (f writerFunc) Write(p []byte) (int, error) { return f(p) }
-func (f readerFunc) Read(p []byte) (int, error)  { return f(p) }
+func (f readerFunc) Read(p []byte) (int, error) { return f(p) }

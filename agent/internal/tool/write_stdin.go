@@ -12,6 +12,7 @@ import (
 	"devgate/agent/internal/ending"
 	"devgate/agent/internal/journal"
 	"devgate/devbox"
+	"devgate/internal/await"
 	"devgate/internal/store"
 )
 
@@ -145,10 +146,8 @@ func (s Shell) useLent(ctx context.Context, chars string, wait time.Duration, li
 		if atRest || info.Exit != nil || waited >= wait {
 			return describeLent(info, text, limit), nil
 		}
-		select {
-		case <-time.After(rest / 2):
-		case <-ctx.Done():
-			return journal.Result{}, context.Cause(ctx)
+		if err := await.Sleep(ctx, rest/2); err != nil {
+			return journal.Result{}, err
 		}
 	}
 }

@@ -14,6 +14,7 @@ import (
 
 	"devgate/agent/internal/ending"
 	"devgate/devbox"
+	"devgate/internal/await"
 	"devgate/internal/link/wire"
 	"devgate/internal/store"
 )
@@ -184,10 +185,8 @@ func (w *Workspace) retry(ctx context.Context, request func() error) error {
 		if attempt == attempts {
 			return ending.Errorf(ending.CodeBoxFailed, "the link to the box keeps dropping; `box stop` restarts it")
 		}
-		select {
-		case <-time.After(time.Duration(attempt) * 100 * time.Millisecond):
-		case <-ctx.Done():
-			return context.Cause(ctx)
+		if err := await.Sleep(ctx, time.Duration(attempt)*100*time.Millisecond); err != nil {
+			return err
 		}
 	}
 }

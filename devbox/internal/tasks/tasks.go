@@ -7,6 +7,8 @@ import (
 	"errors"
 	"sync"
 	"time"
+
+	"devgate/internal/await"
 )
 
 // ErrClosed is why work is refused or called off once its group is closed.
@@ -43,14 +45,7 @@ func (g *Group) Go(task func()) bool {
 }
 
 // Pause returns false if the group closes first.
-func (g *Group) Pause(length time.Duration) bool {
-	select {
-	case <-time.After(length):
-		return true
-	case <-g.ctx.Done():
-		return false
-	}
-}
+func (g *Group) Pause(length time.Duration) bool { return await.Sleep(g.ctx, length) == nil }
 
 // Close calls off the tasks, and waits for them.
 func (g *Group) Close() {

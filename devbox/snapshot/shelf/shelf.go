@@ -8,6 +8,9 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"devgate/internal/atomicfile"
+	"devgate/internal/sink"
 )
 
 // A Shelf holds files by ids that the gateway made up. It is safe for concurrent use.
@@ -37,7 +40,7 @@ func (f Folder) Put(_ context.Context, id string, write func(io.Writer) error) e
 		return err
 	}
 	defer file.Close()
-	if err := write(&eagerFile{file: file}); err != nil {
+	if err := write(eagerFile(file)); err != nil {
 		return err
 	}
 	if err := file.Sync(); err != nil {
@@ -46,31 +49,20 @@ func (f Folder) Put(_ context.Context, id string, write func(io.Writer) error) e
 	if err := os.Rename(file.Name(), f.path(id)); err != nil {
 		return err
 	}
-	return f.sync()
+	return atomicfile.SyncDir(string(f))
 }
 
 // eagerFile has the kernel write as the data comes, so that little is left to wait for at the end.
-type eagerFile struct {
-	file             *os.File
-	written, flushed int64
-}
-
-func (e *eagerFile) Write(p []byte) (int, error) {
-	n, err := e.file.Write(p)
-	if e.written += int64(n); e.written-e.flushed >= 8<<20 {
-		startFlush(e.file, e.flushed)
-		e.flushed = e.written
+func eagerFile(file *os.File) sink.Func {
+	var written, flushed int64
+	return func(p []byte) (int, error) {
+		n, err := file.Write(p)
+		if written += int64(n); written-flushed >= 8<<20 {
+			startFlush(file, flushed)
+			flushed = written
+		}
+		return n, err
 	}
-	return n, err
-}
-
-func (f Folder) sync() error {
-	dir, err := os.Open(string(f))
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	return dir.Sync()
 }
 
 // Get implements Shelf.
@@ -83,5 +75,5 @@ func (f Folder) Delete(_ context.Context, id string) error {
 			return err
 		}
 	}
-	return f.sync()
+	return atomicfile.SyncDir(string(f))
 }

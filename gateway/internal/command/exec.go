@@ -18,8 +18,11 @@ import (
 
 	"devgate/devbox"
 	"devgate/gateway/internal/view"
+	"devgate/internal/await"
 	"devgate/internal/config"
 	"devgate/internal/link/wire"
+	"devgate/internal/sink"
+	"devgate/internal/text"
 	"devgate/keys"
 )
 
@@ -193,7 +196,7 @@ func (e *execution) wait(ctx context.Context, process *devbox.Process, out devbo
 	defer context.AfterFunc(ctx, func() { _ = process.Close() })()
 	killed, ended := make(chan error, 1), make(chan struct{})
 	var writing atomic.Bool
-	out.Stdout, out.Stderr = flagWriter{out.Stdout, &writing}, flagWriter{out.Stderr, &writing}
+	out.Stdout, out.Stderr = flagWriter(out.Stdout, &writing), flagWriter(out.Stderr, &writing)
 	expire := func() {
 		err := process.Kill(ctx)
 		if !errors.Is(err, fs.ErrNotExist) {
@@ -228,10 +231,8 @@ func (e *execution) wait(ctx context.Context, process *devbox.Process, out devbo
 func awaitBox(ended <-chan struct{}, writing *atomic.Bool) bool {
 	const step = 100 * time.Millisecond
 	for left := killedOutputGrace; left > 0; {
-		select {
-		case <-ended:
+		if await.For(ended, step) {
 			return true
-		case <-time.After(step):
 		}
 		if !writing.Load() {
 			left -= step
@@ -241,15 +242,12 @@ func awaitBox(ended <-chan struct{}, writing *atomic.Bool) bool {
 }
 
 // flagWriter shows when a write is under way.
-type flagWriter struct {
-	to      io.Writer
-	writing *atomic.Bool
-}
-
-func (w flagWriter) Write(data []byte) (int, error) {
-	w.writing.Store(true)
-	defer w.writing.Store(false)
-	return w.to.Write(data)
+func flagWriter(to io.Writer, writing *atomic.Bool) sink.Func {
+	return func(data []byte) (int, error) {
+		writing.Store(true)
+		defer writing.Store(false)
+		return to.Write(data)
+	}
 }
 
 // cutWriter passes on the first bytes, and drops the rest. A limit of 0 is none.
@@ -274,13 +272,8 @@ func (w *cutWriter) Write(data []byte) (int, error) {
 
 // jsonText returns output as text, and also as it is if it is not UTF-8. Text that was cut loses a half character.
 func jsonText(output []byte, cut bool) (string, []byte) {
-	if utf8.Valid(output) {
-		return string(output), nil
-	}
-	for end := len(output) - 1; cut && end >= max(len(output)-utf8.UTFMax+1, 0); end-- {
-		if !utf8.FullRune(output[end:]) && utf8.Valid(output[:end]) {
-			return string(output[:end]), nil
-		}
+	if whole := output[:text.Whole(output)]; utf8.Valid(whole) && (cut || len(whole) == len(output)) {
+		return string(whole), nil
 	}
 	return string(output), output
 }

@@ -23,17 +23,13 @@ type exitEvent struct {
 // outputEvents returns writers that print each write as an event. The two may be used at once.
 func outputEvents(to io.Writer) (stdout, stderr io.Writer) {
 	out := &view.Output{Stdout: sink.Lock(to)}
-	return eventWriter{out, "stdout"}, eventWriter{out, "stderr"}
-}
-
-type eventWriter struct {
-	out    *view.Output
-	stream string
-}
-
-func (w eventWriter) Write(data []byte) (int, error) {
-	if err := w.out.PrintJSON(outputEvent{w.stream, data}); err != nil {
-		return 0, err
+	events := func(stream string) sink.Func {
+		return func(data []byte) (int, error) {
+			if err := out.PrintJSON(outputEvent{stream, data}); err != nil {
+				return 0, err
+			}
+			return len(data), nil
+		}
 	}
-	return len(data), nil
+	return events("stdout"), events("stderr")
 }

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/spf13/pflag"
 
@@ -16,6 +15,7 @@ import (
 	"devgate/gateway/internal/view"
 	"devgate/internal/link/wire"
 	"devgate/internal/printable"
+	"devgate/internal/text"
 )
 
 type changesJSON struct {
@@ -175,12 +175,7 @@ type textWriter struct {
 
 func (w *textWriter) Write(p []byte) (int, error) {
 	w.held = append(w.held, p...)
-	end := len(w.held)
-	for i := max(0, end-utf8.UTFMax+1); i < end; i++ {
-		if !utf8.FullRune(w.held[i:]) {
-			end = i
-		}
-	}
+	end := text.Whole(w.held)
 	_, err := io.WriteString(w.to, w.convert(string(w.held[:end])))
 	w.held = append(w.held[:0], w.held[end:]...)
 	return len(p), err
