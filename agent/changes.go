@@ -50,17 +50,15 @@ func (r *Runner) Diff(ctx context.Context, info Info, out DiffOutput) error {
 
 // Undo takes back what a run changed. If the report has conflicts, it has changed nothing.
 func (r *Runner) Undo(ctx context.Context, info Info, progress io.Writer) (wire.ChangesReport, error) {
-	return r.putBack(ctx, "undo", info, progress, r.config.Store.RecordUndo)
+	return r.putBack(ctx, "undo", info, progress)
 }
 
 // Redo brings back what Undo removed or overwrote. If the report has conflicts, it has changed nothing.
 func (r *Runner) Redo(ctx context.Context, info Info, progress io.Writer) (wire.ChangesReport, error) {
-	return r.putBack(ctx, "redo", info, progress, r.config.Store.RecordRedo)
+	return r.putBack(ctx, "redo", info, progress)
 }
 
-func (r *Runner) putBack(ctx context.Context, verb string, info Info, progress io.Writer,
-	record func(ctx context.Context, run string) error,
-) (wire.ChangesReport, error) {
+func (r *Runner) putBack(ctx context.Context, verb string, info Info, progress io.Writer) (wire.ChangesReport, error) {
 	report := workspace.PrintableReport(wire.ChangesReport{})
 	if info.notMeant != nil {
 		return report, info.notMeant
@@ -85,7 +83,7 @@ func (r *Runner) putBack(ctx context.Context, verb string, info Info, progress i
 		return nil
 	}})
 	if err == nil && report.Conflicts.Count == 0 && report.Files.Count+report.Elsewhere.Count > 0 {
-		if err := record(context.WithoutCancel(ctx), info.ID); err != nil {
+		if err := r.config.Store.RecordUndone(context.WithoutCancel(ctx), info.ID, verb == "undo"); err != nil {
 			r.config.Log.Warn("cannot record the "+verb+" for the model", "run", info.ID, "error", err)
 		}
 	}
@@ -107,12 +105,8 @@ func askAbout(ctx context.Context, box *devbox.Box, verb string, info Info, out 
 	return workspace.ReadChanges(ctx, box, verb, request, out)
 }
 
-func (r *Run) changesPart() part {
-	return part{gate: func(ctx context.Context, _ *model.ToolCall, _ tool.Action) error { return r.markFiles(ctx) }}
-}
-
 // markFiles has the box note its files as they are before the run's first call.
-func (r *Run) markFiles(ctx context.Context) error {
+func (r *Run) markFiles(ctx context.Context, _ *model.ToolCall, _ tool.Action) error {
 	r.marking.Lock()
 	defer r.marking.Unlock()
 	if r.marked {

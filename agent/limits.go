@@ -8,22 +8,20 @@ import (
 	"devgate/internal/config"
 )
 
-func (a *role) limitsPart() part {
+func (a *role) checkLimits(ctx context.Context, _ *loop) error {
 	r := a.Run
-	return part{beforeAsk: func(ctx context.Context, _ *loop) error {
-		state := r.journal.State()
-		switch used, limits := state.Allowance, r.request.Limits; {
-		case used.Turns >= limits.MaxTurns:
-			return ending.Errorf(CodeMaxTurns, "the run reached its limit of turns (%d); `runs resume %s` goes on with it, "+
-				"and --max-turns sets the limit", limits.MaxTurns, r.id)
-		case a.depth > 0 && state.Branches[a.journal.Scope] >= a.settings.MaxTurns:
-			return errSubagentTurns
-		case limits.MaxTokens > 0 && used.Tokens >= limits.MaxTokens:
-			return ending.Errorf(CodeMaxTokens, "the run reached its limit of %d tokens; `runs resume %s` goes on with it, "+
-				"and --max-tokens sets the limit", limits.MaxTokens, r.id)
-		}
-		return r.runner.models.checkTokens(ctx, r.conversation.Owner)
-	}}
+	state := r.journal.State()
+	switch used, limits := state.Allowance, r.request.Limits; {
+	case used.Turns >= limits.MaxTurns:
+		return ending.Errorf(CodeMaxTurns, "the run reached its limit of turns (%d); `runs resume %s` goes on with it, "+
+			"and --max-turns sets the limit", limits.MaxTurns, r.id)
+	case a.depth > 0 && state.Branches[a.journal.Scope] >= a.settings.MaxTurns:
+		return errSubagentTurns
+	case limits.MaxTokens > 0 && used.Tokens >= limits.MaxTokens:
+		return ending.Errorf(CodeMaxTokens, "the run reached its limit of %d tokens; `runs resume %s` goes on with it, "+
+			"and --max-tokens sets the limit", limits.MaxTokens, r.id)
+	}
+	return r.runner.models.checkTokens(ctx, r.conversation.Owner)
 }
 
 // watchDeadline stops the run at deadline, unless that is zero.

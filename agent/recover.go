@@ -49,17 +49,16 @@ func (r *Runner) takeOverRun(ctx context.Context, record store.Run) error {
 		}
 		why += ", and cannot go on with it (" + err.Error() + ")"
 	}
+	failure := ending.Errorf(CodeInterrupted, "%s; `runs resume %s` goes on", why, record.ID)
 	if state.Pending != nil { // a person was being asked, and still can answer
-		if err := j.Load(ctx); err != nil {
-			return err
-		}
-		return j.Finish(waitingFor(record.ID, state.Pending), "")
+		failure = waitingFor(record.ID, state.Pending)
+	} else {
+		defer r.tidyAfter(record, j)
 	}
-	defer r.tidyAfter(record, j)
 	if err := j.Load(ctx); err != nil {
 		return err
 	}
-	return j.Finish(ending.Errorf(CodeInterrupted, "%s; `runs resume %s` goes on", why, record.ID), "")
+	return j.Finish(failure, "")
 }
 
 // tidyAfter starts to clean up after an interrupted run. It holds the conversation meanwhile, as a cancelled run does.

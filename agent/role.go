@@ -79,12 +79,12 @@ func (a *role) parts(ctx context.Context) []part {
 		{prompt: prompt.Skills(ctx, w, a.name, a.settings, a.journal.Notify)},
 		a.memoryPart(ctx, m),
 		{prompt: prompt.Environment(ctx, w, a.journal.Notify)},
-		a.limitsPart(),
+		{beforeAsk: a.checkLimits},
 		// A person approves what the hooks have made of a call, and nothing is touched before that.
 		a.hooksPart(),
 		a.approvalPart(),
-		a.changesPart(),
-		a.auditPart(),
+		{gate: a.markFiles},
+		{gate: a.auditCall},
 	}
 	if a.depth == 0 {
 		parts = append(parts, part{prompt: tool.LentPrompt(lent)}, a.schemaPart(), a.checkPart(), a.steeringPart())

@@ -19,15 +19,12 @@ type spoolRoom struct {
 	used map[string]int64
 }
 
-var spools spoolRoom
+var spools = spoolRoom{used: map[string]int64{}}
 
 // add reports whether the owner is still within maxSpooled.
 func (r *spoolRoom) add(owner string, size int64) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	if r.used == nil {
-		r.used = map[string]int64{}
-	}
 	if r.used[owner] += size; r.used[owner] == 0 {
 		delete(r.used, owner)
 	}

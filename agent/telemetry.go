@@ -46,12 +46,10 @@ func (l *loop) perform(ctx context.Context, name string, kind journal.ToolKind, 
 	return r, err
 }
 
-// auditPart writes each call to the audit log before it runs.
-func (a *role) auditPart() part {
-	return part{gate: func(_ context.Context, call *model.ToolCall, _ tool.Action) error {
-		a.audit().Info("tool", "agent", a.name, "call", call.ID, "name", call.Name, "arguments", call.Arguments)
-		return nil
-	}}
+// auditCall writes a call to the audit log before it runs.
+func (a *role) auditCall(_ context.Context, call *model.ToolCall, _ tool.Action) error {
+	a.audit().Info("tool", "agent", a.name, "call", call.ID, "name", call.Name, "arguments", call.Arguments)
+	return nil
 }
 
 func (r *Run) audit() *slog.Logger {

@@ -6,10 +6,13 @@ import (
 	"fmt"
 	"slices"
 
+	"devgate/agent"
 	"devgate/devbox"
 	"devgate/gateway/internal/acp"
 	"devgate/gateway/internal/command"
+	"devgate/gateway/internal/mcp"
 	"devgate/gateway/internal/view"
+	"devgate/internal/sink"
 	"devgate/keys"
 )
 
@@ -51,35 +54,50 @@ func (s *session) runCommand(line string) {
 }
 
 // runACP serves the subsystem "agent".
-func (s *session) runACP() {
-	s.serveEvents(func(event) error { return nil })
-	defer s.auditCommand(s.conn.audit(nil))()
+func (s *session) runACP(act keys.Act) error {
 	config, login := s.conn.server.config, s.conn.login
-	act := keys.Act{Name: s.asked.kind, Thread: login.thread}
-	err := s.conn.authorize(act)
-	if err == nil {
-		err = acp.Serve(s.ctx, acp.Config{
-			Runner: config.Runner, Ref: login.ref(), Key: login.identity.Fingerprint, Memory: !login.identity.Restricted(),
-			Version: config.Version, Log: s.conn.log,
-			Authorize: func(ctx context.Context) error {
-				if err := s.conn.authorize(act); err != nil {
-					return err
-				}
-				return config.Keys.Remember(ctx, login.identity)
-			},
-		}, s.channel, s.channel, s.text(s.channel.Stderr()))
-	}
-	s.endSubsystem(err)
+	return acp.Serve(s.ctx, acp.Config{
+		Runner: config.Runner, Ref: login.ref(), Key: login.identity.Fingerprint, Memory: !login.identity.Restricted(),
+		Version: config.Version, Log: s.conn.log,
+		Authorize: func(ctx context.Context) error {
+			if err := s.conn.authorize(act); err != nil {
+				return err
+			}
+			return config.Keys.Remember(ctx, login.identity)
+		},
+	}, s.channel, s.channel, s.text(s.channel.Stderr()))
 }
 
-// endSubsystem tells the client how a subsystem of the gateway's own has ended.
-func (s *session) endSubsystem(err error) {
-	if why, ok := errors.AsType[dismissedError](s.conn.dismissal()); ok {
-		err = why
+// subsystem returns the program for a subsystem of the gateway's own.
+func (s *session) subsystem(serve func(keys.Act) error) program {
+	return func() {
+		s.serveEvents(func(event) error { return nil })
+		defer s.auditCommand(s.conn.audit(nil))()
+		act := keys.Act{Name: s.asked.kind, Thread: s.conn.login.thread}
+		err := s.conn.authorize(act)
+		if err == nil {
+			err = serve(act)
+		}
+		if why, ok := errors.AsType[dismissedError](s.conn.dismissal()); ok {
+			err = why
+		}
+		if err != nil {
+			s.fail(1, err)
+			return
+		}
+		s.sendExit(devbox.Exit{})
 	}
-	if err != nil {
-		s.fail(1, err)
-		return
-	}
-	s.sendExit(devbox.Exit{})
+}
+
+// runMCP serves the subsystem "mcp".
+func (s *session) runMCP(act keys.Act) error {
+	config, progress := s.conn.server.config, sink.Lock(s.text(s.channel.Stderr()))
+	tools := config.Runner.Toolbox(agent.ToolboxConfig{
+		Open: func(ctx context.Context) (*devbox.Box, error) {
+			return s.conn.openBox(ctx, act, devbox.Options{Progress: progress})
+		},
+		Audit: s.conn.audit,
+	})
+	defer tools.Close()
+	return mcp.Serve(s.ctx, tools, config.Version, s.channel, s.channel)
 }

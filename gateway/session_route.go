@@ -36,9 +36,9 @@ func (s *session) route(kind, line string) program {
 	case forced != nil:
 		return s.refusal(1, errors.New("your key is for SFTP only"))
 	case kind == "subsystem" && line == "mcp":
-		return s.runMCP
+		return s.subsystem(s.runMCP)
 	case kind == "subsystem":
-		return s.runACP
+		return s.subsystem(s.runACP)
 	case login.agent && !isTransfer(line):
 		return func() { s.runCommand(line) }
 	case kind == "shell":

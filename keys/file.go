@@ -6,6 +6,8 @@ import (
 	"log/slog"
 
 	"golang.org/x/crypto/ssh"
+
+	"devgate/internal/text"
 )
 
 // maxLogged bounds the log when the file is not a key file at all.
@@ -78,4 +80,10 @@ func (s keySet) admit(e entry, operator bool) error {
 	}
 	s.plain[g.Fingerprint] = g
 	return nil
+}
+
+// decode returns the lines of a key file. Each is judged alone, so that one comment in Latin-1 locks no one out.
+func decode(content []byte) string {
+	decoded, _ := text.Decode(content)
+	return text.WithLF(decoded)
 }

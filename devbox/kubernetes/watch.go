@@ -9,6 +9,8 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/watch"
+
+	"devgate/internal/await"
 )
 
 // followPod gives done a pod as it is and at each change, nil once it is gone, until done returns true or ctx ends.
@@ -77,14 +79,7 @@ func (c *cluster) watch(ctx context.Context, kind, selector, since string, done 
 }
 
 // pause waits before another try, and returns false if ctx has ended.
-func pause(ctx context.Context) bool {
-	select {
-	case <-time.After(500 * time.Millisecond):
-		return true
-	case <-ctx.Done():
-		return false
-	}
-}
+func pause(ctx context.Context) bool { return await.Sleep(ctx, 500*time.Millisecond) == nil }
 
 func send[T any](ctx context.Context, to chan<- T, value T) {
 	select {

@@ -35,7 +35,7 @@ func (b *Backend) ensureClaim(ctx context.Context, c *cluster, spec devbox.Spec)
 	case mounts(claim, spec.Container):
 		return claim, nil
 	default:
-		return claim, c.labelClaim(ctx, claim.Name, containerLabel+spec.Container, new(""))
+		return claim, c.patchClaim(ctx, claim.Name, "labels", containerLabel+spec.Container, new(""))
 	}
 	claim = &core.PersistentVolumeClaim{
 		ObjectMeta: meta.ObjectMeta{Name: name(spec.Workspace), Labels: b.labels(idLabel, spec.Workspace, containerLabel+spec.Container, "")},
@@ -52,11 +52,7 @@ func (b *Backend) ensureClaim(ctx context.Context, c *cluster, spec devbox.Spec)
 	return claim, c.explain("make the workspace", c.on(c.core.Post(), claims).Body(claim).Do(ctx).Into(claim))
 }
 
-// labelClaim sets a label, or with a nil value removes it.
-func (c *cluster) labelClaim(ctx context.Context, claim, label string, value *string) error {
-	return c.patchClaim(ctx, claim, "labels", label, value)
-}
-
+// patchClaim sets one of a claim's labels or annotations, or with a nil value removes it.
 func (c *cluster) patchClaim(ctx context.Context, claim, field, key string, value *string) error {
 	patch, err := json.Marshal(map[string]any{"metadata": map[string]any{field: map[string]*string{key: value}}})
 	if err == nil {
@@ -77,7 +73,7 @@ func (b *Backend) RemoveContainer(ctx context.Context, id string) error {
 	var mounted core.PersistentVolumeClaimList
 	err = c.list(ctx, claims, b.labels(containerLabel+id, "").String(), &mounted)
 	for _, claim := range mounted.Items {
-		err = errors.Join(err, c.labelClaim(ctx, claim.Name, containerLabel+id, nil))
+		err = errors.Join(err, c.patchClaim(ctx, claim.Name, "labels", containerLabel+id, nil))
 	}
 	return err
 }

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"strings"
-	"sync"
 	"time"
 
 	"devgate/devbox"
@@ -24,7 +23,7 @@ var errStalled = errors.New("the box has moved no data for ten minutes; stop it,
 
 // runArchiver runs the guest's pack or unpack, as root if the box has one. If that succeeds, what it said is added to
 // the notices.
-func runArchiver(ctx context.Context, box *devbox.Box, name string, stdin func(context.Context, io.Writer) error, stdout io.Writer, said *notices) error {
+func runArchiver(ctx context.Context, box *devbox.Box, name string, stdin func(context.Context, io.Writer) error, stdout io.Writer, said io.Writer) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	stall := time.AfterFunc(patience, func() { cancel(errStalled) })
@@ -45,7 +44,9 @@ func runArchiver(ctx context.Context, box *devbox.Box, name string, stdin func(c
 	err := root.RunBuiltin(ctx, builtin)
 	switch ended, ok := errors.AsType[*devbox.BuiltinError](err); {
 	case err == nil:
-		said.add(strings.FieldsFunc(stderr.String(), func(r rune) bool { return r == '\n' }))
+		for line := range strings.FieldsFuncSeq(stderr.String(), func(r rune) bool { return r == '\n' }) {
+			fmt.Fprintf(said, "devgate: %s\n", printable.Line(line))
+		}
 	case ok && ended.Reason != "":
 		return failure(nil, "%s", printable.Line(ended.Reason))
 	case ok:
@@ -72,7 +73,7 @@ func archiverArgs(box *devbox.Box, name string) []string {
 }
 
 // pack writes a box's workspace as an archive that has been checked.
-func (s *Service) pack(ctx context.Context, box *devbox.Box, to io.Writer, said *notices) (archive.Totals, error) {
+func (s *Service) pack(ctx context.Context, box *devbox.Box, to io.Writer, said io.Writer) (archive.Totals, error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	output, input := io.Pipe()
@@ -93,29 +94,15 @@ func (s *Service) pack(ctx context.Context, box *devbox.Box, to io.Writer, said 
 }
 
 // unpack fills a new workspace from the archive that write writes.
-func unpack(ctx context.Context, box *devbox.Box, said *notices, write func(context.Context, io.Writer) error) error {
+func unpack(ctx context.Context, box *devbox.Box, said io.Writer, write func(context.Context, io.Writer) error) error {
 	return runArchiver(ctx, box, "unpack", write, io.Discard, said)
 }
 
-// notices holds what guests have said until the work has succeeded. That work can outlast whoever asked for it.
-type notices struct {
-	mu    sync.Mutex
-	lines []string
-}
+// newNotices returns what holds the guests' lines until the work has succeeded. That work can outlast whoever asked for it.
+func newNotices() *sink.Buffer { return sink.Head(1 << 20) }
 
-func (n *notices) add(lines []string) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	n.lines = append(n.lines, lines...)
-}
-
-func (n *notices) writeTo(w io.Writer) {
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	if w == nil {
-		return
-	}
-	for _, line := range n.lines {
-		fmt.Fprintf(w, "devgate: %s\n", printable.Line(line))
+func tell(w io.Writer, said *sink.Buffer) {
+	if lines := said.String(); w != nil && lines != "" {
+		_, _ = io.WriteString(w, lines)
 	}
 }

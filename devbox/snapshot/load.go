@@ -48,7 +48,7 @@ func (s *Service) Export(ctx context.Context, snapshot Info, to io.Writer) error
 }
 
 // fill unpacks a snapshot into a new workspace.
-func (s *Service) fill(ctx context.Context, box *devbox.Box, snapshot Info, said *notices) error {
+func (s *Service) fill(ctx context.Context, box *devbox.Box, snapshot Info, said io.Writer) error {
 	return unpack(ctx, box, said, func(ctx context.Context, to io.Writer) error {
 		file, err := s.open(ctx, snapshot)
 		if err != nil {
@@ -70,20 +70,18 @@ func (s *Service) fill(ctx context.Context, box *devbox.Box, snapshot Info, said
 // NewBox makes a box whose workspace is a snapshot's, in place of its template's layout. It reports whether it did:
 // a box that the thread has already is left as it is.
 func (s *Service) NewBox(ctx context.Context, ref devbox.Ref, snapshot Info, options devbox.Options) (bool, error) {
-	var (
-		said   notices
-		seeded atomic.Bool
-	)
+	said := newNotices()
+	var seeded atomic.Bool
 	options.Seed = func(ctx context.Context, box *devbox.Box) error {
 		seeded.Store(true)
-		return s.fill(ctx, box, snapshot, &said)
+		return s.fill(ctx, box, snapshot, said)
 	}
 	box, err := s.config.Boxes.Open(ctx, ref, options)
 	if err != nil {
 		return false, err
 	}
 	box.Close()
-	said.writeTo(options.Progress)
+	tell(options.Progress, said)
 	return seeded.Load(), nil
 }
 
@@ -95,13 +93,11 @@ func (s *Service) Restore(ctx context.Context, ref devbox.Ref, snapshot Info, di
 			return nil, err
 		}
 	}
-	var (
-		said     notices
-		replaced atomic.Pointer[Info]
-	)
+	said := newNotices()
+	var replaced atomic.Pointer[Info]
 	keep := func(ctx context.Context, box *devbox.Box) error {
 		name := "before-restore-" + store.NewID()[:8]
-		info, err := s.save(ctx, ref, name, Options{Expire: true}, func(w io.Writer) (archive.Totals, error) { return s.pack(ctx, box, w, &said) })
+		info, err := s.save(ctx, ref, name, Options{Expire: true}, func(w io.Writer) (archive.Totals, error) { return s.pack(ctx, box, w, said) })
 		if err != nil {
 			return failure(nil, "nothing was restored, because the box's present files could not be saved first (%v); add --force to lose them", err)
 		}
@@ -111,25 +107,25 @@ func (s *Service) Restore(ctx context.Context, ref devbox.Ref, snapshot Info, di
 	if discard {
 		keep = nil
 	}
-	err := s.config.Boxes.Restore(ctx, ref, func(ctx context.Context, box *devbox.Box) error { return s.fill(ctx, box, snapshot, &said) }, keep, progress)
+	err := s.config.Boxes.Restore(ctx, ref, func(ctx context.Context, box *devbox.Box) error { return s.fill(ctx, box, snapshot, said) }, keep, progress)
 	if err != nil {
 		return nil, err
 	}
-	said.writeTo(progress)
+	tell(progress, said)
 	return replaced.Load(), nil
 }
 
 // Fork makes a box for thread like that of from, with what a snapshot of it would hold. Nothing is stored on the way.
 func (s *Service) Fork(ctx context.Context, from devbox.Ref, thread string, progress io.Writer) error {
-	var said notices
+	said := newNotices()
 	err := s.config.Boxes.Fork(ctx, from, thread, func(ctx context.Context, from, to *devbox.Box) error {
-		return unpack(ctx, to, &said, func(ctx context.Context, w io.Writer) error {
-			_, err := s.pack(ctx, from, w, &said)
+		return unpack(ctx, to, said, func(ctx context.Context, w io.Writer) error {
+			_, err := s.pack(ctx, from, w, said)
 			return err
 		})
 	}, progress)
 	if err == nil {
-		said.writeTo(progress)
+		tell(progress, said)
 	}
 	return err
 }

@@ -32,16 +32,16 @@ func (s *Service) Create(ctx context.Context, ref devbox.Ref, name string, optio
 	if _, err := s.config.Boxes.Get(ctx, ref); err != nil {
 		return Info{}, err
 	}
-	var said notices
+	said := newNotices()
 	info, err := s.save(ctx, ref, name, options, func(w io.Writer) (totals archive.Totals, err error) {
 		err = s.config.Boxes.Read(ctx, ref, func(ctx context.Context, box *devbox.Box) (err error) {
-			totals, err = s.pack(ctx, box, w, &said)
+			totals, err = s.pack(ctx, box, w, said)
 			return err
 		})
 		return totals, err
 	})
 	if err == nil {
-		said.writeTo(options.Notices)
+		tell(options.Notices, said)
 	}
 	return info, err
 }

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -17,10 +18,7 @@ const (
 
 func (s *Service) maintain(ctx context.Context) {
 	for {
-		err := s.config.Store.DeleteExpiredSnapshots(ctx)
-		if collectErr := s.collect(ctx); err == nil {
-			err = collectErr
-		}
+		err := cmp.Or(s.config.Store.DeleteExpiredSnapshots(ctx), s.collect(ctx))
 		if err != nil && ctx.Err() == nil {
 			s.config.Log.Warn("cannot delete the files of old snapshots", "error", err)
 		}

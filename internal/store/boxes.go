@@ -3,8 +3,6 @@ package store
 import (
 	"cmp"
 	"context"
-	"database/sql"
-	"encoding/json"
 	"time"
 
 	"devgate/internal/config"
@@ -107,39 +105,26 @@ func (s *Store) TallyBoxes(ctx context.Context) ([]BoxCount, error) {
 
 // PutBox records a new box, or changes the one with its id.
 func (s *Store) PutBox(ctx context.Context, b Box) error {
-	return transact(ctx, s.writer, func(tx *sql.Tx) error { return putBox(ctx, tx, b) })
+	return s.batch(ctx, func(exec execFunc) { putBox(exec, b) })
 }
 
 // AdoptBox records a box and its resources, which exist already, in place of any other box of its thread.
 func (s *Store) AdoptBox(ctx context.Context, b Box) error {
-	return transact(ctx, s.writer, func(tx *sql.Tx) error {
-		_, err := tx.ExecContext(ctx, `INSERT OR IGNORE INTO resources VALUES (?1, 'container', ?3), (?2, 'workspace', ?3)`, b.Container, b.Workspace, b.Backend)
-		if err != nil {
-			return err
-		}
-		if _, err = tx.ExecContext(ctx, `DELETE FROM boxes WHERE owner = ? AND thread = ? AND id != ?`, b.Owner, b.Thread, b.ID); err != nil {
-			return err
-		}
-		return putBox(ctx, tx, b)
+	return s.batch(ctx, func(exec execFunc) {
+		exec(`INSERT OR IGNORE INTO resources VALUES (?1, 'container', ?3), (?2, 'workspace', ?3)`, b.Container, b.Workspace, b.Backend)
+		exec(`DELETE FROM boxes WHERE owner = ? AND thread = ? AND id != ?`, b.Owner, b.Thread, b.ID)
+		putBox(exec, b)
 	})
 }
 
 // RecordEngine notes that an engine has these workspaces of a backend.
 func (s *Store) RecordEngine(ctx context.Context, backend, engine string, workspaces []string) error {
-	list, _ := json.Marshal(workspaces) // only text
 	return s.exec(ctx, `UPDATE boxes SET engine = ?2
-		WHERE backend = ?1 AND engine != ?2 AND workspace IN (SELECT value FROM json_each(?3))`, backend, engine, string(list))
+		WHERE backend = ?1 AND engine != ?2 AND workspace IN (SELECT value FROM json_each(?3))`, backend, engine, document{workspaces})
 }
 
-func putBox(ctx context.Context, tx *sql.Tx, b Box) error {
-	var documents [3][]byte
-	for i, value := range []any{b.Template, b.Manifest, b.Labels} {
-		var err error
-		if documents[i], err = json.Marshal(value); err != nil {
-			return err
-		}
-	}
-	_, err := tx.ExecContext(ctx, `INSERT INTO boxes (`+boxColumns+`, idle_stop, delete_after)
+func putBox(exec execFunc, b Box) {
+	exec(`INSERT INTO boxes (`+boxColumns+`, idle_stop, delete_after)
 		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET backend = excluded.backend, container = excluded.container,
 			workspace = excluded.workspace, token = excluded.token, template_name = excluded.template_name,
@@ -147,10 +132,9 @@ func putBox(ctx context.Context, tx *sql.Tx, b Box) error {
 			engine = coalesce(nullif(excluded.engine, ''), engine), settled = excluded.settled,
 			idle_stop = excluded.idle_stop, delete_after = excluded.delete_after, used_at = max(used_at, excluded.used_at)`,
 		b.ID, b.Owner, b.Thread, b.Backend, b.Container, b.Workspace, b.Token, b.TemplateName,
-		string(documents[0]), string(documents[1]), string(documents[2]), b.TTL.Milliseconds(), b.Disk, b.Running, b.Notice,
+		document{b.Template}, document{b.Manifest}, document{b.Labels}, b.TTL.Milliseconds(), b.Disk, b.Running, b.Notice,
 		b.Created.UnixMilli(), b.Used.UnixMilli(), b.Engine, b.Settled && !b.Running,
 		time.Duration(b.Template.IdleStop).Milliseconds(), b.DeleteAfter().Milliseconds())
-	return err
 }
 
 // RecordUse notes when boxes, by id, were last used.

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 )
 
@@ -32,8 +31,7 @@ func (s *Store) AddKeys(ctx context.Context, keys []Key) error {
 
 // DeleteKeys forgets added keys.
 func (s *Store) DeleteKeys(ctx context.Context, fingerprints []string) error {
-	list, _ := json.Marshal(fingerprints) // only text
-	return s.free(ctx, `DELETE FROM added_keys WHERE fingerprint IN (SELECT value FROM json_each(?))`, string(list))
+	return s.free(ctx, `DELETE FROM added_keys WHERE fingerprint IN (SELECT value FROM json_each(?))`, document{fingerprints})
 }
 
 // PutCertificate records the certificate with which a key starts a run, and forgets old ones that no run needs.

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 
 	"devgate/internal/config"
 )
@@ -19,9 +18,5 @@ func (s *Store) Networks(ctx context.Context) (map[string]config.Network, error)
 
 // PutNetwork records a template's network. It works on a full disk, since it may take access away.
 func (s *Store) PutNetwork(ctx context.Context, template string, network config.Network) error {
-	document, err := json.Marshal(network)
-	if err != nil {
-		return err
-	}
-	return s.free(ctx, `INSERT OR REPLACE INTO template_networks VALUES (?, ?)`, template, string(document))
+	return s.free(ctx, `INSERT OR REPLACE INTO template_networks VALUES (?, ?)`, template, document{network})
 }

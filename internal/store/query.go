@@ -98,6 +98,14 @@ func asJSON(into any) converted[[]byte] {
 	return func(document []byte) error { return json.Unmarshal(document, into) }
 }
 
+// document is an argument that is stored as JSON.
+type document struct{ value any }
+
+func (d document) Value() (driver.Value, error) {
+	data, err := json.Marshal(d.value)
+	return string(data), err
+}
+
 // exec runs one statement, which is on disk when it returns nil.
 func (s *Store) exec(ctx context.Context, statement string, args ...any) error {
 	_, err := s.writer.ExecContext(ctx, statement, args...)

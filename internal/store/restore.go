@@ -2,6 +2,8 @@ package store
 
 import (
 	"context"
+	"database/sql"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -39,11 +41,68 @@ func (s *Store) Restored(ctx context.Context, made time.Time) error {
 
 // AwaitsSurvey tells whether the store comes from a backup, and its backends may have boxes that it does not know.
 func (s *Store) AwaitsSurvey(ctx context.Context) (bool, error) {
-	marks, err := queryAll(ctx, s, column[string], `SELECT key FROM meta WHERE key = 'awaits_survey'`)
-	return len(marks) > 0, err
+	return queryOne(ctx, s, column[bool], `SELECT count(*) FROM meta WHERE key = 'awaits_survey'`)
 }
 
 // Surveyed ends that.
 func (s *Store) Surveyed(ctx context.Context) error {
 	return s.exec(ctx, `DELETE FROM meta WHERE key = 'awaits_survey'`)
+}
+
+// Withdrawn counts what a backup had, and the state that it replaces had taken back or changed since.
+type Withdrawn struct{ Keys, Secrets, Owners int64 }
+
+// A state that was itself restored knows nothing of the time between its backup and that restore.
+const unknownToReplaced = ` EXISTS (SELECT 1 FROM replaced.meta WHERE key LIKE 'gap %' AND added BETWEEN CAST(value AS INTEGER) AND CAST(substr(key, 5) AS INTEGER))`
+
+// Withdraw takes from a backup's database the rights that the database in dir, which it is about to replace, no longer
+// gives, and adds the snapshots that only that one knows. It fails with ErrNotFound if that is another gateway's.
+func (s *Store) Withdraw(ctx context.Context, dir string) (w Withdrawn, err error) {
+	replaced, err := OpenBeside(ctx, dir)
+	if err != nil {
+		return w, err
+	}
+	if err = errors.Join(replaced.Verify(ctx), replaced.Close()); err != nil {
+		return w, err
+	}
+	if replaced.id != s.id {
+		return w, ErrNotFound
+	}
+	// The writer has one connection, so this holds for the transaction.
+	source := address(filepath.Join(dir, FileName), "mode=ro")
+	if err := s.exec(ctx, `ATTACH ? AS replaced`, source); err != nil {
+		return w, err
+	}
+	defer func() { _, _ = s.writer.ExecContext(ctx, `DETACH replaced`) }()
+	err = transact(ctx, s.writer, func(tx *sql.Tx) error {
+		for _, step := range []struct {
+			count     *int64
+			statement string
+		}{
+			{&w.Keys, `DELETE FROM main.added_keys WHERE fingerprint IN (SELECT fingerprint FROM (SELECT *, added_at AS added FROM main.added_keys)
+				WHERE fingerprint NOT IN (SELECT fingerprint FROM replaced.added_keys) AND NOT` + unknownToReplaced + `)`},
+			// One that was removed and added again may have fewer rights now.
+			{&w.Keys, `INSERT OR REPLACE INTO main.added_keys SELECT new.* FROM replaced.added_keys new
+				JOIN main.added_keys old USING (fingerprint) WHERE new.added_at > old.added_at`},
+			{&w.Secrets, `DELETE FROM main.secrets WHERE sealed IN (SELECT sealed FROM (SELECT *, updated * 1000 + 999 AS added FROM main.secrets)
+				WHERE (owner, name) NOT IN (SELECT owner, name FROM replaced.secrets) AND sealed NOT IN (SELECT sealed FROM replaced.secrets)
+				AND NOT` + unknownToReplaced + `)`},
+			{&w.Secrets, `INSERT OR REPLACE INTO main.secrets SELECT new.* FROM replaced.secrets new
+				JOIN main.secrets old USING (owner, name) WHERE new.updated >= old.updated AND new.sealed != old.sealed`},
+			// The files of newer snapshots are still there.
+			{new(int64), `INSERT OR IGNORE INTO main.archives SELECT archives.* FROM replaced.archives JOIN replaced.snapshots ON archive = id
+				WHERE (owner, name) NOT IN (SELECT owner, name FROM main.snapshots)`},
+			{new(int64), `INSERT OR IGNORE INTO main.snapshots SELECT * FROM replaced.snapshots WHERE archive IN (SELECT id FROM main.archives)`},
+			{&w.Owners, `INSERT INTO main.disabled_owners SELECT owner FROM replaced.disabled_owners EXCEPT SELECT owner FROM main.disabled_owners`},
+		} {
+			result, err := tx.ExecContext(ctx, step.statement)
+			if err != nil {
+				return err
+			}
+			changed, _ := result.RowsAffected() // SQLite always knows
+			*step.count += changed
+		}
+		return nil
+	})
+	return w, err
 }

@@ -117,14 +117,9 @@ func (s *Store) FailedStart(ctx context.Context, owner, id string) (after string
 	return after, failure, err
 }
 
-// RecordUndo notes that a run's changes were taken back.
-func (s *Store) RecordUndo(ctx context.Context, id string) error {
-	return s.exec(ctx, `UPDATE runs SET undone = 1 WHERE id = ?`, id)
-}
-
-// RecordRedo takes back RecordUndo.
-func (s *Store) RecordRedo(ctx context.Context, id string) error {
-	return s.exec(ctx, `UPDATE runs SET undone = 0 WHERE id = ?`, id)
+// RecordUndone notes that a run's changes were taken back, or brought back again.
+func (s *Store) RecordUndone(ctx context.Context, id string, undone bool) error {
+	return s.exec(ctx, `UPDATE runs SET undone = ? WHERE id = ?`, undone, id)
 }
 
 // UndoneRuns returns a conversation's runs that were undone since the last step with a Request.

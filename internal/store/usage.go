@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 )
 
@@ -26,10 +25,9 @@ func (s *Store) UsageSince(ctx context.Context, owner string, since time.Time) (
 }
 
 // TokensSince returns the tokens, in and out, that an owner has used from the start of since's hour on.
-func (s *Store) TokensSince(ctx context.Context, owner string, since time.Time) (tokens int64, err error) {
-	err = s.reader.QueryRowContext(ctx, `SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM usage
-		WHERE owner = ? AND hour >= ?`, owner, since.Unix()/3600).Scan(&tokens)
-	return tokens, err
+func (s *Store) TokensSince(ctx context.Context, owner string, since time.Time) (int64, error) {
+	return queryOne(ctx, s, column[int64], `SELECT coalesce(sum(input_tokens + output_tokens), 0) FROM usage
+		WHERE owner = ? AND hour >= ?`, owner, since.Unix()/3600)
 }
 
 // MeterBoxes adds the time of running boxes to the current hour.
@@ -39,8 +37,7 @@ func (s *Store) MeterBoxes(ctx context.Context) error {
 
 // CountBoxes returns how many boxes an owner has, and how many of them run, apart from those of some threads.
 func (s *Store) CountBoxes(ctx context.Context, owner string, except []string) (all, running int64, err error) {
-	threads, _ := json.Marshal(except) // only text
 	err = s.reader.QueryRowContext(ctx, `SELECT count(*), coalesce(sum(running), 0) FROM boxes
-		WHERE owner = ? AND thread NOT IN (SELECT value FROM json_each(?))`, owner, string(threads)).Scan(&all, &running)
+		WHERE owner = ? AND thread NOT IN (SELECT value FROM json_each(?))`, owner, document{except}).Scan(&all, &running)
 	return all, running, err
 }

@@ -32,10 +32,6 @@ type feedState struct {
 
 const eventsPerPage = 16
 
-func newFeed(s *store.Store, run string) *Feed {
-	return &Feed{store: s, run: run, state: feedState{changed: make(chan struct{})}}
-}
-
 func (f *Feed) change(edit func(*feedState)) {
 	f.mu.Lock()
 	defer f.mu.Unlock()

@@ -25,7 +25,8 @@ type Journal struct {
 
 // New returns the journal of a run that has no record yet.
 func New(s *store.Store, record store.Run) *Journal {
-	return &Journal{ledger: &ledger{store: s, record: record, Feed: newFeed(s, record.ID)}, conversation: record.Conversation}
+	feed := &Feed{store: s, run: record.ID, state: feedState{changed: make(chan struct{})}}
+	return &Journal{ledger: &ledger{store: s, record: record, Feed: feed}, conversation: record.Conversation}
 }
 
 // Open returns the journal of a recorded run, without its conversation.

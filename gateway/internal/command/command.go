@@ -8,13 +8,20 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"slices"
 	"strings"
 
 	"github.com/spf13/pflag"
 
+	"devgate/agent"
 	"devgate/devbox"
+	"devgate/devbox/egress/secrets"
+	"devgate/devbox/snapshot"
 	"devgate/gateway/internal/view"
+	"devgate/internal/audit"
+	"devgate/internal/config"
+	"devgate/internal/store"
 	"devgate/keys"
 )
 
@@ -188,4 +195,20 @@ func (c *call) open(ctx context.Context, boxes boxOpener, options devbox.Options
 	}
 	c.box = box.Info().ID
 	return box, nil
+}
+
+// Services is what commands act on.
+type Services struct {
+	Config    *config.Live
+	Store     *store.Store
+	Keys      *keys.Authorized
+	Boxes     *devbox.Manager
+	Runner    *agent.Runner
+	Snapshots *snapshot.Service
+	Secrets   *secrets.Vault
+	// Audit writes to AuditLog.
+	Audit    *slog.Logger
+	AuditLog *audit.Log
+	// HostKey is the gateway's public key in the form of authorized_keys.
+	HostKey string
 }
