@@ -49,23 +49,22 @@ func (o *opener) Open(ctx context.Context, ref Ref, options Options) (*Box, erro
 		options.Progress = io.Discard
 	}
 	e := o.boxes.acquire(ref)
+	defer o.boxes.release(e)
 	for range maxAttempts {
 		if box := o.beginUse(e); box != nil {
 			return box, nil
 		}
 		if err := o.ready(ctx, e, options); err != nil {
-			o.boxes.release(e)
 			return nil, err
 		}
 	}
-	o.boxes.release(e)
 	return nil, fmt.Errorf("the box of thread %s stops as soon as it starts; see the gateway's log", ref.Thread)
 }
 
 // maxAttempts bounds how often a caller starts a box that others keep stopping.
 const maxAttempts = 4
 
-// beginUse returns a use of e's box if its link is up. The use takes over the caller's hold on e.
+// beginUse returns a use of e's box if its link is up. The caller holds e, and the use takes a hold of its own.
 func (o *opener) beginUse(e *entry) *Box {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -74,6 +73,7 @@ func (o *opener) beginUse(e *entry) *Box {
 	}
 	u := &use{opener: o, entry: e, info: o.reporter.describe(e.record), account: e.account, config: e.record.Template, stopped: make(chan struct{})}
 	u.ctx, u.cancel = context.WithCancelCause(context.Background())
+	o.boxes.acquire(e.ref)
 	e.uses[u] = struct{}{}
 	o.used.touch(e.record.ID, time.Now())
 	return &Box{use: u}

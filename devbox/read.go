@@ -20,21 +20,20 @@ type reader struct {
 // binds or hooks. Its lock is held meanwhile, so read must not wait for a client.
 func (r *reader) Read(ctx context.Context, ref Ref, read func(context.Context, *Box) error) error {
 	e := r.boxes.acquire(ref)
+	defer r.boxes.release(e)
 	if box := r.opener.beginUse(e); box != nil {
 		defer box.Close()
 		return read(ctx, box)
 	}
-	defer r.boxes.release(e)
 	var running *Box
 	err := r.boxes.withBox(ctx, ref, func(work context.Context, e *entry, record store.Box) error {
 		record, err := r.linker.refresh(work, e, record)
 		if err != nil {
 			return err
 		}
-		if running = r.opener.beginUse(r.boxes.acquire(ref)); running != nil {
+		if running = r.opener.beginUse(e); running != nil {
 			return nil
 		}
-		r.boxes.release(e)
 		work, cancel := context.WithCancelCause(work)
 		defer cancel(nil)
 		defer context.AfterFunc(ctx, func() { cancel(context.Cause(ctx)) })()

@@ -1,4 +1,4 @@
-// Package sink has writers for output that may be endless, or come from several goroutines. All are safe for concurrent use.
+// Package sink has writers for output that may be endless, or come from several goroutines. All but Func are safe for concurrent use.
 package sink
 
 import (
@@ -74,7 +74,7 @@ func (l *Locked) Detach() {
 	l.to = nil
 }
 
-// Func is a writer that calls a function. It is as safe for concurrent use as that is.
+// Func is a writer that calls a function.
 type Func func([]byte) (int, error)
 
 func (f Func) Write(p []byte) (int, error) { return f(p) }

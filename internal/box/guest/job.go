@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"devgate/internal/await"
 	"devgate/internal/link/wire"
 )
 
@@ -132,14 +133,7 @@ func (j *job) run(show func([]byte)) {
 	j.closeFiles()
 }
 
-func (j *job) isDone() bool {
-	select {
-	case <-j.done:
-		return true
-	default:
-		return false
-	}
-}
+func (j *job) isDone() bool { return await.IsOver(j.done) }
 
 // makeRoom needs mu.
 func (all *jobs) makeRoom() error {

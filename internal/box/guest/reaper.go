@@ -15,6 +15,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"devgate/internal/await"
 	"devgate/internal/link/proctree"
 	"devgate/internal/link/wire"
 )
@@ -125,14 +126,7 @@ func (r *reaper) fork(path string, argv []string, attributes *syscall.ProcAttr, 
 	return c, nil
 }
 
-func (c *child) hasExited() bool {
-	select {
-	case <-c.exited:
-		return true
-	default:
-		return false
-	}
-}
+func (c *child) hasExited() bool { return await.IsOver(c.exited) }
 
 // signal sends a signal to the child's process group.
 func (c *child) signal(name string) error {
