@@ -3,6 +3,7 @@ package devbox
 import (
 	"context"
 	"errors"
+	"io"
 	"sync"
 
 	"devgate/devbox/egress"
@@ -85,7 +86,8 @@ func (n *network) serve(ctx context.Context, link *wire.Link) error {
 func nextClient(ctx context.Context, arrivals *wire.Stream) (egress.Client, error) {
 	for {
 		var arrival wire.Arrival
-		if err := wire.Receive(arrivals, &arrival); err != nil {
+		// An arrival is kept as long as its connection, and an honest one has at most a host's name.
+		if err := wire.Receive(io.LimitReader(arrivals, 1<<10), &arrival); err != nil {
 			return egress.Client{}, err
 		}
 		conn, err := claim(ctx, arrivals.Link(), arrival)
