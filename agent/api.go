@@ -7,7 +7,9 @@ import (
 	"devgate/agent/internal/workspace"
 )
 
-// The types of the packages below that callers use. Each is described where it is defined.
+// These are the types of the packages below that callers use.
+//
+//nolint:revive // each is described where it is defined
 type (
 	Event        = journal.Event
 	CommandState = journal.CommandState

@@ -80,7 +80,7 @@ func TestCommandCostsOneTripAndOneSyncedCommit(t *testing.T) {
 			r := startRig(t, "")
 			trips, synced := r.tapGuest(current), r.tapStore()
 			count := map[string]any{"cmd": "echo ran >> count; wc -l < count"}
-			results := r.script("exec_command", count, count, count)
+			results := r.script(count, count, count)
 			scripted := r.reply
 			r.reply = func(ctx context.Context, w http.ResponseWriter, last string) {
 				// The first call also has the box note its files. One commit is that of the model's own message.
@@ -116,7 +116,7 @@ func TestCommandRunsOnceWhenItsLinkDropsOrItsGatewayRestarts(t *testing.T) {
 		t.Run(mishap, func(t *testing.T) {
 			r := startRig(t, "")
 			r.Sh("ann", "a", "mkfifo started go")
-			results := r.script("exec_command", map[string]any{"cmd": "echo ran >> count; echo > started; cat go count", "yield_time_ms": 600_000})
+			results := r.script(map[string]any{"cmd": "echo ran >> count; echo > started; cat go count", "yield_time_ms": 600_000})
 			request := task("a", "count")
 			request.Detached = true
 			id := r.start(request).ID()
@@ -147,7 +147,7 @@ func TestCommandsResultIsFitForTheModel(t *testing.T) {
 	for _, c := range cases {
 		calls = append(calls, map[string]any{"cmd": c.cmd, "workdir": c.workdir})
 	}
-	results := r.script("exec_command", calls...)
+	results := r.script(calls...)
 	r.end(r.start(task("a", "try")))
 	for i, c := range cases {
 		if !strings.HasSuffix((*results)[i], c.want) {
@@ -158,7 +158,7 @@ func TestCommandsResultIsFitForTheModel(t *testing.T) {
 
 func TestModelIsToldOfOutputThatIsNotUTF8(t *testing.T) {
 	r := startRig(t, "")
-	results := r.script("exec_command", map[string]any{"cmd": `printf '\317\360\350\n'`},
+	results := r.script(map[string]any{"cmd": `printf '\317\360\350\n'`},
 		map[string]any{"cmd": "printf '€€€€€€€€€€'", "max_output_tokens": 2})
 	r.end(r.start(task("a", "try")))
 	if !strings.Contains((*results)[0], "not UTF-8") || strings.Contains((*results)[1], "not UTF-8") {

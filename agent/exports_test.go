@@ -24,7 +24,7 @@ func (r *rig) commands(request Request, lines ...string) (outputs []string, last
 	for _, line := range lines {
 		calls = append(calls, map[string]any{"cmd": line})
 	}
-	results := r.script("exec_command", calls...)
+	results := r.script(calls...)
 	last = r.end(r.start(request))
 	for _, result := range *results {
 		_, output, _ := strings.Cut(result, "Output:\n")

@@ -33,8 +33,8 @@ type rig struct {
 func startRig(t *testing.T, configText string) *rig {
 	r := &rig{t: t, Rig: boxtest.Start(t, "models: {default: {base_url: 'http://127.0.0.1:1/v1', model: m, api: chat}}\n"+configText)}
 	usual := http.DefaultTransport
-	http.DefaultTransport = r                           //nolint:reassign // a bubble's clock would stand still for a socket
-	t.Cleanup(func() { http.DefaultTransport = usual }) //nolint:reassign // as it was
+	http.DefaultTransport = r // a bubble's clock would stand still for a socket
+	t.Cleanup(func() { http.DefaultTransport = usual })
 	r.restart()
 	t.Cleanup(func() { r.runner.Close() })
 	return r
@@ -78,8 +78,8 @@ func callTool(w http.ResponseWriter, name string, arguments map[string]any) {
 	}}})
 }
 
-// script has the endpoint call a tool with each of calls in turn, and then answer. It returns the results so far.
-func (r *rig) script(name string, calls ...map[string]any) *[]string {
+// script has the endpoint call exec_command with each of calls in turn, and then answer. It returns the results so far.
+func (r *rig) script(calls ...map[string]any) *[]string {
 	var results []string
 	turn := 0
 	r.reply = func(_ context.Context, w http.ResponseWriter, last string) {
@@ -89,7 +89,7 @@ func (r *rig) script(name string, calls ...map[string]any) *[]string {
 		if turn++; turn > len(calls) {
 			say(w, "done")
 		} else {
-			callTool(w, name, calls[turn-1])
+			callTool(w, "exec_command", calls[turn-1])
 		}
 	}
 	return &results

@@ -39,8 +39,8 @@ func TestALostLinkIsMendedAndAnAccidentIsToldOnce(t *testing.T) {
 		r.Backend.Fail(nil)
 		pass(15 * time.Second)
 		r.wantBoxes("a:stopped")
-		r.wantTold("a", "stopped unexpectedly")
-		r.wantTold("a", "")
+		r.wantTold("stopped unexpectedly")
+		r.wantTold("")
 	})
 }
 

@@ -69,8 +69,9 @@ func (r rig) create(thread string, options devbox.Options) {
 	must(r.t, err)
 }
 
-func (r rig) wantTold(thread, phrase string) {
+func (r rig) wantTold(phrase string) {
 	r.t.Helper()
+	const thread = "a"
 	if told, err := r.visit(thread, devbox.Options{Existing: true}); err != nil || !strings.Contains(told, phrase) || phrase == "" && told != "" {
 		r.t.Errorf("the user of %s is told %q, %v; want %q", thread, told, err, phrase)
 	}

@@ -25,14 +25,14 @@ func TestAnIdleBoxStopsOnTimeAndAnyUseWakesIt(t *testing.T) {
 	inBubble(t, "templates: {default: {idle_stop: 1m, before_stop: ['echo saved >>log']}}", func(t *testing.T, r rig) {
 		r.wantOutput("a", "echo work >log", "")
 		pass(40 * time.Second)
-		r.wantTold("a", "")
+		r.wantTold("")
 		pass(59 * time.Second)
 		r.wantBoxes("a:running") // which is no use of it, and neither is this:
 		_, err := r.Manager.Terminals(t.Context(), ref("a"))
 		must(t, err)
 		pass(2 * time.Second)
 		r.wantBoxes("a:stopped")
-		r.wantTold("a", "")
+		r.wantTold("")
 		r.wantOutput("a", "cat log", "work\nsaved\n")
 	})
 }
@@ -90,7 +90,7 @@ func TestALifetimeCountsAcrossARestart(t *testing.T) {
 	inBubble(t, "templates: {default: {idle_stop: 1m}}", func(_ *testing.T, r rig) {
 		r.create("a", devbox.Options{})
 		pass(40 * time.Second)
-		r.wantTold("a", "")
+		r.wantTold("")
 		r.Restart()
 		pass(59 * time.Second)
 		r.wantBoxes("a:running")
@@ -105,10 +105,10 @@ func TestABoxExpiresOnlyOnceItsBeforeStopHasSucceeded(t *testing.T) {
 		box.Close()
 		pass(21 * time.Second)
 		r.wantBoxes("a:stopped")
-		r.wantTold("a", "when this box stopped for lack of use, before_stop `test -e mended` failed")
+		r.wantTold("when this box stopped for lack of use, before_stop `test -e mended` failed")
 		pass(61 * time.Second)
 		r.wantBoxes("a:stopped")
-		r.wantTold("a", "kept past its lifetime")
+		r.wantTold("kept past its lifetime")
 
 		pass(21 * time.Second)
 		must(t, os.WriteFile(filepath.Join(box.Home(), "mended"), nil, 0o600))

@@ -39,13 +39,13 @@ func TestABackupOfAServingGatewayReplacesALostStateDirectory(t *testing.T) {
 	setSecret(a.agent, siteToken, "api --host private.localhost").ok()
 	a.model.Script(modeltest.Text("the first answer"))
 	a.agent.ssh("run the first task").ok()
-	warm := a.awaitWarm(1)
+	warm := a.awaitWarm()
 	wantPhrases(t, a.operate("backup", "file").ok(), "1 box", "1 snapshot")
 	if info, err := os.Stat(a.path("file")); err != nil || info.Mode() != 0o600 {
 		t.Errorf("the backup is %v, %v", info, err)
 	}
 	a.as(alice, "newer").ssh("echo newer >file").ok()
-	a.wantContainer("newer", true, warm)
+	a.wantContainer("newer", warm)
 	a.operate("restore", "file").fails(1, "stop it first")
 	a.stop()
 

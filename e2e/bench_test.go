@@ -32,7 +32,7 @@ func BenchmarkNewBox(b *testing.B) {
 		run(b, func(b *testing.B) (ours, theirs side) {
 			g := startGateway(b, onDocker, benchImage, "templates: {default: {warm: 1}}")
 			// The refill would otherwise slow the baseline.
-			return g.newThreads(func() { g.awaitWarm(1) }), dockerRun(b)
+			return g.newThreads(func() { g.awaitWarm() }), dockerRun(b)
 		})
 	contest{name: "cold", work: "New thread, no pool", baseline: "`docker run`", rounds: 20, target: 1.2}.
 		run(b, func(b *testing.B) (ours, theirs side) {

@@ -167,9 +167,9 @@ func TestClusterStartsAWarmBoxFromASnapshotOfDockers(t *testing.T) {
 	files := g.as(alice, "old").ssh("mkdir -m 700 dir; head -c 3000000 /dev/urandom >dir/data; ln -s dir/data link; " + survey).ok()
 	agent.ssh("snapshot create moved --thread old").ok()
 
-	ready := g.awaitWarm(1)
+	ready := g.awaitWarm()
 	agent.ssh("box create new --snapshot moved").ok()
-	g.wantContainer("new", true, ready)
+	g.wantContainer("new", ready)
 	box := g.as(alice, "new")
 	box.ssh(survey).prints(files)
 	box.ssh("cat /.devgate/bin/token").fails(1, "Permission denied")
@@ -180,7 +180,7 @@ func TestClusterStartsAWarmBoxFromASnapshotOfDockers(t *testing.T) {
 	agent.ssh("box create again --template engine --snapshot back").ok()
 	g.as(alice, "again").ssh(survey).prints(files)
 
-	g.awaitWarm(1, ready...)
+	g.awaitWarm(ready...)
 	g.removeBoxes(alice)
 	g.stop()
 	awaitObjects(t, label, 0, 0)

@@ -270,12 +270,12 @@ func (g *gateway) cleanUp() {
 	// Deferred, because a step below may end the test.
 	defer func() {
 		g.kill()
-		log := g.log()
-		if crashReport.MatchString(log) {
+		switch log := g.log(); {
+		case crashReport.MatchString(log):
 			g.t.Errorf("the gateway panicked or has a data race:\n%s", log)
-		} else if strings.Contains(log, "constraint failed") {
+		case strings.Contains(log, "constraint failed"):
 			g.t.Errorf("the gateway broke a rule of its store:\n%s", log)
-		} else if g.t.Failed() {
+		case g.t.Failed():
 			g.t.Logf("the end of the gateway's log:\n%s", log[max(0, len(log)-6000):])
 		}
 	}()

@@ -89,7 +89,7 @@ func TestMetricsAndTracesTellOfWorkAndHoldNoneOfItsText(t *testing.T) {
 		agents: {default: {subagents: [scout]}, scout: {}}, templates: {default: {warm: 1}, broken: {backend: local, warm: 0, setup: ["false"]}}}`, loopback(port), endpoint.URL))
 	g.env = append(append(g.env, traces.environment()...), "MODEL_KEY="+modeltest.Key)
 	g.start()
-	g.awaitWarm(1)
+	g.awaitWarm()
 	agent := g.as(alice, "agent+payroll")
 
 	counted := func(reply modeltest.Reply) modeltest.Reply {
@@ -107,7 +107,7 @@ func TestMetricsAndTracesTellOfWorkAndHoldNoneOfItsText(t *testing.T) {
 	agent.ssh("box create --template broken other").fails(1)
 	g.as(stranger, "agent").ssh("whoami").fails(255)
 
-	g.awaitWarm(1)
+	g.awaitWarm()
 
 	var metrics string
 	testrig.Eventually(t, "the clients to be gone", func() bool {

@@ -144,7 +144,7 @@ func TestABoxCannotReplaceItsGuest(t *testing.T) {
 
 func TestClusterProgramsNeedNoProxySettingsWhereNetAdminIsAllowed(t *testing.T) {
 	kubeconfig, s := testrig.WholeCluster(t), startSite(t)
-	g := clusterGateway(t, kubeconfig, "templates: {default: {network: {mode: proxy, allow: ["+strings.Join(siteNames, ", ")+"]}}}")
+	g := clusterGateway(t, kubeconfig, "backends: {cluster: {network_policy: trust}}", "templates: {default: {network: {mode: proxy, allow: ["+strings.Join(siteNames, ", ")+"]}}}")
 	g.env = append(g.env, "SSL_CERT_FILE="+s.certificate)
 	g.start()
 	g.as(alice, "default").ssh("curl -fsS " + s.http("public") + "/hello").prints("hello\n")

@@ -2,7 +2,6 @@ package e2e
 
 import (
 	"crypto/rand"
-	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -24,23 +23,23 @@ func (g *gateway) warmContainers() (ready []string, others int) {
 	return ready, others
 }
 
-// awaitWarm waits until exactly count boxes are ready, none of them among old, and returns their containers.
-func (g *gateway) awaitWarm(count int, old ...string) (ready []string) {
+// awaitWarm waits until exactly one box is ready, which is not among old, and returns its container.
+func (g *gateway) awaitWarm(old ...string) (ready []string) {
 	g.t.Helper()
-	testrig.Eventually(g.t, fmt.Sprint(count, " warm boxes"), func() bool {
+	testrig.Eventually(g.t, "a warm box", func() bool {
 		var others int
 		ready, others = g.warmContainers()
-		return len(ready) == count && others == 0 && !slices.ContainsFunc(ready, func(id string) bool { return slices.Contains(old, id) })
+		return len(ready) == 1 && others == 0 && !slices.Contains(old, ready[0])
 	})
 	return ready
 }
 
-// wantContainer checks whether the box of a thread has one of these containers.
-func (g *gateway) wantContainer(thread string, among bool, containers []string) {
+// wantContainer checks that the box of a thread has one of these containers.
+func (g *gateway) wantContainer(thread string, containers []string) {
 	g.t.Helper()
 	has := g.query("SELECT container FROM boxes WHERE thread = '" + thread + "'")
-	if len(has) != 1 || slices.Contains(containers, has[0]) != among {
-		g.t.Errorf("%s has the container %q; that it is among %q should be %v", thread, has, containers, among)
+	if len(has) != 1 || !slices.Contains(containers, has[0]) {
+		g.t.Errorf("%s has the container %q, want one of %q", thread, has, containers)
 	}
 }
 
@@ -76,14 +75,14 @@ templates:
 	g.start()
 	wantPhrases(t, g.log(), "template bound keeps no box ready")
 	agent := g.as(alice, "agent")
-	ready := g.awaitWarm(1)
+	ready := g.awaitWarm()
 	g.stock("", "ls -A state/local/local/workspaces/*").prints("")
 	wantBoxes(agent, "")
 	// claims checks that what made the thread's box took the one that was ready.
 	claims := func(thread string) {
 		t.Helper()
-		g.wantContainer(thread, true, ready)
-		ready = g.awaitWarm(1, ready...)
+		g.wantContainer(thread, ready)
+		ready = g.awaitWarm(ready...)
 	}
 
 	setSecret(agent, siteToken, "api --host private.localhost").ok()
@@ -108,22 +107,22 @@ func TestThePoolHandsOutNoStaleBoxAndLeaksNone(t *testing.T) {
 	g := newGateway(t, onDocker, "templates: {default: {warm: null, image: '"+image+"'}}")
 	label := g.gatewayLabel()
 	g.start()
-	ready := g.awaitWarm(1)
+	ready := g.awaitWarm()
 	docker(t, "tag", testrig.DebianImage, image).ok()
 	g.as(alice, "retagged").ssh("test -e /etc/debian_version").ok()
-	ready = g.awaitWarm(1, ready...)
+	ready = g.awaitWarm(ready...)
 
 	docker(t, "kill", "devgate-"+ready[0]).ok()
-	ready = g.awaitWarm(1, ready...)
+	ready = g.awaitWarm(ready...)
 	box := g.as(alice, "warm")
 	box.ssh("echo kept >file").ok()
-	g.wantContainer("warm", true, ready)
+	g.wantContainer("warm", ready)
 
-	ready = g.awaitWarm(1)
+	ready = g.awaitWarm()
 	g.kill()
 	g.start()
 	box.ssh("cat file").prints("kept\n")
-	g.awaitWarm(1, ready...)
+	g.awaitWarm(ready...)
 	testrig.Eventually(t, "the old workspace to go", func() bool { return len(g.query("SELECT id FROM resources")) == 6 })
 	g.stopWithoutLeaks(onDocker, label)
 	g.configure("templates: {default: {warm: 0}}")

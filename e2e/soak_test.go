@@ -128,7 +128,7 @@ func startSoakRig(t *testing.T, name string, seed uint64) *soakRig {
 	}
 	// No login corrects the record of this one.
 	r.agent.ssh("box create untouched").ok()
-	r.awaitWarm(1)
+	r.awaitWarm()
 	r.descriptors = r.countDescriptors()
 	return r
 }

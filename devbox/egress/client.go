@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"devgate/internal/config/netrule"
@@ -70,26 +71,35 @@ func (c *client) serveProxied(ctx context.Context, from Client) {
 	if c.conn.startsWith(socksVersion) {
 		c.serveSOCKS(ctx)
 	} else {
-		serveHTTP(ctx, c.conn, func(w http.ResponseWriter, r *http.Request) { c.serveRequest(ctx, w, r) })
+		serveHTTP(ctx, c.conn, false, func(w http.ResponseWriter, r *http.Request) { c.serveRequest(ctx, w, r) })
 	}
 }
 
+// http2Limits bounds what one connection can have waiting in the gateway.
+var http2Limits = http.HTTP2Config{
+	MaxConcurrentStreams: 100, MaxReadFrameSize: 16 << 10, MaxReceiveBufferPerConnection: 1 << 20, MaxReceiveBufferPerStream: 256 << 10,
+}
+
 // serveHTTP serves the requests of one connection, and returns when they are over. It leaves conn open.
-func serveHTTP(ctx context.Context, conn net.Conn, handle http.HandlerFunc) {
+func serveHTTP(ctx context.Context, conn net.Conn, http2 bool, handle http.HandlerFunc) {
 	over := make(chan struct{})
 	end := sync.OnceFunc(func() { close(over) })
-	hijacked := false // only the connection's goroutine uses it
+	var hijacked atomic.Bool
+	var protocols http.Protocols
+	protocols.SetHTTP1(!http2)
+	protocols.SetUnencryptedHTTP2(http2) // as the server sees it
 	server := &http.Server{
 		ReadHeaderTimeout: headTimeout, IdleTimeout: idleTimeout, MaxHeaderBytes: maxHead, ErrorLog: silent,
+		Protocols: &protocols, HTTP2: &http2Limits,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		ConnState: func(_ net.Conn, state http.ConnState) {
-			if hijacked = state == http.StateHijacked; state == http.StateClosed {
+			if hijacked.Store(state == http.StateHijacked); state == http.StateClosed {
 				end()
 			}
 		},
 		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 			defer func() {
-				if hijacked {
+				if hijacked.Load() {
 					end()
 				}
 			}()

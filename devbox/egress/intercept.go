@@ -11,8 +11,6 @@ import (
 	"slices"
 	"strings"
 
-	"golang.org/x/net/http2"
-
 	"devgate/devbox/egress/secrets"
 	"devgate/internal/config/netrule"
 )
@@ -20,7 +18,7 @@ import (
 // intercept plays the host to the box, and passes its requests on with secrets. first is a connection to the host.
 func (c *client) intercept(ctx context.Context, near, first net.Conn, to netrule.Target, rule string) {
 	conn := tls.Server(unclosed{near}, &tls.Config{
-		NextProtos: []string{http2.NextProtoTLS, "http/1.1"},
+		NextProtos: []string{"h2", "http/1.1"},
 		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			if named, _ := netrule.ParseTarget(hello.ServerName, to.Port); hello.ServerName != "" && named != to {
 				err := c.refuse(&refusal{to, "mismatch", fmt.Sprintf("it has a secret, and the TLS handshake names another host, %.260q", hello.ServerName)})
@@ -51,12 +49,8 @@ func (c *client) intercept(ctx context.Context, near, first net.Conn, to netrule
 		return conn, nil
 	})
 	defer transport.CloseIdleConnections()
-	serve := serveHTTP
-	if conn.ConnectionState().NegotiatedProtocol == http2.NextProtoTLS {
-		serve, transport.ForceAttemptHTTP2 = serveHTTP2, true
-		transport.HTTP2 = &http.HTTP2Config{MaxReceiveBufferPerConnection: 4 * streamBuffer, MaxReceiveBufferPerStream: streamBuffer}
-	}
-	serve(ctx, conn, func(w http.ResponseWriter, r *http.Request) {
+	transport.ForceAttemptHTTP2, transport.HTTP2 = conn.ConnectionState().NegotiatedProtocol == "h2", &http2Limits
+	serveHTTP(ctx, conn, transport.ForceAttemptHTTP2, func(w http.ResponseWriter, r *http.Request) {
 		// One server may serve many hosts, some of them anyone's.
 		if named, _ := netrule.ParseTarget(r.Host, to.Port); named != to || r.Method == http.MethodConnect {
 			c.fail(w, r, c.refuse(&refusal{to, "mismatch", fmt.Sprintf("it has a secret, and the request names another host, %.260q", r.Host)}))
@@ -64,15 +58,6 @@ func (c *client) intercept(ctx context.Context, near, first net.Conn, to netrule
 		}
 		c.passWithSecrets(w, r, to, rule, transport)
 	})
-}
-
-// streamBuffer bounds what waits in the gateway for one stream of HTTP/2, of which a connection has at most maxStreams.
-const streamBuffer, maxStreams = 256 << 10, 100
-
-// serveHTTP2 is serveHTTP for a connection on which TLS has agreed on HTTP/2.
-func serveHTTP2(ctx context.Context, conn net.Conn, handle http.HandlerFunc) {
-	server := &http2.Server{IdleTimeout: idleTimeout, MaxConcurrentStreams: maxStreams, MaxUploadBufferPerConnection: streamBuffer, MaxReadFrameSize: 16 << 10}
-	server.ServeConn(conn, &http2.ServeConnOpts{Context: ctx, Handler: handle, BaseConfig: &http.Server{MaxHeaderBytes: maxHead, ErrorLog: silent}})
 }
 
 // credentials returns the secrets for a host. What an owner left running gets none once their last key is taken back.

@@ -75,7 +75,7 @@ func TestEachMistakeGivesOneMessageWithItsLineAndFix(t *testing.T) {
 		"\n# \x1b":                                     `:2: this line holds a control character`,
 		"agents: {Default: {tools: [ls]}}":             `:1: agents.Default: this is not "default", which would be used without these settings`,
 		"agents: {defaults: {tools: [ls]}}":            `:1: agents.defaults: this is not "default"`,
-		"templates: {defualt: {user: a}}":              `:1: templates.defualt: this is not "default"`,
+		"templates: {defualt: {user: a}}":              `:1: templates.defualt: this is not "default"`, //nolint:misspell // the slip under test
 		"models: {DEFAULT: {model: a}}":                `:1: models.DEFAULT: this is not "default"`,
 		"backends: {Docker: {type: docker}}":           `:1: backends.Docker: this is not "docker"`,
 		"agents:\n  default:\n    tools:":              `:3: agents.default.tools: it has no value; write [] for no tools`,

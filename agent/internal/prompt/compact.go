@@ -86,7 +86,7 @@ func (c *Compactor) WhenNear(ctx context.Context, l Asker) error {
 		return nil
 	}
 	err := c.compact(ctx, l, cut)
-	if _, none := errors.AsType[noSummary](err); none && fits {
+	if _, none := errors.AsType[noSummaryError](err); none && fits {
 		c.putOff = true
 		return c.journal.Log(journal.Event{Type: journal.Notice, Text: err.Error()})
 	}
@@ -117,7 +117,7 @@ func (c *Compactor) WhenRefused(ctx context.Context, l Asker, attempt int, cause
 
 // needSummary has the run end if err is that there is no summary.
 func needSummary(err error) error {
-	if _, none := errors.AsType[noSummary](err); none {
+	if _, none := errors.AsType[noSummaryError](err); none {
 		return ending.Errorf(ending.CodeModelFailed, "%v; it is too long to go on with, so try `runs resume last`, which takes --model, or `run --new`", err)
 	}
 	return err
@@ -184,8 +184,8 @@ func (c *Compactor) compact(ctx context.Context, l Asker, cut division) error {
 	})
 }
 
-// noSummary is why the model's reply cannot stand for the older messages.
-type noSummary struct{ error }
+// noSummaryError is why the model's reply cannot stand for the older messages.
+type noSummaryError struct{ error }
 
 // summarise asks the model for a summary, of less and less if it has no room. Failing that, an excerpt must do.
 func (c *Compactor) summarise(ctx context.Context, l Asker, messages []model.Message) (string, error) {
@@ -205,7 +205,7 @@ func (c *Compactor) summarise(ctx context.Context, l Asker, messages []model.Mes
 		case failure == nil:
 			return prose.Valid(prose.Ends(reply.Message.Text, limit)), nil
 		case order == brief:
-			return "", noSummary{fmt.Errorf("cannot summarise the conversation, which stays as it is: %s", failure.Message)}
+			return "", noSummaryError{fmt.Errorf("cannot summarise the conversation, which stays as it is: %s", failure.Message)}
 		}
 		order, room = brief, room*2 // once more, of as much
 	}

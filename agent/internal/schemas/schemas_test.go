@@ -73,7 +73,7 @@ func TestASchemaThatCannotWorkIsRefusedWithTheCause(t *testing.T) {
 		`{"type": "object", "age": ` + integer + `}`:                            `a schema under "age"`,
 		`{"type": "object", "schema": ` + integer + `}`:                         `a schema under "schema"`,
 		`{"Type": "object"}`:                                                    `did you mean "type"?`,
-		`{"type": "object", "requried": ["a"]}`:                                 `did you mean "required"?`,
+		`{"type": "object", "requried": ["a"]}`:                                 `did you mean "required"?`, //nolint:misspell // the slip under test
 		`{"items": {"type": "string", "max_length": 1}}`:                        `did you mean "maxLength"?`,
 		`{"required": ["a"], "required": []}`:                                   `repeats the key "required"`,
 		`{"$schema": "http://json-schema.org/draft-04/schema#", "const": 1}`:    `has const, which the draft that $schema names would ignore`,

@@ -60,7 +60,7 @@ func (g ownerGroup) rename(flags *pflag.FlagSet) action {
 		for _, place := range g.placesInConfig(from.Name) {
 			steps = append(steps, fmt.Sprintf("change %s in the config to %s, and reload it", place, to))
 		}
-		return changedOwner(c, map[string]any{"name": to, "was": from.Name}, slices.Compact(steps))
+		return changedOwner(c, map[string]any{"name": to, "was": from.Name}, slices.Compact(steps)), nil
 	}
 }
 
@@ -121,7 +121,7 @@ func (g ownerGroup) remove(flags *pflag.FlagSet) action {
 		if len(admitting) > 0 {
 			c.Notify("the name %s stays disabled, as authorized_keys still lets it in; `owner enable %[1]s` frees it", owner.Name)
 		}
-		return changedOwner(c, map[string]any{"name": owner.Name, "removed": true, "disabled": len(admitting) > 0}, steps)
+		return changedOwner(c, map[string]any{"name": owner.Name, "removed": true, "disabled": len(admitting) > 0}, steps), nil
 	}
 }
 
@@ -142,12 +142,12 @@ func (g ownerGroup) removeWork(ctx context.Context, c *call, owner string) error
 }
 
 // changedOwner reports a change, and the steps that are left to the operator, since the gateway edits none of their files.
-func changedOwner(c *call, result map[string]any, steps []string) (*view.Result, error) {
+func changedOwner(c *call, result map[string]any, steps []string) *view.Result {
 	for _, step := range steps {
 		c.Notify("left for the operator: %s", step)
 	}
 	result["left_to_do"] = append([]string{}, steps...)
-	return &view.Result{JSON: result}, nil
+	return &view.Result{JSON: result}
 }
 
 // placesInConfig lists where the config names an owner.
