@@ -60,6 +60,10 @@ for size in 0, 5 << 20:
         s.sendall(data)
         s.shutdown(socket.SHUT_WR)
         print(greeting.strip(), answer.read().strip() == hashlib.sha256(data).hexdigest())
+with socket.create_server(("", 0)) as own:
+    socket.create_connection((socket.gethostname(), own.getsockname()[1]))
+    own.settimeout(60)
+    own.accept()
 try:
     socket.socket(type=socket.SOCK_DGRAM).sendto(b"x", (address, 443))
 except OSError as e:

@@ -3,7 +3,10 @@ package redirect
 import (
 	"errors"
 	"fmt"
+	"net"
+	"net/netip"
 	"os"
+	"slices"
 
 	"github.com/google/nftables"
 	"github.com/google/nftables/binaryutil"
@@ -86,6 +89,17 @@ func change(routes *netlink.Conn, kind netlink.HeaderType, head []byte, attribut
 
 // addRules leaves what stays in the box alone, redirects all other TCP and DNS, and refuses the rest at once.
 func addRules() error {
+	addresses, err := net.InterfaceAddrs() // a pod has more than the loopback's
+	if err != nil {
+		return err
+	}
+	accept := &expr.Verdict{Kind: expr.VerdictAccept}
+	inside := [][]expr.Any{goingTo([]byte{127}, accept), goingTo(boxnet.Own.AsSlice(), accept)}
+	for _, address := range addresses {
+		if prefix, err := netip.ParsePrefix(address.String()); err == nil {
+			inside = append(inside, goingTo(prefix.Addr().AsSlice(), accept))
+		}
+	}
 	c, err := nftables.New()
 	if err != nil {
 		return err
@@ -93,12 +107,7 @@ func addRules() error {
 	table := c.AddTable(&nftables.Table{Name: "devgate", Family: nftables.TableFamilyINet})
 	chain := func(name string, kind nftables.ChainType, priority *nftables.ChainPriority, rules ...[]expr.Any) {
 		chain := c.AddChain(&nftables.Chain{Name: name, Table: table, Type: kind, Hooknum: nftables.ChainHookOutput, Priority: priority})
-		accept := &expr.Verdict{Kind: expr.VerdictAccept}
-		inside := [][]expr.Any{
-			goingTo(unix.NFPROTO_IPV4, []byte{127}, accept), goingTo(unix.NFPROTO_IPV4, boxnet.Own.AsSlice(), accept),
-			goingTo(unix.NFPROTO_IPV6, append(make([]byte, 15), 1), accept),
-		}
-		for _, rule := range append(inside, rules...) {
+		for _, rule := range slices.Concat(inside, rules) {
 			c.AddRule(&nftables.Rule{Table: table, Chain: chain, Exprs: rule})
 		}
 	}
@@ -112,10 +121,10 @@ func addRules() error {
 		}, toGuest...)...))
 	// What is still TCP here answers a call to a pod. A packet that is dropped on its way out fails the call that sent it.
 	chain("refuse", nftables.ChainTypeFilter, nftables.ChainPriorityFilter,
-		having(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP, &expr.Verdict{Kind: expr.VerdictAccept}),
+		having(expr.MetaKeyL4PROTO, unix.IPPROTO_TCP, accept),
 		having(expr.MetaKeyL4PROTO, unix.IPPROTO_ICMPV6,
 			&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseTransportHeader, Len: 1},
-			&expr.Cmp{Op: expr.CmpOpGte, Register: 1, Data: []byte{firstDiscovery}}, &expr.Verdict{Kind: expr.VerdictAccept}),
+			&expr.Cmp{Op: expr.CmpOpGte, Register: 1, Data: []byte{firstDiscovery}}, accept),
 		[]expr.Any{&expr.Verdict{Kind: expr.VerdictDrop}})
 	return c.Flush()
 }
@@ -127,9 +136,12 @@ func having(key expr.MetaKey, value byte, then ...expr.Any) []expr.Any {
 	return append([]expr.Any{&expr.Meta{Key: key, Register: 1}, &expr.Cmp{Register: 1, Data: []byte{value}}}, then...)
 }
 
-// goingTo matches the packets whose destination starts with prefix.
-func goingTo(family byte, prefix []byte, then expr.Any) []expr.Any {
-	offset := map[byte]uint32{unix.NFPROTO_IPV4: 16, unix.NFPROTO_IPV6: 24}[family]
+// goingTo matches the packets whose destination is an IPv6 address, or starts with the bytes of an IPv4 address.
+func goingTo(prefix []byte, then expr.Any) []expr.Any {
+	family, offset := byte(unix.NFPROTO_IPV4), uint32(16)
+	if len(prefix) == net.IPv6len {
+		family, offset = unix.NFPROTO_IPV6, 24
+	}
 	return having(expr.MetaKeyNFPROTO, family,
 		&expr.Payload{DestRegister: 1, Base: expr.PayloadBaseNetworkHeader, Offset: offset, Len: uint32(len(prefix))},
 		&expr.Cmp{Register: 1, Data: prefix}, then)
