@@ -79,6 +79,7 @@ func (c *Client) startBesideGateway(_ context.Context, stdout, stderr io.Writer)
 }
 
 func (c *Client) startInBox(ctx context.Context, stdout, stderr io.Writer) (process, error) {
+	// syntax.Quote refuses a line break for sh, and an argument may be a whole program.
 	script := "exec"
 	for _, word := range append([]string{c.config.Server.Command}, c.config.Server.Args...) {
 		script += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"

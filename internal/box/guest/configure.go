@@ -12,6 +12,8 @@ import (
 	"strconv"
 	"strings"
 
+	"mvdan.cc/sh/v3/syntax"
+
 	"devgate/internal/link/ownership"
 	"devgate/internal/link/wire"
 )
@@ -187,11 +189,18 @@ func (t table) write(path string) error {
 
 // keepPath gives login shells the image's PATH, which most /etc/profile files overwrite.
 func keepPath(path string) {
-	if _, err := os.Stat("/etc/profile.d"); err != nil || path == "" || path == defaultPath {
-		return
+	if _, err := os.Stat("/etc/profile.d"); err == nil && path != "" && path != defaultPath {
+		put("/etc/profile.d/00-devgate-path.sh", export("PATH", path))
 	}
-	script := "export PATH='" + strings.ReplaceAll(path, "'", `'\''`) + "'\n"
-	_ = replaceFile("/etc/profile.d/00-devgate-path.sh", strings.NewReader(script), int64(len(script)))
+}
+
+// export returns a line for a shell. It sets nothing if the value has a control character, which sh cannot escape.
+func export(name, value string) string {
+	quoted, err := syntax.Quote(value, syntax.LangPOSIX)
+	if err != nil {
+		return ":\n"
+	}
+	return "export " + name + "=" + quoted + "\n"
 }
 
 // environment returns a command's variables: the image's, the login's, the proxy's, the template's, then its own.

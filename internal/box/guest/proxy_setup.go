@@ -78,7 +78,7 @@ func installProxy(proxy *wire.Proxy, redirected bool) {
 	for _, pair := range proxyEnv(proxy) {
 		name, value, _ := strings.Cut(pair, "=")
 		names = append(names, name)
-		profile.WriteString(`[ -n "${` + name + `+set}" ] || export ` + name + "='" + strings.ReplaceAll(value, "'", `'\''`) + "'\n")
+		profile.WriteString(`[ -n "${` + name + `+set}" ] || ` + export(name, value))
 	}
 	put("/etc/profile.d/00-devgate-proxy.sh", profile.String())
 	put("/etc/sudoers.d/devgate-proxy", `Defaults env_keep += "`+strings.Join(names, " ")+"\"\n")
