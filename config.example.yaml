@@ -81,6 +81,10 @@ templates:
     # Run in each new container, and before one stops.
     #setup: ["make -C repo deps"]
     #before_stop: ["git -C repo push"]
+    # Kept running with the box. An image starts before setup, and a command after it.
+    #services:
+    #  db: {image: "postgres:17", env: {POSTGRES_PASSWORD: dev}, data: /var/lib/postgresql/data, ready: pg_isready}
+    #  web: {command: npm run dev, cwd: repo, port: 5173}
     # Stop a box, and delete it, after this long without use. Both are never by default.
     #idle_stop: 30m
     #delete_after: 90d

@@ -61,6 +61,13 @@ type ImageChecker interface {
 	Outdated(ctx context.Context, spec Spec) (bool, error)
 }
 
+// An ImageHolder is a Backend that can run services which are images. Any other refuses them in Check.
+type ImageHolder interface {
+	// HoldImages has a wire.Holder run beside a container that runs, for each such service of spec's template. Holders stop
+	// and are removed with that container. RemoveWorkspace of spec.Data deletes the data of all that the box has ever had.
+	HoldImages(ctx context.Context, spec Spec, progress io.Writer) error
+}
+
 // A Caller is a Backend that may have a faster way to a running guest than its exec stream.
 type Caller interface {
 	// Call returns a connection on which the guest has proved that it has the token, or nil if Dial is to be used.
@@ -74,6 +81,8 @@ var ErrNoStream = errors.New("this backend has no exec stream")
 type Spec struct {
 	Container string
 	Workspace string
+	// Data names the data of the box's services, and is empty if they have never had any.
+	Data string
 	// Template, for a warm box, lacks what the gateway applies through the guest: variables, layout and hooks.
 	Template config.Template
 	// Token goes to the guest in its environment, which only the box's root can read.
@@ -89,6 +98,7 @@ type Spec struct {
 	Binds []binds.Bind
 
 	owner         string
+	manifest      *config.Manifest
 	manifestImage bool
 	network       *network
 	// unclaimed marks a warm box, whose proxy is served only once it has an owner.
@@ -102,6 +112,13 @@ func (s Spec) BadImage(cause, otherwise string) error {
 		return failure(ErrSetup, "%s; correct the manifest's image%s", cause, otherwise)
 	}
 	return errors.New(cause + "; correct the template's image" + otherwise)
+}
+
+// ForService returns a Spec with a service's image as its own, by which that is pulled.
+func (s Spec) ForService(name string) Spec {
+	s.Template.Image = s.Template.Services[name].Image
+	s.manifestImage = s.manifest != nil && s.manifest.Services[name].Image != ""
+	return s
 }
 
 // Status is the state of a container and its workspace.
@@ -136,9 +153,8 @@ type Isolation struct {
 
 // settings returns what the guest needs to know of a box.
 func (s Spec) settings() wire.Settings {
-	settings := wire.Settings{User: s.Template.User, Owner: s.owner, Sudo: s.Template.Sudo, Reader: s.Reader, Proxy: s.proxySettings()}
-	for _, name := range slices.Sorted(maps.Keys(s.Template.Env)) {
-		settings.Env = append(settings.Env, name+"="+s.Template.Env[name])
+	settings := wire.Settings{
+		User: s.Template.User, Owner: s.owner, Sudo: s.Template.Sudo, Reader: s.Reader, Proxy: s.proxySettings(), Env: pairs(s.Template.Env),
 	}
 	for _, user := range s.Template.Users {
 		settings.Users = append(settings.Users, wire.User(user))
@@ -152,4 +168,12 @@ func (s Spec) settings() wire.Settings {
 		settings.Binds = append(settings.Binds, bind.Wire())
 	}
 	return settings
+}
+
+// pairs returns variables as NAME=value, in order.
+func pairs(env map[string]string) (list []string) {
+	for _, name := range slices.Sorted(maps.Keys(env)) {
+		list = append(list, name+"="+env[name])
+	}
+	return list
 }

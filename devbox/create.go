@@ -46,10 +46,10 @@ func (m *maker) create(ctx context.Context, e *entry, options Options, progress 
 	return m.createLike(ctx, e, record, fill, progress)
 }
 
-// createLike makes e's box with the template, lifetime and labels of record.
+// createLike makes e's box with the template, services, lifetime and labels of record.
 func (m *maker) createLike(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) error {
 	record.ID, record.Owner, record.Thread, record.Backend = store.NewID(), e.ref.Owner, e.ref.Thread, record.Template.Backend
-	record.Created, record.Disk = time.Now(), 0
+	record.Created, record.Disk, record.Data = time.Now(), 0, ""
 	done, err := m.admission.admit(ctx, e.ref, startNew)
 	if err != nil {
 		return err
@@ -71,6 +71,19 @@ func (m *maker) createLike(ctx context.Context, e *entry, record store.Box, fill
 // came from a pool.
 func (m *maker) provision(ctx context.Context, e *entry, record store.Box, fill filler, progress io.Writer) (warm bool, err error) {
 	record.Running, record.Notice = true, ""
+	if record.Data == "" && record.Services().HaveData() {
+		record.Data = store.NewID()
+		data := dataOf(record)
+		if err := m.ledger.reserve(ctx, data); err != nil {
+			return false, fmt.Errorf("cannot record the box: %w", err)
+		}
+		defer m.ledger.unclaim(data)
+		defer func() {
+			if err != nil {
+				_ = m.ledger.discard(data)
+			}
+		}()
+	}
 	p := m.warmer.pools.For(record.TemplateName, record.Template)
 	if p == nil || fill == nil {
 		return false, m.provisionCold(ctx, e, record, fill, progress)
@@ -126,7 +139,7 @@ func (m *maker) complete(ctx context.Context, e *entry, record store.Box, g gues
 		box.Close()
 	}
 	if err == nil {
-		err = setupHooks(record).run(ctx, g, progress)
+		err = m.driver.bringUp(ctx, record, g, setupHooks(record), progress, func(err error) error { return err })
 	}
 	if err == nil {
 		record.Engine, err = m.backends.engineOf(ctx, record.Backend)
@@ -139,6 +152,7 @@ func (m *maker) complete(ctx context.Context, e *entry, record store.Box, g gues
 		}
 	}
 	if err != nil {
+		stopServices(ctx, record, g) // their data may be that of a box which stays
 		g.close()
 		return cmp.Or(context.Cause(ctx), err)
 	}

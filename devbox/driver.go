@@ -22,7 +22,7 @@ func (d *driver) spec(record store.Box) Spec {
 	spec := Spec{
 		Container: record.Container, Workspace: record.Workspace, Template: record.Template, Token: record.Token,
 		LinkDir: filepath.Join(d.linkDir, record.Container), manifestImage: record.Manifest != nil && record.Manifest.Image != "",
-		network: d.proxies.networkOf(record), owner: record.Owner,
+		network: d.proxies.networkOf(record), owner: record.Owner, Data: record.Data, manifest: record.Manifest,
 	}
 	if spec.manifestImage {
 		spec.OperatorImage = d.catalog.Templates()[record.TemplateName].Image

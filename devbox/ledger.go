@@ -27,6 +27,14 @@ func resourcesOf(record store.Box) []store.Resource {
 	}
 }
 
+// dataOf returns the resource with the data of a box's services, if it has one. To its backend it is one more workspace.
+func dataOf(record store.Box) []store.Resource {
+	if record.Data == "" {
+		return nil
+	}
+	return []store.Resource{{ID: record.Data, Kind: store.Workspace, Backend: record.Backend}}
+}
+
 // claim keeps collect away from resources until unclaim.
 func (l *ledger) claim(resources []store.Resource) {
 	for _, r := range resources {

@@ -93,6 +93,7 @@ func (l *linker) resync(ctx context.Context, e *entry, record store.Box) error {
 		var g guest
 		g, linkErr = e.reconnect(ctx, func(ctx context.Context) (guest, error) { return connect(ctx, backend, spec, false) })
 		if linkErr == nil {
+			l.report("cannot start the services of the box "+record.ID, l.driver.syncServices(ctx, record, g.link))
 			l.attach(e, record, g)
 		} else if status, err = backend.Inspect(ctx, spec); err != nil { // it may have been on its way down
 			return l.backends.doubt(record, err)

@@ -47,6 +47,7 @@ type Manager struct {
 	*stopper
 	*remover
 	*owners
+	*servicer
 
 	tasks *tasks.Group
 	used  *useLog
@@ -111,6 +112,7 @@ func NewManager(c Config) *Manager {
 		remover    = &remover{base, waker, stopper}
 		remaker    = &remaker{base, maker, stopper, reader}
 		owners     = &owners{base, stopper, remover}
+		servicer   = &servicer{base}
 		sweeper    = &sweeper{base, stopper, remover}
 		surveyor   = &surveyor{base}
 		reconciler = &reconciler{base, surveyor}
@@ -121,7 +123,7 @@ func NewManager(c Config) *Manager {
 	tasks.Go(func() { reconciler.maintain(surveyed) })
 	tasks.Go(sweeper.sweep)
 	tasks.Go(warmer.followTemplates)
-	return &Manager{catalog, reporter, opener, reader, remaker, stopper, remover, owners, tasks, used, pools}
+	return &Manager{catalog, reporter, opener, reader, remaker, stopper, remover, owners, servicer, tasks, used, pools}
 }
 
 // Pools describes the warm pools, ordered by template.

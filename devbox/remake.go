@@ -39,17 +39,22 @@ func (r *remaker) Rebuild(ctx context.Context, ref Ref, progress io.Writer) erro
 		if err := r.stopper.stop(ctx, e, record, r.stopper.detachForHooks(ctx, e, record), errRebuilt, progress); err != nil {
 			return err
 		}
+		before := record.Services()
 		record.Template = template
-		return r.maker.replace(ctx, e, record, nil, progress)
+		if err := r.maker.replace(ctx, e, record, nil, progress); err != nil {
+			return err
+		}
+		tellOfUnusedData(before, record.Services(), progress)
+		return nil
 	})
 }
 
 // Restore gives a box a new workspace, which seed fills, and a new container. Once seed has succeeded, the box is
 // stopped and lent to keep, unless that is nil or the box has lost its workspace. The box keeps its old workspace
-// and container unless all of that succeeds.
+// and container unless all of that succeeds. Its services keep their data.
 func (r *remaker) Restore(ctx context.Context, ref Ref, seed, keep func(context.Context, *Box) error, progress io.Writer) error {
 	return r.boxes.changeBox(ctx, ref, progress, func(ctx context.Context, e *entry, record store.Box, progress io.Writer) error {
-		if keep == nil {
+		if keep == nil && len(record.Services()) == 0 {
 			return r.maker.replace(ctx, e, record, seed, progress)
 		}
 		if err := r.driver.locate(ctx, e, record); err != nil {
@@ -59,8 +64,8 @@ func (r *remaker) Restore(ctx context.Context, ref Ref, seed, keep func(context.
 			if err := seed(ctx, box); err != nil {
 				return err
 			}
-			// Stopped first, or what is written meanwhile would be in neither.
-			if err := r.stopper.halt(ctx, e, record, e.detach(), errRestored); err != nil {
+			// Stopped first, or what is written meanwhile would be in neither, and two of each service would share its data.
+			if err := r.stopper.halt(ctx, e, record, e.detach(), errRestored); err != nil || keep == nil {
 				return err
 			}
 			if err := r.reader.readStopped(ctx, record, keep); !errors.Is(err, errNoWorkspace) {

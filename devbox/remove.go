@@ -100,7 +100,7 @@ func (r *remover) removeStranded(record store.Box, force bool, lost error, progr
 // remove deletes a box during its turn. g is its link, already detached.
 func (r *remover) remove(e *entry, record store.Box, g guest) error {
 	defer g.close()
-	resources := resourcesOf(record)
+	resources := append(resourcesOf(record), dataOf(record)...)
 	r.ledger.claim(resources)
 	defer r.ledger.unclaim(resources)
 	if err := r.store.DeleteBox(r.tasks.Context(), record.ID); err != nil {

@@ -46,11 +46,12 @@ func (s *stopper) StopAll(ctx context.Context, owner string) error {
 	return errors.Join(err, group.Wait())
 }
 
-// detachForHooks is detach for a box whose before_stop is to run, which needs a link also right after a restart.
+// detachForHooks is detach for a box whose before_stop is to run or whose services are to stop, which needs a link also
+// right after a restart.
 func (s *stopper) detachForHooks(ctx context.Context, e *entry, record store.Box) guest {
-	if len(record.Template.BeforeStop) > 0 {
+	if len(record.Template.BeforeStop)+len(record.Services()) > 0 {
 		_, err := s.linker.refresh(ctx, e, record)
-		s.report("cannot run before_stop in the box "+record.ID, err)
+		s.report("cannot run before_stop, or stop the services, in the box "+record.ID, err)
 	}
 	return e.detach()
 }
@@ -83,7 +84,8 @@ func (s *stopper) halt(ctx context.Context, e *entry, record store.Box, g guest,
 	}
 	stopped := record
 	stopped.Running = false
-	if usage := measure(ctx, g.link); usage != nil && usage.Disk >= 0 {
+	usage := measure(ctx, g.link)
+	if usage != nil && usage.Disk >= 0 {
 		stopped.Disk = usage.Disk
 	}
 	// Recorded first, so that a crash does not make this look like an accident.
@@ -91,6 +93,9 @@ func (s *stopper) halt(ctx context.Context, e *entry, record store.Box, g guest,
 		return err
 	}
 	e.interrupt(why)
+	if usage != nil { // or else the guest does not answer
+		stopServices(ctx, record, g)
+	}
 	if err := backend.Stop(ctx, record.Container); err != nil {
 		e.interrupt(nil)
 		return s.backends.doubt(record, errors.Join(err, s.store.PutBox(s.tasks.Context(), record)))

@@ -98,6 +98,9 @@ func (s *surveyor) takeIn(ctx context.Context, backend Backend, found store.Box,
 		} else if errors.Is(err, ErrNotFound) {
 			err = nil
 		}
+		if taken && old.Data != "" && old.Data == found.Data {
+			found.Data = store.NewID() // two boxes must not share it
+		}
 		if err != nil || taken || workspaceKnown && old.Workspace != found.Workspace {
 			return err
 		}

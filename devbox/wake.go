@@ -6,7 +6,6 @@ import (
 	"io"
 	"time"
 
-	"devgate/internal/printable"
 	"devgate/internal/store"
 )
 
@@ -46,12 +45,7 @@ func (w *waker) wake(ctx context.Context, e *entry, record store.Box, progress i
 		if err != nil {
 			return w.backends.doubt(record, err)
 		}
-		// The workspace matters more than the set-up, so the user gets in either way.
-		if !status.Exists || status.Ephemeral && !status.Running {
-			if err := setupHooks(record).run(ctx, g, progress); err != nil {
-				_, _ = fmt.Fprintf(progress, "devgate: %s\n", printable.Log(err.Error()))
-			}
-		}
+		w.resume(ctx, record, status, g, progress)
 	}
 	if record.Notice != "" {
 		_, _ = fmt.Fprintf(progress, "devgate: %s\n", record.Notice)
@@ -71,6 +65,23 @@ func (w *waker) wake(ctx context.Context, e *entry, record store.Box, progress i
 		w.linker.attach(e, record, g)
 	}
 	return nil
+}
+
+// resume runs the services of a box that its backend found in this status, and the setup if its container is a new one.
+// The workspace matters more than those, so the user gets in either way.
+func (w *waker) resume(ctx context.Context, record store.Box, status Status, g guest, progress io.Writer) {
+	if status.Running {
+		warn(progress, w.driver.syncServices(ctx, record, g.link))
+		return
+	}
+	var setup hooks
+	if !status.Exists || status.Ephemeral {
+		setup = setupHooks(record)
+	}
+	_ = w.driver.bringUp(ctx, record, g, setup, progress, func(err error) error {
+		warn(progress, err)
+		return nil
+	})
 }
 
 // harm returns what a box's next user must be told, given how its backend found it.

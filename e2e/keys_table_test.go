@@ -62,6 +62,10 @@ var commandTable = []commandRow{
 	{forThread, "term ls --thread main", 0}, {forTerminal, "term start --thread main t cat", 0}, {forTerminal, "term send --thread main t hidden-input", 0},
 	{forTerminal, "term attach --thread main t", 2}, {forThread, "term read --thread main none", 1}, {forThread, "term kill --thread main t", 0},
 
+	{forThread, "service ls --thread main", 0}, {forThread, "service add --thread none --env A=hidden-input s cat", 1},
+	{forThread, "service logs --thread main none", 1}, {forThread, "service restart --thread main none", 1},
+	{forThread, "service rm --thread main none", 1},
+
 	{forUnrestricted, "key ls", 0}, {forUnrestricted, "key add", 2}, {forUnrestricted, "key rm SHA256:none", 1}, {forUnrestricted, "audit --event none", 0},
 	{forUnrestricted, "secret ls", 0}, {forUnrestricted, "secret set s --host example.com", 0}, {forUnrestricted, "secret rm s", 0},
 	{forUnrestricted, "memory show", 0}, {forUnrestricted, "memory rm", 0},
@@ -220,7 +224,7 @@ func TestEveryCommandAndChannelAgainstEveryKindOfKey(t *testing.T) {
 		[]string{"event=admin", "owner=admin", "target=alice", "action=box show"},
 	)
 	if strings.Contains(readFile(t, a.path("state", "audit", "audit.jsonl")), "hidden-input") {
-		t.Error("the audit log has what was typed into a terminal")
+		t.Error("the audit log has what was typed into a terminal, or a service's variable")
 	}
 }
 

@@ -9,6 +9,8 @@ import (
 
 	"github.com/containerd/errdefs"
 	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/volume"
 
 	"devgate/devbox"
 )
@@ -100,6 +102,9 @@ func (b *Backend) RemoveContainer(ctx context.Context, id string) error {
 	if err := b.answers(ctx); err != nil {
 		return err
 	}
+	if err := b.removeHolders(ctx, id); err != nil {
+		return err
+	}
 	err := b.client.ContainerRemove(ctx, name(id), container.RemoveOptions{Force: true, RemoveVolumes: true})
 	if err = ignoreMissing(err); err == nil {
 		err = ignoreMissing(b.client.NetworkRemove(ctx, name(id))) // on Podman it has its own
@@ -109,7 +114,17 @@ func (b *Backend) RemoveContainer(ctx context.Context, id string) error {
 
 // RemoveWorkspace implements devbox.Backend.
 func (b *Backend) RemoveWorkspace(ctx context.Context, id string) error {
-	for _, volume := range []string{name(id), tagName(id)} {
+	listed, err := b.client.VolumeList(ctx, volume.ListOptions{Filters: filters.NewArgs(filters.Arg("label", idLabel+"="+id))})
+	if err != nil {
+		return b.explain("list volumes", err)
+	}
+	volumes := []string{name(id), tagName(id)}
+	for _, v := range listed.Volumes {
+		if b.owns(v.Labels) && strings.HasPrefix(v.Name, dataName(id, "")) {
+			volumes = append(volumes, v.Name)
+		}
+	}
+	for _, volume := range volumes {
 		if err := ignoreMissing(b.client.VolumeRemove(ctx, volume, false)); err != nil {
 			return b.explain("remove the workspace", err)
 		}

@@ -48,6 +48,9 @@ func (b *Backend) Create(ctx context.Context, spec devbox.Spec, progress io.Writ
 	if !errdefs.IsNotFound(err) {
 		return b.explain("look for the container", err)
 	}
+	if becomeFlags(spec) != nil && len(spec.Template.Services.Images()) > 0 {
+		return errImagesNeedRoot
+	}
 	if err := b.checkPodman(ctx, spec.Template.Resources); err != nil {
 		return err
 	}

@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -32,7 +33,7 @@ const DefaultImage = "mcr.microsoft.com/devcontainers/python:3"
 const (
 	gatewayLabel = "devgate.gateway"
 	backendLabel = "devgate.backend"
-	// idLabel is on containers and workspaces alone.
+	// idLabel is on boxes' containers, workspaces and services' data alone.
 	idLabel = "devgate.id"
 )
 
@@ -141,6 +142,8 @@ func (b *Backend) Check(template config.Template) error {
 		return errors.New("under gVisor, resources.pids would count the sandbox's own threads and end the whole box; remove it, and set resources.memory")
 	case err != nil:
 		return err
+	case b.isGVisor() && len(template.Services.Images()) > 0:
+		return backendkit.CheckNoImageServices(template, "gVisor")
 	case limits.Disk != 0:
 		return errors.New("this backend cannot enforce resources.disk; remove it, and bound the filesystem that holds the engine's volumes")
 	case limits.PIDs != 0 && limits.PIDs < fewestPIDs:
@@ -200,7 +203,7 @@ func (b *Backend) List(ctx context.Context) (devbox.Inventory, error) {
 	}
 	volumes, err := b.client.VolumeList(ctx, volume.ListOptions{Filters: b.ours()})
 	for _, v := range volumes.Volumes {
-		if id := v.Labels[idLabel]; id != "" && b.owns(v.Labels) {
+		if id := v.Labels[idLabel]; id != "" && b.owns(v.Labels) && !slices.Contains(inventory.Workspaces, id) {
 			inventory.Workspaces = append(inventory.Workspaces, id)
 		}
 	}

@@ -63,7 +63,7 @@ func New(c Config) *Backend {
 
 // Check implements devbox.Backend.
 func (b *Backend) Check(template config.Template) error {
-	switch err := backendkit.CheckNoBinds(template, "a pod"); {
+	switch err := cmp.Or(backendkit.CheckNoBinds(template, "a pod"), backendkit.CheckNoImageServices(template, "a pod")); {
 	case err != nil:
 		return err
 	case template.Image == "":

@@ -193,6 +193,7 @@ func checkWord(text string) error {
 func (t *Template) check(at *place) {
 	at.key("image").fail(checkWord(t.Image))
 	t.checkContents(at)
+	t.Services.check(at.key("services"))
 	t.checkWarm(at.key("warm"))
 	checkExcludes(t.SnapshotExclude, at.key("snapshot_exclude"))
 	checkEnv(t.Env, at.key("env"))

@@ -110,6 +110,7 @@ type Template struct {
 	// Setup runs in every new container, and BeforeStop before one is stopped.
 	Setup      []string `yaml:"setup" json:"setup,omitempty"`
 	BeforeStop []string `yaml:"before_stop" json:"before_stop,omitempty"`
+	Services   Services `yaml:"services" json:"services,omitempty"`
 	// IdleStop and DeleteAfter count from the box's last use.
 	IdleStop        Lifetime `yaml:"idle_stop" json:"idle_stop,omitempty"`
 	DeleteAfter     Lifetime `yaml:"delete_after" json:"delete_after,omitempty"`
@@ -119,7 +120,7 @@ type Template struct {
 	Sudo bool `yaml:"sudo" json:"sudo,omitempty"`
 	// Workspace is by destination: a clean path, relative to the workspace.
 	Workspace map[string]Entry `yaml:"workspace" json:"workspace,omitempty"`
-	// Images holds the patterns of the images that a manifest may choose.
+	// Images holds the patterns of the images that a manifest may choose, for the box or for a service.
 	Images []string `yaml:"images" json:"images,omitempty"`
 	// Warm is how many boxes are kept ready; nil if the file does not say. It is no part of a box.
 	Warm *int `yaml:"warm" json:"-"`

@@ -25,6 +25,7 @@ var describedIn = map[string][]string{
 	"User":       {"reference/config.md#Templates"},
 	"Entry":      {"hosting/templates.md#The workspace"},
 	"Manifest":   {"hosting/templates.md#Manifests"},
+	"Service":    {"using/services.md#Keys"},
 	"Grant":      {"hosting/templates.md#Grants"},
 	"Model":      {"reference/config.md#Models"},
 	"Price":      {"reference/config.md#Models"},

@@ -31,6 +31,7 @@ type Manifest struct {
 	Workdir   string            `yaml:"workdir" json:"workdir,omitempty"`
 	Workspace map[string]Entry  `yaml:"workspace" json:"workspace,omitempty"`
 	Setup     []string          `yaml:"setup" json:"setup,omitempty"`
+	Services  Services          `yaml:"services" json:"services,omitempty"`
 }
 
 // ReadManifest reads a manifest in YAML or JSON. Its paths mean what they would in the config file.
@@ -94,22 +95,22 @@ func (m *Manifest) check(at *place) {
 	at.key("image").fail(checkWord(m.Image))
 	checkEnv(m.Env, at.key("env"))
 	settleWorkspace(m.Workspace, at.key("workspace"))
+	m.Services.check(at.key("services"))
 }
 
-// With returns the template with a manifest, which may be nil, laid over it: its variables and entries replace
-// those of the same name, and its setup runs after the template's. Grants are the box manager's to check.
+// With returns the template with a manifest, which may be nil, laid over it: its variables, entries and services
+// replace those of the same name, and its setup runs after the template's. Grants are the box manager's to check.
 func (t Template) With(m *Manifest) (Template, error) {
 	if m == nil {
 		return t, nil
 	}
 	at := &place{report: &report{}, source: "manifest"}
-	if m.Image != "" && m.Image != t.Image && !matches(t.Images, m.Image) {
-		allowed := "the template lets no manifest choose one; remove image"
-		if len(t.Images) > 0 {
-			allowed = "the template allows: " + strings.Join(t.Images, ", ")
-		}
-		at.key("image").failf("%s is not allowed; %s", quote(m.Image), allowed)
+	at.key("image").fail(t.checkImage(m.Image, t.Image))
+	for name, service := range m.Services {
+		at.key("services").key(name).key("image").fail(t.checkImage(service.Image, t.Services[name].Image))
 	}
+	t.Services = overlay(t.Services, m.Services)
+	t.Services.check(at.key("services"))
 	t.Image, t.Workdir = cmp.Or(m.Image, t.Image), cmp.Or(m.Workdir, t.Workdir)
 	t.Env, t.Workspace, t.Setup = overlay(t.Env, m.Env), overlay(t.Workspace, m.Workspace), slices.Concat(t.Setup, m.Setup)
 	checkEnv(t.Env, at.key("env"))
@@ -122,6 +123,18 @@ func (t Template) With(m *Manifest) (Template, error) {
 		}
 	}
 	return t, at.report.err()
+}
+
+// checkImage refuses an image that a manifest may not choose in place of the template's own.
+func (t Template) checkImage(image, own string) error {
+	if image == "" || image == own || matches(t.Images, image) {
+		return nil
+	}
+	allowed := "the template lets no manifest choose one; remove image"
+	if len(t.Images) > 0 {
+		allowed = "the template allows: " + strings.Join(t.Images, ", ")
+	}
+	return fmt.Errorf("%s is not allowed; %s", quote(image), allowed)
 }
 
 // names tells whether the template has this user, and if owner is USER:GROUP, this group.

@@ -98,6 +98,8 @@ func sectionRules(section reflect.Type) object {
 		return anyOf("content", "dir", "local", "git", "bind")
 	case reflect.TypeFor[MCPServer]():
 		return anyOf("command", "url")
+	case reflect.TypeFor[Service]():
+		return anyOf("command", "image")
 	case reflect.TypeFor[Grant]():
 		return requires("path")
 	case reflect.TypeFor[Hook]():

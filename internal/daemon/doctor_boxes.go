@@ -39,7 +39,9 @@ func (d *doctor) checkBoxes(ctx context.Context) {
 		ready[name] = d.checkBackend(ctx, name)
 	}
 	d.fail("config", unsettled)
-	if slices.ContainsFunc(names, func(name string) bool { return slices.Contains([]string{"docker", "podman", "local"}, d.Backends[name].Type) }) {
+	if slices.ContainsFunc(names, func(name string) bool {
+		return slices.Contains([]string{"docker", "podman", "local"}, d.Backends[name].Type)
+	}) {
 		d.checkWatches("/proc/sys/fs/inotify")
 	}
 	for _, name := range slices.Sorted(maps.Keys(d.Templates)) {
@@ -106,6 +108,10 @@ func (d *doctor) checkTemplate(ctx context.Context, name string, template config
 	d.check("template "+name, nil, "on %s; isolation: %s", template.Backend, backend.Isolation(template).Summary)
 	if engine, ok := backend.(puller); ok {
 		d.check("image "+template.Image, engine.Pull(ctx, template, os.Stderr), "%s has it", template.Backend)
+		for _, service := range template.Services.Images() {
+			image := template.Services[service].Image
+			d.check("image "+image, engine.Pull(ctx, config.Template{Image: image}, os.Stderr), "%s has it", template.Backend)
+		}
 	} else if template.Image != "" {
 		d.warn("image "+template.Image, "not checked, since %s pulls it only for a box; try `box create --template %s`", template.Backend, name)
 	}

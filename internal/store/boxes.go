@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"maps"
 	"time"
 
 	"devgate/internal/config"
@@ -19,6 +20,10 @@ type Box struct {
 	Template config.Template
 	Manifest *config.Manifest
 	Labels   map[string]string
+	// Added holds the services that it has besides its template's.
+	Added config.Services
+	// Data is the id of the resource that holds its services' data, or empty. It outlasts each workspace.
+	Data string
 	// TTL, unless 0, replaces the template's delete_after.
 	TTL time.Duration
 	// Disk is the workspace's size when the box last stopped.
@@ -35,17 +40,26 @@ type Box struct {
 // DeleteAfter returns how long the box is kept after its last use; 0 for ever.
 func (b Box) DeleteAfter() time.Duration { return cmp.Or(b.TTL, time.Duration(b.Template.DeleteAfter)) }
 
+// Services returns all that the box has.
+func (b Box) Services() config.Services {
+	all := config.Services{}
+	maps.Copy(all, b.Template.Services)
+	maps.Copy(all, b.Added)
+	return all
+}
+
 // Unsettled tells whether the box has a before_stop that has not succeeded since it last ran.
 func (b Box) Unsettled() bool { return len(b.Template.BeforeStop) > 0 && !b.Settled }
 
 const boxColumns = `id, owner, thread, backend, container, workspace, token, template_name, template,
-	manifest, labels, ttl, disk, running, notice, created_at, used_at, engine, settled`
+	manifest, labels, ttl, disk, running, notice, created_at, used_at, engine, settled, services, data`
 
 func boxFields(b *Box) []any {
 	return []any{
 		&b.ID, &b.Owner, &b.Thread, &b.Backend, &b.Container, &b.Workspace, &b.Token, &b.TemplateName, asJSON(&b.Template),
 		asJSON(&b.Manifest), asJSON(&b.Labels), asDuration(&b.TTL), &b.Disk, &b.Running, &b.Notice,
 		asTime(&b.Created, time.Millisecond), asTime(&b.Used, time.Millisecond), &b.Engine, &b.Settled,
+		asJSON(&b.Added), &b.Data,
 	}
 }
 
@@ -112,6 +126,7 @@ func (s *Store) PutBox(ctx context.Context, b Box) error {
 func (s *Store) AdoptBox(ctx context.Context, b Box) error {
 	return s.batch(ctx, func(exec execFunc) {
 		exec(`INSERT OR IGNORE INTO resources VALUES (?1, 'container', ?3), (?2, 'workspace', ?3)`, b.Container, b.Workspace, b.Backend)
+		exec(`INSERT OR IGNORE INTO resources SELECT ?1, 'workspace', ?2 WHERE ?1 != ''`, b.Data, b.Backend)
 		exec(`DELETE FROM boxes WHERE owner = ? AND thread = ? AND id != ?`, b.Owner, b.Thread, b.ID)
 		putBox(exec, b)
 	})
@@ -125,15 +140,16 @@ func (s *Store) RecordEngine(ctx context.Context, backend, engine string, worksp
 
 func putBox(exec execFunc, b Box) {
 	exec(`INSERT INTO boxes (`+boxColumns+`, idle_stop, delete_after)
-		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
+		VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)
 		ON CONFLICT (id) DO UPDATE SET backend = excluded.backend, container = excluded.container,
 			workspace = excluded.workspace, token = excluded.token, template_name = excluded.template_name,
 			template = excluded.template, disk = excluded.disk, running = excluded.running, notice = excluded.notice,
 			engine = coalesce(nullif(excluded.engine, ''), engine), settled = excluded.settled,
+			services = excluded.services, data = excluded.data,
 			idle_stop = excluded.idle_stop, delete_after = excluded.delete_after, used_at = max(used_at, excluded.used_at)`,
 		b.ID, b.Owner, b.Thread, b.Backend, b.Container, b.Workspace, b.Token, b.TemplateName,
 		document{b.Template}, document{b.Manifest}, document{b.Labels}, b.TTL.Milliseconds(), b.Disk, b.Running, b.Notice,
-		b.Created.UnixMilli(), b.Used.UnixMilli(), b.Engine, b.Settled && !b.Running,
+		b.Created.UnixMilli(), b.Used.UnixMilli(), b.Engine, b.Settled && !b.Running, document{b.Added}, b.Data,
 		time.Duration(b.Template.IdleStop).Milliseconds(), b.DeleteAfter().Milliseconds())
 }
 

@@ -37,7 +37,8 @@ func (s *Store) Resources(ctx context.Context, backend string) ([]Resource, erro
 func (s *Store) LooseResources(ctx context.Context) ([]Resource, error) {
 	return queryAll(ctx, s, resourceFields, `SELECT id, kind, backend FROM resources r
 		WHERE NOT EXISTS (SELECT 1 FROM boxes WHERE container = r.id)
-		AND NOT EXISTS (SELECT 1 FROM boxes WHERE workspace = r.id) ORDER BY kind`)
+		AND NOT EXISTS (SELECT 1 FROM boxes WHERE workspace = r.id)
+		AND NOT EXISTS (SELECT 1 FROM boxes WHERE data = r.id) ORDER BY kind`)
 }
 
 // BackendsInUse returns the names of the backends that hold any resource.

@@ -27,7 +27,7 @@ func (s *Store) Restored(ctx context.Context, made time.Time) error {
 	return s.batch(ctx, func(exec execFunc) {
 		// What was half made or warm may be a user's box or snapshot by now. Forgotten, it is never deleted.
 		exec(`
-			DELETE FROM resources WHERE id NOT IN (SELECT container FROM boxes UNION ALL SELECT workspace FROM boxes);
+			DELETE FROM resources WHERE id NOT IN (SELECT container FROM boxes UNION ALL SELECT workspace FROM boxes UNION ALL SELECT data FROM boxes);
 			DELETE FROM archives WHERE id NOT IN (SELECT archive FROM snapshots)`)
 		// Any box may have been in use until now, and nobody knows for how long it has run.
 		exec(`UPDATE boxes SET used_at = max(used_at, ?1), metered_at = ?1`, time.Now().UnixMilli())

@@ -31,6 +31,8 @@ func Environment(ctx context.Context, w *workspace.Workspace, notify func(string
 	if w.AskGuest(ctx, wire.ToolSurvey, wire.Survey{Home: w.Box.Home(), Dir: w.Dir}, &found) == nil {
 		prompt.WriteString(guideSection(found, notify) + treeSection(found.Tree))
 	}
+	services, _ := w.Box.Services(ctx)
+	prompt.WriteString(servicesSection(services))
 	fmt.Fprintf(&prompt, "# Environment\n\n- Working directory: %s\n- Home directory: %s\n- User: %s\n",
 		printable.Quote(w.Dir), printable.Quote(prose.Clip(w.Box.Home(), workspace.MaxPath)), printable.Quote(prose.Clip(w.Box.User(), 100)))
 	if template := w.Box.Template(); template.Sudo && w.Box.User() == template.User {

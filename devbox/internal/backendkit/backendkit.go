@@ -48,6 +48,15 @@ func CheckNoBinds(template config.Template, what string) error {
 	return nil
 }
 
+// CheckNoImageServices refuses them for a backend, or a runtime, that what names.
+func CheckNoImageServices(template config.Template, what string) error {
+	if names := template.Services.Images(); len(names) > 0 {
+		return fmt.Errorf("%s cannot run the service %s, which is an image; give it a command in place of image, "+
+			"or use Docker or Podman with its usual runtime", what, names[0])
+	}
+	return nil
+}
+
 // IsGVisor goes by a runtime's name, so that a check need not ask the engine.
 func IsGVisor(runtime string) bool {
 	return strings.Contains(runtime, "runsc") || strings.Contains(runtime, "gvisor")

@@ -28,7 +28,7 @@ func CheckHostBox(template config.Template) error {
 			return fmt.Errorf("this backend's boxes have one user; remove the owner of %.200q, or use the docker backend", name)
 		}
 	}
-	return nil
+	return CheckNoImageServices(template, "this backend")
 }
 
 // CheckUnconfined refuses a template that needs bubblewrap. reason says why that is not used.

@@ -17,6 +17,7 @@ func shapeOf(t config.Template) shape {
 	path, hasPath := t.Env["PATH"]
 	t.Env, t.Workdir, t.Workspace, t.Setup, t.BeforeStop = nil, "", nil, nil, nil
 	t.IdleStop, t.DeleteAfter, t.SnapshotExclude, t.Images, t.Warm = 0, 0, nil, nil, nil
+	t.Services = nil
 	if hasPath { // the guest writes it into the container's /etc
 		t.Env = map[string]string{"PATH": path}
 	}

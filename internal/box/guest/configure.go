@@ -78,6 +78,7 @@ func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
 	resolveOwnName(g.redirected)
 	installProxy(settings.Proxy, g.redirected)
 	if g.becomeUID != 0 {
+		_ = os.Chown(hostsFile, g.becomeUID, g.becomeGID) // for the names of services
 		return owner, giveUpRoot(g.becomeUID, g.becomeGID)
 	}
 	if settings.Sudo {

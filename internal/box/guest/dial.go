@@ -35,7 +35,7 @@ func (g *guest) dial(ctx context.Context, x *wire.Exchange, to wire.Address) err
 			return nil, errors.ErrUnsupported
 		}}
 		dialer.Control = onlyLoopback
-		conn, err = dialer.DialContext(ctx, "tcp", ownAddress(to.Address))
+		conn, err = dialer.DialContext(ctx, "tcp", g.ownAddress(to.Address))
 	case "unix":
 		err = user.do(func() (err error) {
 			conn, err = dialer.DialContext(ctx, "unix", socketPath(to.Address))
@@ -60,9 +60,9 @@ func onlyLoopback(_, address string, _ syscall.RawConn) error {
 }
 
 // ownAddress gives the loopback the names that no hosts file needs to list.
-func ownAddress(address string) string {
+func (g *guest) ownAddress(address string) string {
 	host, port, _ := net.SplitHostPort(address)
-	if name, _ := os.Hostname(); host == name || strings.HasSuffix("."+host, ".localhost") {
+	if name, _ := os.Hostname(); host == name || g.services.Has(host) || strings.HasSuffix("."+host, ".localhost") {
 		if _, err := os.Stat("/etc/hosts"); err != nil {
 			return net.JoinHostPort("127.0.0.1", port)
 		}

@@ -31,6 +31,7 @@ func InProcess(home string) (handlers wire.Handlers, kill func()) {
 		return g.reaper.children[p.PID] != nil || bytes.Contains(p.Read("environ"), []byte(marker))
 	}
 	return handlers, func() {
+		g.closeServices(0)
 		g.reaper.mu.Lock()
 		defer g.reaper.mu.Unlock()
 		// Not proctree.Kill, whose sleep would never end on a test's clock.

@@ -42,6 +42,10 @@ func run(arguments []string) error {
 		return hostbox.Serve()
 	case "login":
 		return login(rest)
+	case "hold":
+		return hold()
+	case "enter":
+		return enter()
 	case "layout":
 		return layOut(rest)
 	case "pack", "unpack":

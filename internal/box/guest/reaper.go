@@ -11,6 +11,7 @@ import (
 	"strconv"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -28,6 +29,8 @@ type reaper struct {
 	children map[int]*child
 	// shared means that the process has other children, which the reaper must neither wait for nor mark.
 	shared bool
+	// uncounted is the processor time, in nanoseconds, of the reaped processes that were no work of the box's.
+	uncounted atomic.Int64
 }
 
 // child is a process that the guest started, in a session of its own.
@@ -38,6 +41,9 @@ type child struct {
 	mark   uint64
 	exited chan struct{}
 	exit   wire.Exit // set before exited is closed
+	// uncounted and cpu are guarded by reaper.mu.
+	uncounted bool
+	cpu       int64
 }
 
 func (r *reaper) start() {
@@ -58,9 +64,13 @@ func (r *reaper) reapOne(which int) bool {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	var status syscall.WaitStatus
-	pid, err := syscall.Wait4(which, &status, syscall.WNOHANG, nil)
+	var usage syscall.Rusage
+	pid, err := syscall.Wait4(which, &status, syscall.WNOHANG, &usage)
 	if c := r.children[pid]; c != nil {
 		delete(r.children, pid)
+		if c.cpu = usage.Utime.Nano() + usage.Stime.Nano(); c.uncounted {
+			r.uncounted.Add(c.cpu)
+		}
 		c.exit = wire.Exit{Code: status.ExitStatus()}
 		if status.Signaled() {
 			name := strings.TrimPrefix(unix.SignalName(status.Signal()), "SIG")
@@ -124,6 +134,14 @@ func (r *reaper) fork(path string, argv []string, attributes *syscall.ProcAttr, 
 		_, _, _ = unix.RawSyscall(unix.SYS_SCHED_YIELD, 0, 0, 0)
 	}
 	return c, nil
+}
+
+// leaveUncounted has the child's time go to reaper.uncounted, also if it has ended already.
+func (c *child) leaveUncounted() {
+	c.reaper.mu.Lock()
+	defer c.reaper.mu.Unlock()
+	c.uncounted = true
+	c.reaper.uncounted.Add(c.cpu)
 }
 
 func (c *child) hasExited() bool { return await.IsOver(c.exited) }

@@ -18,6 +18,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"devgate/internal/box/service"
 	"devgate/internal/link/proctree"
 	"devgate/internal/link/wire"
 )
@@ -34,6 +35,8 @@ type guest struct {
 	reaper               reaper
 	jobs                 jobs
 	terminals            terminals
+	services             *service.Supervisor
+	serviceHost          serviceHost
 	arrivals             arrivals
 	disk                 diskMeter
 	lastTold             atomic.Pointer[string]
@@ -119,6 +122,7 @@ func serve(arguments []string) error {
 		go dialGateway(g.socket, token, handlers)
 	}
 	<-stop
+	g.closeServices(2 * time.Second)
 	endProcesses()
 	return nil
 }
@@ -147,6 +151,7 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpNameOf.Handle(handlers, g.nameOfAddress)
 	wire.OpTell.Handle(handlers, g.tell)
 	g.handleTerminals(handlers)
+	g.handleServices(handlers)
 	return handlers
 }
 

@@ -22,12 +22,14 @@ type workMeter struct {
 	last  tally
 }
 
-// tally is what the box's processes have done since it started.
+// tally is what the box's processes, but for its services, have done since it started.
 type tally struct {
 	at       time.Time
 	cpu      time.Duration
 	traffic  int64
 	runnable []int
+	// onlyServicesTalk means that the traffic, which is counted for the whole box, cannot be anyone else's.
+	onlyServicesTalk bool
 }
 
 func (m *workMeter) measure(context.Context, string, wire.None) (wire.Work, error) {
@@ -40,8 +42,12 @@ func (m *workMeter) measure(context.Context, string, wire.None) (wire.Work, erro
 	time.Sleep(time.Second - time.Since(before.at))
 	m.last = m.guest.tally()
 	seconds := m.last.at.Sub(before.at).Seconds()
+	traffic := m.last.traffic - before.traffic
+	if before.onlyServicesTalk && m.last.onlyServicesTalk {
+		traffic = 0
+	}
 	return wire.Work{
-		CPUs: (m.last.cpu - before.cpu).Seconds() / seconds, Traffic: float64(m.last.traffic-before.traffic) / seconds,
+		CPUs: (m.last.cpu - before.cpu).Seconds() / seconds, Traffic: float64(traffic) / seconds,
 		Hungry: slices.ContainsFunc(before.runnable, func(pid int) bool { return slices.Contains(m.last.runnable, pid) }),
 	}, nil
 }
@@ -53,8 +59,15 @@ func (g *guest) tally() tally {
 	// The guest's own time is no work of the box's. That of the children that it has waited for is.
 	var own syscall.Rusage
 	_ = syscall.Getrusage(syscall.RUSAGE_SELF, &own)
-	t := tally{at: time.Now(), cpu: -time.Duration(own.Utime.Nano() + own.Stime.Nano())}
+	t := tally{at: time.Now(), cpu: -time.Duration(own.Utime.Nano() + own.Stime.Nano() + g.reaper.uncounted.Load())}
+	var others []int
 	for _, p := range processes() {
+		if g.serviceHost.owns(p) {
+			continue
+		}
+		if p.PID != os.Getpid() && p.Parent != 0 { // which leaves out the relay of a link, and holders
+			others = append(others, p.PID)
+		}
 		if t.cpu += p.CPU; p.Runnable && p.PID != os.Getpid() {
 			t.runnable = append(t.runnable, p.PID)
 		}
@@ -65,6 +78,7 @@ func (g *guest) tally() tally {
 		}
 	}
 	if ownNetwork {
+		t.onlyServicesTalk = len(g.services.List()) > 0 && !anyHolds(others, talkingSockets())
 		devices, _ := os.ReadFile("/proc/net/dev")
 		for line := range strings.Lines(string(devices)) {
 			const received, sent = 0, 8

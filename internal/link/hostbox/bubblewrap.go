@@ -83,8 +83,8 @@ func checkBubblewrap(appArmorSwitch string) error {
 	return fmt.Errorf("bubblewrap cannot run here (%s); %s", cmp.Or(strings.TrimSpace(printable.Line(string(output))), err.Error()), fix)
 }
 
-// shareEtc returns the arguments that give a box sharedEtc, and the files that bubblewrap must inherit, which the
-// caller closes. Mounts are most of a sandbox's start, so small files are copied.
+// shareEtc returns the arguments that give a box sharedEtc and a hosts file, and the files that bubblewrap must
+// inherit, which the caller closes. Mounts are most of a sandbox's start, so small files are copied.
 func shareEtc() (arguments []string, inherited []*os.File) {
 	const firstDescriptor = 3
 	for _, pattern := range sharedEtc {
@@ -98,6 +98,13 @@ func shareEtc() (arguments []string, inherited []*os.File) {
 				arguments = append(arguments, "--ro-bind-try", path, path)
 			}
 		}
+	}
+	// The guest adds the names of services. A copy, since the gateway opens no file that a box can write.
+	if hosts, fill, err := os.Pipe(); err == nil {
+		_, _ = fill.WriteString("127.0.0.1 localhost devbox\n::1 localhost ip6-localhost\n")
+		_ = fill.Close()
+		arguments = append(arguments, "--perms", "0666", "--bind-data", strconv.Itoa(firstDescriptor+len(inherited)), "/etc/hosts")
+		inherited = append(inherited, hosts)
 	}
 	return arguments, inherited
 }
@@ -166,7 +173,6 @@ func ownEtc(box Box) map[string]string {
 	return map[string]string{
 		"passwd": fmt.Sprintf("%s:x:%d:%d::/workspace:%s\nroot:x:0:0::/:/bin/false\nnobody:x:65534:65534::/:/bin/false\n", name, uid, gid, shell),
 		"group":  fmt.Sprintf("%s:x:%d:\nroot:x:0:\nnogroup:x:65534:\n", name, gid),
-		"hosts":  "127.0.0.1 localhost devbox\n::1 localhost ip6-localhost\n",
 	}
 }
 

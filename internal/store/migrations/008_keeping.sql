@@ -22,3 +22,9 @@ CREATE TABLE held_certificates (
     certificate BLOB NOT NULL
 ) STRICT;
 CREATE INDEX held_certificates_by_holder ON held_certificates (holder);
+
+-- The services that were added to a box, besides its template's: JSON, or null.
+ALTER TABLE boxes ADD COLUMN services TEXT NOT NULL DEFAULT 'null';
+-- The resource, of the kind 'workspace', that holds its services' data; '' if it has never had any.
+ALTER TABLE boxes ADD COLUMN data TEXT NOT NULL DEFAULT '';
+CREATE INDEX boxes_by_data ON boxes (data);

@@ -1,0 +1,202 @@
+package docker
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/containerd/errdefs"
+	"github.com/docker/docker/api/types/container"
+	"github.com/docker/docker/api/types/filters"
+	"github.com/docker/docker/api/types/mount"
+	"github.com/docker/docker/api/types/volume"
+	"golang.org/x/sync/errgroup"
+
+	"devgate/devbox"
+	"devgate/internal/config"
+	"devgate/internal/link/wire"
+)
+
+// Each service that is an image has a container that only holds its files: see wire.Holder. It is part of the box's
+// container. Its data is a volume, and a box's data volumes together count as one more workspace.
+const (
+	holderOfLabel = "devgate.holder-of"
+	dataLabel     = "devgate.data"
+)
+
+var errImagesNeedRoot = errors.New("a box with a writable bind has no root, which a service's image needs; " +
+	"make the grant read-only, or install the program in the box's image and give the service a command")
+
+func dataName(data, service string) string { return name(data) + "-data-" + service }
+
+// HoldImages implements devbox.ImageHolder.
+func (b *Backend) HoldImages(ctx context.Context, spec devbox.Spec, progress io.Writer) error {
+	box, err := b.client.ContainerInspect(ctx, name(spec.Container))
+	if err != nil {
+		return b.explain("look for the container", err)
+	}
+	if err := b.stopOtherUsers(ctx, spec); err != nil {
+		return err
+	}
+	for _, service := range spec.Template.Services.Images() {
+		if failed := b.hold(ctx, spec, box, service, progress); failed != nil {
+			err = errors.Join(err, fmt.Errorf("service %s: %w", service, failed))
+		}
+	}
+	return err
+}
+
+// stopOtherUsers keeps two databases from one folder. A crash during a rebuild leaves a container that still runs them.
+func (b *Backend) stopOtherUsers(ctx context.Context, spec devbox.Spec) error {
+	if spec.Data == "" {
+		return nil
+	}
+	holders, err := b.holders(ctx, dataLabel, spec.Data)
+	for _, holder := range holders {
+		if other := holder.Labels[holderOfLabel]; err == nil && other != spec.Container && holder.State == container.StateRunning {
+			err = b.Stop(ctx, other)
+		}
+	}
+	return err
+}
+
+func (b *Backend) holders(ctx context.Context, label, value string) ([]container.Summary, error) {
+	found, err := b.client.ContainerList(ctx, container.ListOptions{All: true, Filters: filters.NewArgs(filters.Arg("label", label+"="+value))})
+	found = slices.DeleteFunc(found, func(c container.Summary) bool { return !b.owns(c.Labels) || c.Labels[label] != value })
+	return found, b.explain("list the containers of services", err)
+}
+
+func (b *Backend) removeHolder(ctx context.Context, id string) error {
+	err := b.client.ContainerRemove(ctx, id, container.RemoveOptions{Force: true, RemoveVolumes: true})
+	return b.explain("remove a service's container", ignoreMissing(err))
+}
+
+// removeHolders comes before the removal of their box's container, which Podman would refuse.
+func (b *Backend) removeHolders(ctx context.Context, box string) error {
+	holders, err := b.holders(ctx, holderOfLabel, box)
+	if len(holders) == 0 {
+		return err
+	}
+	// They end with the box, and would otherwise outwait Podman's signal.
+	_ = b.client.ContainerKill(ctx, name(box), "KILL")
+	var group errgroup.Group
+	for _, holder := range holders {
+		group.Go(func() error { return b.removeHolder(ctx, holder.ID) })
+	}
+	return group.Wait()
+}
+
+func (b *Backend) hold(ctx context.Context, spec devbox.Spec, box container.InspectResponse, service string, progress io.Writer) error {
+	id := name(spec.Container) + "-service-" + service
+	found, err := b.client.ContainerInspect(ctx, id)
+	switch {
+	case errdefs.IsNotFound(err):
+		err = b.createHolder(ctx, id, spec, box, service, progress)
+	case err != nil:
+		return b.explain("look for its container", err)
+	case found.HostConfig.PidMode.Container() != box.ID: // the box's container was removed outside devgate
+		if err = b.removeHolder(ctx, id); err == nil {
+			err = b.createHolder(ctx, id, spec, box, service, progress)
+		}
+	case found.State.Running && !startedBefore(found, box):
+		return nil
+	case found.State.Running: // it ended with the box's last run, and the engine has yet to notice
+		err = b.explain("stop its container", b.client.ContainerStop(ctx, id, container.StopOptions{}))
+	}
+	if err != nil {
+		return err
+	}
+	return b.explain("start its container", b.client.ContainerStart(ctx, id, container.StartOptions{}))
+}
+
+func startedBefore(one, other container.InspectResponse) bool {
+	started := func(c container.InspectResponse) time.Time {
+		at, _ := time.Parse(time.RFC3339Nano, c.State.StartedAt)
+		return at
+	}
+	return started(one).Before(started(other))
+}
+
+func (b *Backend) createHolder(ctx context.Context, id string, spec devbox.Spec, box container.InspectResponse, service string, progress io.Writer) error {
+	settings := spec.Template.Services[service]
+	holder, err := b.describeImage(ctx, spec, service, progress)
+	if err != nil {
+		return err
+	}
+	described, err := json.Marshal(holder)
+	if err != nil {
+		return err
+	}
+	labels, beside := b.labels(""), "container:"+box.ID
+	labels[holderOfLabel], labels[dataLabel] = spec.Container, spec.Data
+	host := &container.HostConfig{
+		PidMode: container.PidMode(beside), NetworkMode: container.NetworkMode(beside),
+		Mounts: []mount.Mount{{
+			Type: mount.TypeVolume, Source: b.guestVolume(box.Config.Labels[archLabel]), Target: guestDirInBox, ReadOnly: true,
+			VolumeOptions: &mount.VolumeOptions{NoCopy: true},
+		}},
+		// A program that sizes itself by its cgroup would find the holder's there.
+		Tmpfs:   map[string]string{"/sys/fs/cgroup": "ro,size=4k"},
+		CapDrop: []string{"ALL"}, SecurityOpt: []string{"no-new-privileges"},
+		LogConfig: container.LogConfig{Type: "none"}, Init: new(false), Runtime: b.config.Settings.Runtime,
+		Resources: holderLimits(box.HostConfig.Resources), ShmSize: b.sharedMemory(config.Resources{Memory: config.Size(box.HostConfig.Memory)}),
+	}
+	if settings.Data != "" {
+		data := dataName(spec.Data, service)
+		if _, err := b.client.VolumeCreate(ctx, volume.CreateOptions{Name: data, Labels: b.labels(spec.Data)}); err != nil {
+			return b.explain("make the volume for its data", err)
+		}
+		host.Mounts = append(host.Mounts, mount.Mount{Type: mount.TypeVolume, Source: data, Target: settings.Data})
+	}
+	_, err = b.client.ContainerCreate(ctx, &container.Config{
+		Image: settings.Image, Labels: labels, User: "0:0", Entrypoint: []string{guestInBox}, Cmd: []string{"hold"},
+		Env:         []string{wire.HolderVariable + "=" + string(described), "GOMAXPROCS=1"},
+		Healthcheck: &container.HealthConfig{Test: []string{"NONE"}}, StopSignal: "SIGKILL",
+	}, host, nil, nil, id)
+	return b.explain("make its container", err)
+}
+
+// holderLimits leaves next to nothing to a box that takes over a holder. It sets only those that the engine enforces.
+func holderLimits(box container.Resources) container.Resources {
+	var limits config.Resources
+	if box.Memory != 0 {
+		limits.Memory = 32 << 20
+	}
+	if box.PidsLimit != nil && *box.PidsLimit > 0 {
+		limits.PIDs = 32
+	}
+	if box.NanoCPUs != 0 || box.CPUQuota > 0 {
+		limits.CPUs = 0.1
+	}
+	return resources(limits)
+}
+
+// describeImage pulls a service's image if need be, and says how it is run.
+func (b *Backend) describeImage(ctx context.Context, spec devbox.Spec, service string, progress io.Writer) (wire.Holder, error) {
+	settings := spec.Template.Services[service]
+	if _, err := b.ensureImage(ctx, spec.ForService(service), progress); err != nil {
+		return wire.Holder{}, err
+	}
+	image, err := b.client.ImageInspect(ctx, settings.Image)
+	if err != nil {
+		return wire.Holder{}, b.explain("look for the image "+settings.Image, err)
+	}
+	holder := wire.Holder{Service: service, Argv: settings.Args, Data: settings.Data}
+	if c := image.Config; c != nil {
+		if len(holder.Argv) == 0 {
+			holder.Argv = c.Cmd
+		}
+		holder.Argv, holder.Env = slices.Concat(c.Entrypoint, holder.Argv), c.Env
+		holder.User, holder.Dir, holder.StopSignal = c.User, c.WorkingDir, c.StopSignal
+		// With other arguments, a server's image may well run something else.
+		holder.Serves = (len(settings.Args) == 0 || settings.Ready != "") &&
+			slices.ContainsFunc(slices.Collect(maps.Keys(c.ExposedPorts)), func(port string) bool { return !strings.HasSuffix(port, "/udp") })
+	}
+	return holder, nil
+}

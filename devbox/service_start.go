@@ -1,0 +1,159 @@
+package devbox
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"devgate/internal/config"
+	"devgate/internal/link/wire"
+	"devgate/internal/printable"
+	"devgate/internal/store"
+)
+
+const (
+	usualReadyTimeout = time.Minute
+	// commandPatience is how long a login waits for commands to be ready. Nothing of the template's depends on them.
+	commandPatience = 5 * time.Second
+	// serviceStopTimeout bounds a request that stops services.
+	serviceStopTimeout = wire.CommandGrace + wire.ImageGrace + 10*time.Second
+)
+
+// bringUp takes a guest that has just started to where its box can be used: images, then setup, then commands, which need
+// what setup installs. A step that fails is given to fail, and if that returns nil the rest go on.
+func (d *driver) bringUp(ctx context.Context, record store.Box, g guest, setup hooks, progress io.Writer, fail func(error) error) error {
+	images, commands := record.Services(), record.Services()
+	maps.DeleteFunc(images, func(_ string, s config.Service) bool { return s.Image == "" })
+	maps.DeleteFunc(commands, func(_ string, s config.Service) bool { return s.Image != "" })
+	if len(images) > 0 {
+		if err := fail(errors.Join(d.holdImages(ctx, record, progress), setServices(ctx, g.link, images))); err != nil {
+			return err
+		}
+		// With no setup to spoil, the user is better off inside, where `service logs` works.
+		if err := awaitServices(ctx, g.link, images, 0, progress); len(setup.commands) == 0 {
+			warn(progress, err)
+		} else if err := fail(err); err != nil {
+			return err
+		}
+	}
+	if err := fail(setup.run(ctx, g, progress)); err != nil || len(commands) == 0 {
+		return err
+	}
+	if err := setServices(ctx, g.link, record.Services()); err != nil {
+		return fail(err)
+	}
+	warn(progress, awaitServices(ctx, g.link, commands, commandPatience, progress))
+	return nil
+}
+
+func warn(progress io.Writer, err error) {
+	if err != nil {
+		_, _ = fmt.Fprintf(progress, "devgate: %s\n", printable.Log(err.Error()))
+	}
+}
+
+// syncServices gives a guest that has been running the services of its record. A crash may have come between the two.
+func (d *driver) syncServices(ctx context.Context, record store.Box, link *wire.Link) error {
+	if len(record.Services()) == 0 {
+		return nil
+	}
+	return errors.Join(d.holdImages(ctx, record, io.Discard), setServices(ctx, link, record.Services()))
+}
+
+func (d *driver) holdImages(ctx context.Context, record store.Box, progress io.Writer) error {
+	holder, ok := d.backends.byName[record.Backend].(ImageHolder)
+	if record.Template.Services = record.Services(); !ok || len(record.Template.Services.Images()) == 0 {
+		return nil
+	}
+	return holder.HoldImages(ctx, d.spec(record), progress)
+}
+
+func readyTimeout(s config.Service) time.Duration {
+	return cmp.Or(time.Duration(s.ReadyTimeout), usualReadyTimeout)
+}
+
+func setServices(ctx context.Context, link *wire.Link, services config.Services) error {
+	var list []wire.Service
+	for _, name := range slices.Sorted(maps.Keys(services)) {
+		s := services[name]
+		list = append(list, wire.Service{
+			Name: name, Script: s.Command, Dir: s.Cwd, Env: pairs(s.Env), Port: s.Port, Ready: s.Ready, ReadyTimeout: readyTimeout(s),
+		})
+	}
+	ctx, cancel := context.WithTimeoutCause(ctx, serviceStopTimeout, wire.ErrNoAnswer)
+	defer cancel()
+	_, err := wire.OpSetServices.Call(ctx, link, "", list)
+	return err
+}
+
+// stopServices gives them more time than a backend's Stop would. That ends whatever this has not.
+func stopServices(ctx context.Context, record store.Box, g guest) {
+	if len(record.Services()) > 0 && g.alive() {
+		_ = setServices(ctx, g.link, nil)
+	}
+}
+
+// awaitServices waits until each is ready or hopeless or, unless that is 0, for patience. Its error has the last output
+// of those that have failed.
+func awaitServices(ctx context.Context, link *wire.Link, services config.Services, patience time.Duration, progress io.Writer) error {
+	const poll, slow, slack = 50 * time.Millisecond, 2 * time.Second, 10 * time.Second
+	if patience == 0 { // the guest gives up first, unless it lies or the service keeps starting again
+		for _, s := range services {
+			patience = max(patience, readyTimeout(s)+slack)
+		}
+	}
+	for began, told := time.Now(), false; ; time.Sleep(poll) {
+		all, err := askServices(ctx, link, services)
+		if err != nil {
+			return err
+		}
+		var awaited []string
+		for _, s := range all {
+			if s.State != wire.ServiceRunning && !s.Hopeless {
+				awaited = append(awaited, s.Name)
+			}
+		}
+		if len(awaited) == 0 || time.Since(began) > patience {
+			return unready(ctx, link, all, progress)
+		}
+		if !told && time.Since(began) > slow {
+			told = true
+			_, _ = fmt.Fprintf(progress, "devgate: waiting for the service %s\n", strings.Join(awaited, " and "))
+		}
+	}
+}
+
+func unready(ctx context.Context, link *wire.Link, all []Service, progress io.Writer) (err error) {
+	const lastBytes, lastLines = 4 << 10, 20
+	for _, s := range all {
+		if s.State == wire.ServiceStarting {
+			_, _ = fmt.Fprintf(progress, "devgate: the service %s is still starting; `service logs %[1]s` shows its output\n", s.Name)
+		}
+		if s.State != wire.ServiceFailed {
+			continue
+		}
+		out, _ := wire.OpReadService.Call(ctx, link, "", wire.ReadService{Name: s.Name, From: -lastBytes})
+		lines := slices.Collect(strings.Lines(plainOutput(out.Data[max(len(out.Data)-lastBytes, 0):])))
+		var shown strings.Builder
+		showLines(&shown, strings.Join(lines[max(len(lines)-lastLines, 0):], ""), true)
+		err = errors.Join(err, failure(ErrSetup, "the service %s has failed: %s. Its last output:\n%s",
+			s.Name, s.Reason, strings.TrimSuffix(shown.String(), "\n")))
+	}
+	return err
+}
+
+// tellOfUnusedData speaks of the data that a new template has no service for.
+func tellOfUnusedData(before, after config.Services, progress io.Writer) {
+	for _, name := range before.Images() {
+		if before[name].Data != "" && after[name].Data == "" {
+			_, _ = fmt.Fprintf(progress, "devgate: the data of the service %s is no longer used; "+
+				"it is kept until `box rm`, for a service of that name\n", name)
+		}
+	}
+}

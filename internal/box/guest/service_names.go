@@ -1,0 +1,52 @@
+//go:build linux
+
+package guest
+
+import (
+	"net"
+	"os"
+	"strings"
+
+	"devgate/internal/link/wire"
+)
+
+const hostsMark = " # devgate's services\n"
+
+// withServices answers for their names, to programs that read no hosts file.
+type withServices struct {
+	outbound
+	isService func(name string) bool
+}
+
+func (o withServices) Ask(question wire.Question, from net.Addr) wire.Answer {
+	if o.isService(question.Name) {
+		return wire.Answer{Outcome: wire.OwnName}
+	}
+	return o.outbound.Ask(question, from)
+}
+
+// nameServices has their names stand for the loopback. The containers that hold images share the file.
+func nameServices(services []wire.Service) {
+	old, _ := os.ReadFile(hostsFile)
+	var hosts strings.Builder
+	for line := range strings.Lines(string(old)) {
+		if !strings.HasSuffix(line, hostsMark) {
+			hosts.WriteString(strings.TrimSuffix(line, "\n") + "\n")
+		}
+	}
+	for _, s := range services {
+		hosts.WriteString("127.0.0.1 " + s.Name + hostsMark)
+	}
+	if hosts.String() == string(old) {
+		return
+	}
+	// In place, since it is a mount, and never empty on the way. Without the names, a service is still at localhost.
+	file, err := os.OpenFile(hostsFile, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return
+	}
+	defer file.Close()
+	if _, err := file.WriteString(hosts.String()); err == nil {
+		_ = file.Truncate(int64(hosts.Len()))
+	}
+}

@@ -1,0 +1,118 @@
+package service
+
+import (
+	"context"
+	"fmt"
+	"sync"
+	"time"
+
+	"devgate/internal/await"
+	"devgate/internal/link/wire"
+)
+
+const (
+	firstBackOff, longestBackOff = 500 * time.Millisecond, 30 * time.Second
+	// steady is how long a service must have run for its next end to count as a first.
+	steady = time.Minute
+	// tries is how many ends in a row make a service hopeless. The first may only mean that another was not up yet.
+	tries = 3
+)
+
+// unit supervises one service.
+type unit struct {
+	wire.Service
+	host Host
+	log  *log
+	// stop ends what start began, and waits for that. It is guarded by Supervisor.changing.
+	stop func()
+
+	mu     sync.Mutex
+	status wire.ServiceStatus
+}
+
+// start supervises until stop. The end of hurry cuts the service's grace short.
+func (u *unit) start(hurry context.Context) {
+	ctx, cancel := context.WithCancel(context.Background())
+	u.enter(wire.ServiceStarting, "", false)
+	var supervising sync.WaitGroup
+	supervising.Go(func() { u.supervise(ctx, hurry) })
+	u.stop = func() {
+		cancel()
+		supervising.Wait()
+		u.enter(wire.ServiceStopped, "", false)
+	}
+}
+
+func (u *unit) supervise(ctx, hurry context.Context) {
+	for ends, backOff := 1, firstBackOff; ; ends, backOff = ends+1, min(2*backOff, longestBackOff) {
+		began := time.Now()
+		reason := u.runOnce(ctx, hurry)
+		if ctx.Err() != nil {
+			return
+		}
+		if time.Since(began) >= steady {
+			ends, backOff = 1, firstBackOff
+		}
+		u.log.note(fmt.Sprintf("%s; starting it again in %v", reason, backOff))
+		u.enter(wire.ServiceFailed, reason, ends >= tries)
+		if await.Sleep(ctx, backOff) != nil {
+			return
+		}
+		u.mu.Lock()
+		u.status.Restarts++
+		u.mu.Unlock()
+		// One that keeps ending has failed until it is ready, however often it starts.
+		if ends < tries {
+			u.enter(wire.ServiceStarting, "", false)
+		}
+	}
+}
+
+// runOnce runs the service until it or ctx ends, and returns why it did.
+func (u *unit) runOnce(ctx, hurry context.Context) (reason string) {
+	process, err := u.host.Start(u.Service, u.log)
+	if err != nil {
+		return err.Error()
+	}
+	// What it leaves behind would keep the port from its successor.
+	defer process.Kill()
+	watch, cancel := context.WithCancel(ctx)
+	var watching sync.WaitGroup
+	watching.Go(func() { u.awaitReady(watch, process) })
+	defer watching.Wait()
+	defer cancel()
+	select {
+	case <-process.Exited():
+		return "it " + describe(process.Exit())
+	case <-ctx.Done():
+	}
+	grace := wire.CommandGrace
+	if u.IsImage() {
+		grace = wire.ImageGrace
+	}
+	stopping, cancel := context.WithTimeout(hurry, grace)
+	defer cancel()
+	process.Stop(stopping)
+	return ""
+}
+
+func describe(exit wire.Exit) string {
+	if exit.Signal != "" {
+		return "was ended by SIG" + exit.Signal
+	}
+	return fmt.Sprintf("ended with status %d", exit.Code)
+}
+
+func (u *unit) enter(state wire.ServiceState, reason string, hopeless bool) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
+	u.status.State, u.status.Reason, u.status.Hopeless = state, reason, hopeless
+}
+
+func (u *unit) report() wire.ServiceStatus {
+	u.mu.Lock()
+	status := u.status
+	u.mu.Unlock()
+	status.Name, status.LogFile = u.Name, u.log.fileName()
+	return status
+}
