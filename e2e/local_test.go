@@ -65,7 +65,7 @@ func TestLocalBoxSeesOnlyTheHostsPrograms(t *testing.T) {
 				t.Errorf("the gateway's environment is in the box: %q", env)
 			}
 			box.ssh(`awk '$6 !~ /^ro/ && $5 !~ /^\/(dev|proc)/ { print $5 }' /proc/self/mountinfo | sort`).
-				prints("/.devgate/etc\n/etc/hosts\n/tmp\n/workspace\n") // all of them the box's own
+				prints("/etc/hosts\n/tmp\n/workspace\n") // all of them the box's own
 			box.ssh("test -w /usr/bin || test -w /etc/passwd || test -w /").fails(1)
 			box.ssh("echo $(ls /proc/self/fd)").prints("0 1 2 3\n") // the last is that of ls
 			box.ssh("test ! -w /etc/profile && cat /etc/profile").prints(readFile(t, "/etc/profile"))

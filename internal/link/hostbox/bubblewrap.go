@@ -22,8 +22,9 @@ const unprivilegedID = 60900
 const (
 	guestInBox   = "/.devgate/" + wire.GuestName
 	linkDirInBox = "/.devgate/link"
-	// etcInBox holds the files of /etc that the guest writes, since a warm box learns its owner later.
-	etcInBox = "/.devgate/etc"
+	// etcInBox holds the files of /etc that the guest writes, since a warm box learns its owner later. It needs no mount
+	// of its own, and no room on a disk.
+	etcInBox = "/dev/shm/.devgate"
 )
 
 // programDirs are what a box sees of the host.
@@ -153,7 +154,6 @@ func (h Host) prepareSandbox(box Box, guest string, etc []string) ([]string, err
 	}
 	arguments = append(append(arguments, binds...),
 		"--dir", "/.devgate", "--ro-bind", guest, guestInBox, "--ro-bind", box.LinkDir, linkDirInBox,
-		"--bind", h.etcDir(box.Container), etcInBox,
 		"--symlink", etcInBox+"/gitconfig", "/etc/gitconfig", "--symlink", etcInBox+"/profile.d", "/etc/profile.d",
 		"--remount-ro", "/", "--chdir", "/",
 		guestInBox, command, "-etc", etcInBox, "-socket", linkDirInBox+"/"+wire.SocketName)

@@ -56,7 +56,6 @@ type State struct {
 func (h Host) containerDir(id string) string { return filepath.Join(h.Dir, "containers", id) }
 func (h Host) workspaceDir(id string) string { return filepath.Join(h.Dir, "workspaces", id) }
 func (h Host) logFile(id string) string      { return filepath.Join(h.containerDir(id), "log") }
-func (h Host) etcDir(id string) string       { return filepath.Join(h.containerDir(id), "etc") }
 
 // sandboxMark is a file that only a sandbox has.
 func (h Host) sandboxMark(id string) string { return filepath.Join(h.containerDir(id), "passwd") }

@@ -94,10 +94,6 @@ func (h Host) Start(box Box, guest string) error {
 	if err != nil {
 		return fmt.Errorf("cannot start the box: %w", err)
 	}
-	etcDir := h.etcDir(box.Container)
-	if err := errors.Join(removeTree(etcDir), makeBoxDir(etcDir, h.asFound(box))); err != nil {
-		return fmt.Errorf("cannot start the box: %w", err)
-	}
 	// Nothing of the gateway's environment gets in.
 	keepDescriptors()
 	env := []string{wire.TokenVariable + "=" + box.Token}
@@ -106,6 +102,7 @@ func (h Host) Start(box Box, guest string) error {
 		if err := os.RemoveAll(h.sandboxMark(box.Container)); err != nil {
 			return fmt.Errorf("cannot start the box: %w", err)
 		}
+		etcDir := filepath.Join(h.containerDir(box.Container), "etc")
 		env = append(env, "GIT_CONFIG_SYSTEM="+filepath.Join(etcDir, "gitconfig"))
 		cmd = exec.Command(guest, "serve", "-home", h.workspaceDir(box.Workspace), "-etc", etcDir, "-socket", filepath.Join(box.LinkDir, wire.SocketName))
 	} else {
