@@ -113,7 +113,7 @@ func (s *servicer) ReadService(ctx context.Context, ref Ref, name string, follow
 		} else if err != nil {
 			return err
 		}
-		data := append(unfinished, out.Data...)
+		data := slices.Concat(unfinished, out.Data)
 		if missed := out.Next - read.From - int64(len(out.Data)); missed > 0 {
 			data = fmt.Appendf(nil, "[%d bytes left out]\n%s", missed, out.Data)
 		}

@@ -10,6 +10,7 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"devgate/devbox"
@@ -145,11 +146,18 @@ func TestDataIsNeitherLeakedNorLost(t *testing.T) {
 		must(t, r.Manager.Rebuild(ctx, main, &told))
 		must(t, r.Manager.Fork(ctx, main, "copy", func(context.Context, *devbox.Box, *devbox.Box) error { return nil }, nil))
 		must(t, r.Manager.Remove(ctx, ref("copy"), false, nil))
+		// The store comes from a backup that is older than the box, which is found by its tag.
+		must(t, r.Manager.AddService(ctx, main, "added", diarist("added")))
+		synctest.Wait()
+		must(t, r.Store.DeleteBox(ctx, r.record("main").ID))
 		must(t, r.Store.Restored(ctx, time.Now()))
 		r.Restart()
 		pass(time.Minute)
 		if _, err := os.Stat(folder); err != nil || r.record("main").Data != data || !strings.Contains(told.String(), "the service db is no longer used") {
 			t.Fatalf("the data is %q and was %q: %v; the user is told %q", r.record("main").Data, data, err, &told)
+		}
+		if added := r.record("main").Added; added["added"].Command == "" {
+			t.Errorf("the added services are %v", added)
 		}
 
 		must(t, r.Manager.Remove(ctx, main, false, nil))

@@ -124,8 +124,8 @@ func (b *Backend) RemoveWorkspace(ctx context.Context, id string) error {
 			volumes = append(volumes, v.Name)
 		}
 	}
-	for _, volume := range volumes {
-		if err := ignoreMissing(b.client.VolumeRemove(ctx, volume, false)); err != nil {
+	for _, each := range volumes {
+		if err := ignoreMissing(b.client.VolumeRemove(ctx, each, false)); err != nil {
 			return b.explain("remove the workspace", err)
 		}
 	}
