@@ -75,7 +75,7 @@ func TestClusterBoxIsAMachine(t *testing.T) {
 	checkMachine(t, g, "default")
 	box := g.as(alice, "default")
 	checkCommits(box, "alice <alice@devgate.invalid>")
-	box.ssh("df --output=size -m /dev/shm | tr -dc 0-9").prints("256")
+	box.ssh("df --output=size -m /dev/shm | tail -1 | tr -dc 0-9").prints("256")
 	g.as(alice, "agent").ssh("exec --user root install -m 4755 /usr/bin/id /opt/id").ok()
 	box.ssh("/opt/id -u").prints("0\n")
 }

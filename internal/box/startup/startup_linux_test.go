@@ -4,6 +4,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -70,4 +71,23 @@ func FuzzExports(f *testing.F) {
 			}
 		}
 	})
+}
+
+// BenchmarkChanged is what start-up files add to each command, at the most.
+func BenchmarkChanged(b *testing.B) {
+	home := b.TempDir()
+	if err := os.Mkdir(home+"/.bashrc.d", 0o700); err != nil {
+		b.Fatal(err)
+	}
+	for i := range wire.MaxStartupFiles {
+		if err := os.WriteFile(home+"/.bashrc.d/"+strconv.Itoa(i), nil, 0o600); err != nil {
+			b.Fatal(err)
+		}
+	}
+	files := FindFiles("/bin/bash", []string{"HOME=" + home})
+	for b.Loop() {
+		if files.Changed() {
+			b.Fatal("the files have changed")
+		}
+	}
 }
