@@ -10,7 +10,6 @@ import (
 	"regexp"
 	"slices"
 	"time"
-	"unicode/utf8"
 
 	"devgate/internal/config"
 	"devgate/internal/link/wire"
@@ -118,7 +117,8 @@ func (s *servicer) ReadService(ctx context.Context, ref Ref, name string, follow
 			data = fmt.Appendf(nil, "[%d bytes left out]\n%s", missed, out.Data)
 		}
 		if follow {
-			data, unfinished = splitUnfinished(data)
+			whole := text.Whole(data) // the next read completes the rest
+			data, unfinished = data[:whole], data[whole:]
 		}
 		if err := show(plainOutput(data)); err != nil || !follow {
 			return err
@@ -141,16 +141,6 @@ func (s *servicer) explainEnd(ctx context.Context, ref Ref, name string, cause e
 		return nil
 	}
 	return err
-}
-
-// splitUnfinished holds back a character that the next read completes.
-func splitUnfinished(data []byte) (whole, rest []byte) {
-	for start := len(data) - 1; start >= max(len(data)-utf8.UTFMax, 0); start-- {
-		if utf8.RuneStart(data[start]) && !utf8.FullRune(data[start:]) {
-			return data[:start], slices.Clone(data[start:])
-		}
-	}
-	return data, nil
 }
 
 // plainOutput drops colours, which many servers write even to a pipe, and makes other control characters harmless.

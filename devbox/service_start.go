@@ -124,7 +124,7 @@ func awaitServices(ctx context.Context, link *wire.Link, services config.Service
 		}
 		if !told && time.Since(began) > slow {
 			told = true
-			_, _ = fmt.Fprintf(progress, "devgate: waiting for the service %s\n", strings.Join(awaited, " and "))
+			_, _ = fmt.Fprintf(progress, "devgate: waiting for the service %s\n", strings.Join(awaited, " and the service "))
 		}
 	}
 }

@@ -64,8 +64,8 @@ func TestRealProgramsReachTheNetwork(t *testing.T) {
 		t.Errorf("the address is %q", address)
 	}
 	wantPhrases(t, run("dig unlisted.test").ok(), "NXDOMAIN")
-	// Debian's own ping does not start without the capability NET_RAW.
-	run("cp /bin/ping .; ./ping public.localhost").fails(2, "Network is unreachable")
+	run("ping public.localhost").fails(2, "Network is unreachable")
+	wantPhrases(t, run("ping -c1 127.0.0.1").ok(), "1 received")
 
 	testrig.Eventually(t, "the database", func() bool { return run("pg_isready -h public.localhost -p %d", postgres).status == 0 })
 	run("psql -h public.localhost -p %d -U postgres -Atc 'select 6 * 7'", postgres).prints("42\n")

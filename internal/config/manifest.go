@@ -130,7 +130,7 @@ func (t Template) checkImage(image, own string) error {
 	if image == "" || image == own || matches(t.Images, image) {
 		return nil
 	}
-	allowed := "the template lets no manifest choose one; remove image"
+	allowed := "the template lets no manifest choose one; do without it, or have the operator add it to the template's images"
 	if len(t.Images) > 0 {
 		allowed = "the template allows: " + strings.Join(t.Images, ", ")
 	}

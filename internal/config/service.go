@@ -136,7 +136,13 @@ func (all Services) check(at *place) {
 		at.failf("there are more than the limit of %d; use fewer", MaxServices)
 		return
 	}
-	for name := range all {
+	holders := map[int]string{}
+	for _, name := range slices.Sorted(maps.Keys(all)) {
 		at.key(name).fail(CheckServiceName(name))
+		port := all[name].Port
+		if other := holders[port]; other != "" && port != 0 {
+			at.key(name).key("port").failf("the service %s has the port %d too, and they share the box's loopback; give each its own", other, port)
+		}
+		holders[port] = name
 	}
 }

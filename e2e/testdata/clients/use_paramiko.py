@@ -60,6 +60,14 @@ if hasattr(paramiko, "ServiceRequestingTransport"):
             for path in "unknown_key", key_file:
                 yield paramiko.InMemoryPrivateKey(login, paramiko.PKey.from_path(path))
 
-    factory = paramiko.ServiceRequestingTransport
-    with connect(None, transport_factory=factory, auth_strategy=Keys(None)) as client:
+    # paramiko makes its event after it has sent the request, and so misses an answer that comes first.
+    class Handler(paramiko.auth_handler.AuthOnlyHandler):
+        def wait_for_response(self, event):
+            return [] if self.is_authenticated() else super().wait_for_response(event)
+
+    class Transport(paramiko.ServiceRequestingTransport):
+        def get_auth_handler(self):
+            return Handler(self)
+
+    with connect(None, transport_factory=Transport, auth_strategy=Keys(None)) as client:
         print("with one service request:", client.exec_command("echo let in")[1].read())

@@ -145,6 +145,9 @@ func parse(command spec, flags *pflag.FlagSet, input *scanner) (words []string, 
 		case textIsNext:
 			return words, strings.TrimLeft(input.rest, blanks), nil
 		case len(words) == command.most:
+			if i := slices.IndexFunc(append(words, next), shortFlag.MatchString); i >= 0 {
+				return nil, "", fmt.Errorf("there is no flag %s; flags are written in full, with two dashes", append(words, next)[i])
+			}
 			return nil, "", fmt.Errorf("%.60q is one word too many", next)
 		default:
 			word, err := input.word()
@@ -159,6 +162,8 @@ func parse(command spec, flags *pflag.FlagSet, input *scanner) (words []string, 
 	}
 	return words, "", nil
 }
+
+var shortFlag = regexp.MustCompile(`^-[a-zA-Z]$`)
 
 // isFlag is false for "-", and for text that starts with a list's dash or a rule of dashes.
 func isFlag(word string) bool {

@@ -181,9 +181,8 @@ func (g serviceGroup) add(flags *pflag.FlagSet) action {
 		if err := g.boxes.AddService(ctx, c.ref, c.words[0], service); err != nil {
 			return nil, boxFailure(err)
 		}
-		// It is added and will be tried again, whatever it does now.
 		if err := g.boxes.AwaitService(ctx, c.ref, c.words[0], true, c.Stderr); err != nil {
-			c.Notify("%v", err)
+			return nil, fmt.Errorf("%w\nIt stays added and is tried again; `service rm %s` removes it", err, c.words[0])
 		}
 		return g.changed(ctx, c)
 	}

@@ -13,7 +13,10 @@ import (
 	"devgate/internal/box/startup"
 )
 
-const hostsFile = "/etc/hosts"
+const (
+	hostsFile        = "/etc/hosts"
+	fileCapabilities = "security.capability"
+)
 
 // resolveOwnName gives the box's name an address, which an engine does only for a container with a network. A redirected
 // pod cannot reach the address that its cluster wrote.
@@ -30,6 +33,17 @@ func resolveOwnName(redirected bool) {
 	}
 	// In place, since it is a mount.
 	_ = os.WriteFile(hostsFile, []byte(hosts.String()+"127.0.0.1\t"+name+"\n"), 0o644)
+}
+
+// allowPing takes the capability NET_RAW off the image's ping. Linux runs no program that asks for one which the box lacks,
+// and ping does without it.
+func allowPing() {
+	for _, path := range []string{"/usr/bin/ping", "/bin/ping"} {
+		// Looking first spares the engine a copy of the file.
+		if _, err := syscall.Getxattr(path, fileCapabilities, nil); err == nil {
+			_ = syscall.Removexattr(path, fileCapabilities)
+		}
+	}
 }
 
 // prepareLogins gives login shells what a machine's skeleton of a home directory would. A workspace has none.

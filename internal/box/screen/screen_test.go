@@ -169,7 +169,7 @@ func BenchmarkWrite(b *testing.B) {
 }
 
 func TestLeavingResetsEveryModeThatAScreenSets(t *testing.T) {
-	if leave, want := wire.LeaveScreen, toMainPage + plain + string(appendMode(modes{}.appendTo(nil), synchronized, false)); !strings.Contains(leave, want) {
+	if leave, want := wire.LeaveScreen, toMainPage+plain+string(appendMode(modes{}.appendTo(nil), synchronized, false)); !strings.Contains(leave, want) {
 		t.Errorf("%q lacks %q", wire.LeaveScreen, want)
 	}
 }

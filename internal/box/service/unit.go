@@ -70,6 +70,11 @@ func (u *unit) supervise(ctx, hurry context.Context) {
 
 // runOnce runs the service until it or ctx ends, and returns why it did.
 func (u *unit) runOnce(ctx, hurry context.Context) (reason string) {
+	// That program would pass for the service being ready.
+	if u.Port != 0 && u.host.Accepts(ctx, u.Port) {
+		return fmt.Sprintf("another program in the box listens on its port, %d", u.Port)
+	}
+	began := time.Now()
 	process, err := u.host.Start(u.Service, u.log)
 	if err != nil {
 		return err.Error()
@@ -83,6 +88,9 @@ func (u *unit) runOnce(ctx, hurry context.Context) (reason string) {
 	defer cancel()
 	select {
 	case <-process.Exited():
+		if process.Exit() == (wire.Exit{}) && time.Since(began) < time.Second {
+			return "it ended with status 0 at once; a service must stay in the foreground"
+		}
 		return "it " + describe(process.Exit())
 	case <-ctx.Done():
 	}
