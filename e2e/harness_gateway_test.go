@@ -289,12 +289,11 @@ func (g *gateway) cleanUp() {
 		g.restore()
 		g.start()
 	}
-	for _, owner := range g.query("SELECT DISTINCT owner FROM boxes") {
-		// With no authorized_keys in the config, a test lets in alice's key alone, under another name.
-		if owner != bob && owner != admin {
-			owner = alice
+	// With no authorized_keys in the config, alice's key is let in alone, as the owner admin.
+	for _, key := range []string{alice, bob, admin} {
+		if len(g.query("SELECT id FROM boxes LIMIT 1")) > 0 {
+			g.removeBoxes(key)
 		}
-		g.removeBoxes(owner)
 	}
 	if status := g.stop(); status != 0 {
 		g.t.Errorf("after SIGTERM the gateway's status is %d", status)

@@ -264,7 +264,11 @@ func describeAttrs(r *reply) (description string, fresh bool) {
 		a.has, a.Size, a.UID, a.GID, a.Mode, stamp(int64(a.Atime)), modified), modified == "now"
 }
 
-var timeOfDay = regexp.MustCompile(`[A-Z][a-z]{2} [ 1-3]\d \d\d:\d\d`)
+var (
+	timeOfDay = regexp.MustCompile(`[A-Z][a-z]{2} [ 1-3]\d \d\d:\d\d`)
+	// OpenSSH's clock is coarser than a file's, so it can take a new file for one from the future, and show its year.
+	timeOrYear = regexp.MustCompile(timeOfDay.String() + `|[A-Z][a-z]{2} [ 1-3]\d  \d{4}`)
+)
 
 func (c *client) describeNames(r *reply) []string {
 	var names []string
@@ -272,7 +276,7 @@ func (c *client) describeNames(r *reply) []string {
 		name, long := c.hideRoot(r.name()), c.hideRoot(r.name())
 		description, fresh := describeAttrs(r)
 		if fresh {
-			long = timeOfDay.ReplaceAllString(long, "now")
+			long = timeOrYear.ReplaceAllString(long, "now")
 		}
 		names = append(names, fmt.Sprintf("%q %q %s", name, long, description))
 	}
