@@ -72,7 +72,7 @@ func connect(ctx context.Context, backend Backend, spec Spec, start bool) (guest
 func configure(ctx context.Context, link *wire.Link, spec Spec) (wire.Account, error) {
 	account, err := wire.OpConfigure.Call(ctx, link, "", spec.settings())
 	if err == nil && !spec.unclaimed {
-		err = spec.network.serve(ctx, link)
+		err = spec.network.serve(link)
 	}
 	return account, err
 }

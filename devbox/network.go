@@ -53,13 +53,9 @@ func (s Spec) proxySettings() *wire.Proxy {
 }
 
 // serve passes the box's requests on for as long as the link lasts.
-func (n *network) serve(ctx context.Context, link *wire.Link) error {
+func (n *network) serve(link *wire.Link) error {
 	if n == nil {
 		return nil
-	}
-	_, arrivals, err := wire.OpProxy.Open(ctx, link, "", wire.None{})
-	if err != nil {
-		return err
 	}
 	session := n.egress.Session(n.box, guestSide{link})
 	n.sessions.Store(link, session)
@@ -75,7 +71,8 @@ func (n *network) serve(ctx context.Context, link *wire.Link) error {
 			cancel()
 			link.Close() // a new link mends a proxy that has ended
 		}()
-		session.Serve(ctx, func() (egress.Client, error) { return nextClient(ctx, arrivals) })
+		clients := &clients{link: link}
+		session.Serve(ctx, func() (egress.Client, error) { return clients.next(ctx) })
 	})
 	if !started {
 		return tasks.ErrClosed
@@ -83,35 +80,52 @@ func (n *network) serve(ctx context.Context, link *wire.Link) error {
 	return nil
 }
 
-func nextClient(ctx context.Context, arrivals *wire.Stream) (egress.Client, error) {
-	for {
-		var arrival wire.Arrival
-		// An arrival is kept as long as its connection, and an honest one has at most a host's name.
-		if err := wire.Receive(io.LimitReader(arrivals, 1<<10), &arrival); err != nil {
-			return egress.Client{}, err
+// clients takes a box's connections: on lanes while it can have those, and then on streams.
+type clients struct {
+	link     *wire.Link
+	arrivals *wire.Stream
+}
+
+func (c *clients) next(ctx context.Context) (client egress.Client, err error) {
+	if c.arrivals == nil {
+		if client, err = c.nextOnLane(ctx); !errors.Is(err, errors.ErrUnsupported) {
+			return client, err
 		}
-		conn, err := claim(ctx, arrivals.Link(), arrival)
+		if _, c.arrivals, err = wire.OpProxy.Open(ctx, c.link, "", wire.None{}); err != nil {
+			return client, err
+		}
+	}
+	for {
+		if client.Arrival, err = receiveArrival(c.arrivals); err != nil {
+			return client, err
+		}
+		_, stream, err := wire.OpClaim.Open(ctx, c.link, "", client.ID)
 		if err == nil {
-			return egress.Client{Conn: conn, Arrival: arrival}, nil
+			client.Conn = stream.Conn()
 		}
 		if _, gone := errors.AsType[*wire.Error](err); !gone {
-			return egress.Client{}, err
+			return client, err
 		}
 	}
 }
 
-// claim gives a connection a lane where it can, since any may turn out to be a download.
-func claim(ctx context.Context, link *wire.Link, arrival wire.Arrival) (egress.Conn, error) {
-	if arrival.Question == nil {
-		if lane, err := link.ClaimOnLane(ctx, arrival.ID); !errors.Is(err, errors.ErrUnsupported) {
-			return lane, err
-		}
-	}
-	_, stream, err := wire.OpClaim.Open(ctx, link, "", arrival.ID)
+func (c *clients) nextOnLane(ctx context.Context) (egress.Client, error) {
+	lane, err := c.link.ProxyOnLane(ctx)
 	if err != nil {
-		return nil, err
+		return egress.Client{}, err
 	}
-	return stream.Conn(), nil
+	defer context.AfterFunc(ctx, func() { _ = lane.Close() })()
+	arrival, err := receiveArrival(lane)
+	if err != nil {
+		_ = lane.Close()
+	}
+	return egress.Client{Conn: lane, Arrival: arrival}, err
+}
+
+// receiveArrival is strict, since an arrival is kept as long as its connection. An honest one has at most a host's name.
+func receiveArrival(from io.Reader) (arrival wire.Arrival, err error) {
+	err = wire.Receive(io.LimitReader(from, 1<<10), &arrival)
+	return arrival, err
 }
 
 // guestSide is what the proxy asks of a guest.

@@ -56,7 +56,11 @@ func answering(handle func(op string, stream net.Conn)) standIn {
 			}
 			go func() {
 				var request struct{ Op string }
-				if wire.Receive(stream, &request) == nil {
+				switch {
+				case wire.Receive(stream, &request) != nil:
+				case request.Op == string(wire.OpProxyOnLane): // any other reply would end the link before the rest is tried
+					_ = wire.Send(stream, map[string]any{"Error": wire.Error{Code: "unsupported", Message: "no lanes"}})
+				default:
 					handle(request.Op, stream)
 				}
 			}()

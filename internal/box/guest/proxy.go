@@ -18,7 +18,7 @@ import (
 )
 
 // openProxy listens for as long as the guest runs, so that a client waits out a restart of the gateway.
-func (g *guest) openProxy(ctx context.Context) (<-chan net.Conn, error) {
+func (g *guest) openProxy(ctx context.Context) (outbound, error) {
 	var config net.ListenConfig
 	config.SetMultipathTCP(false)
 	listener, err := config.Listen(ctx, "tcp", boxnet.Address)
@@ -35,12 +35,19 @@ func (g *guest) openProxy(ctx context.Context) (<-chan net.Conn, error) {
 	return clients, nil
 }
 
-func (g *guest) proxy(ctx context.Context, x *wire.Exchange, _ wire.None) error {
+func (g *guest) outbound() (outbound, error) {
 	g.mu.Lock()
-	clients := g.proxyClients
-	g.mu.Unlock()
-	if clients == nil {
-		return errors.New("the box has no proxy")
+	defer g.mu.Unlock()
+	if g.proxyClients == nil {
+		return nil, errors.New("the box has no proxy")
+	}
+	return g.proxyClients, nil
+}
+
+func (g *guest) proxy(ctx context.Context, x *wire.Exchange, _ wire.None) error {
+	clients, err := g.outbound()
+	if err != nil {
+		return err
 	}
 	if err := x.Reply(wire.None{}); err != nil {
 		return err

@@ -107,18 +107,25 @@ func admitted(conn net.Conn, gateway io.Reader) bool {
 	return err == nil
 }
 
-// claimOnLane serves wire.OpClaimOnLane.
-func (g *guest) claimOnLane(_ context.Context, _ string, request wire.LaneClaim) (wire.None, error) {
-	lane, err := g.dialLane(request.Lane)
+// proxyOnLane serves wire.OpProxyOnLane.
+func (g *guest) proxyOnLane(_ context.Context, _ string, request wire.Lane) (wire.None, error) {
+	clients, err := g.outbound()
 	if err != nil {
 		return wire.None{}, err
 	}
-	conn := g.arrivals.take(request.ID)
-	if conn == nil {
-		_ = lane.Close()
-		return wire.None{}, wire.NotFound("the connection is gone")
+	lane, err := g.dialLane(request)
+	if err != nil {
+		return wire.None{}, err
 	}
-	go joinLane(conn, lane)
+	go func() {
+		conn := <-clients
+		if wire.Send(lane, describe(conn)) == nil {
+			joinLane(conn, lane)
+			return
+		}
+		_ = lane.Close()
+		clients <- conn // for the gateway that comes next
+	}()
 	return wire.None{}, nil
 }
 

@@ -4,7 +4,6 @@ package guest
 
 import (
 	"flag"
-	"net"
 	"net/netip"
 	"os"
 	"os/signal"
@@ -53,7 +52,7 @@ type guest struct {
 	// owner is the box's own user as first found, in case the passwd file is lost.
 	owner *account
 	// proxyClients is nil unless the box has a proxy, and proxyEnv leads programs to it.
-	proxyClients <-chan net.Conn
+	proxyClients outbound
 	proxyEnv     []string
 	// nameOf is nil unless the box is redirected.
 	nameOf func(netip.Addr) string
@@ -146,7 +145,7 @@ func (g *guest) handlers() wire.Handlers {
 	wire.OpDial.HandleStream(handlers, g.dial)
 	wire.OpListen.HandleStream(handlers, g.listen)
 	wire.OpClaim.HandleStream(handlers, g.claim)
-	wire.OpClaimOnLane.Handle(handlers, g.claimOnLane)
+	wire.OpProxyOnLane.Handle(handlers, g.proxyOnLane)
 	wire.OpProxy.HandleStream(handlers, g.proxy)
 	wire.OpNameOf.Handle(handlers, g.nameOfAddress)
 	wire.OpTell.Handle(handlers, g.tell)

@@ -33,19 +33,14 @@ type LaneCommand struct {
 	Lane    Lane
 }
 
-// OpClaimOnLane makes a lane the connection of an Arrival.
-const OpClaimOnLane Op[LaneClaim, None] = "claim-on-lane"
+// OpProxyOnLane is OpProxy for one connection, whose Arrival and data come on the lane. Since the lane is there
+// before the connection is, that waits for no round trip.
+const OpProxyOnLane Op[Lane, None] = "proxy-on-lane"
 
-// LaneClaim is the request of OpClaimOnLane.
-type LaneClaim struct {
-	ID   uint64
-	Lane Lane
-}
-
-// ClaimOnLane performs OpClaimOnLane. The caller closes the lane.
-func (l *Link) ClaimOnLane(ctx context.Context, id uint64) (*net.UnixConn, error) {
+// ProxyOnLane performs OpProxyOnLane. The caller closes the lane.
+func (l *Link) ProxyOnLane(ctx context.Context) (*net.UnixConn, error) {
 	return l.openLane(ctx, func(lane Lane) error {
-		_, err := OpClaimOnLane.Call(ctx, l, "", LaneClaim{id, lane})
+		_, err := OpProxyOnLane.Call(ctx, l, "", lane)
 		return err
 	})
 }
