@@ -45,7 +45,7 @@ func TestABoxIsAMachineOnEveryBackend(t *testing.T) {
 		})
 	}
 	just := func(settings string) func(*testing.T) string { return func(*testing.T) string { return settings } }
-	commits := func(t *testing.T, g *gateway) {
+	commits := func(_ *testing.T, g *gateway) {
 		checkCommits(g.as(alice, "default"), "alice <alice@devgate.invalid>")
 		// The next box is a warm one, where there is a pool.
 		checkCommits(g.as(bob, "default"), "bob <bob@devgate.invalid>")
