@@ -53,7 +53,7 @@ func BenchmarkNetwork(b *testing.B) {
 	const baseline = "the mode `open`"
 	contest{name: "download", work: "Download 1 GiB to a file, in the mode `proxy`", baseline: baseline, rounds: 5, mib: mib, target: 0.8}.
 		run(b, prepare("-o large http://%s/large; rm large"))
-	contest{name: "discard", work: "The same, to /dev/null", baseline: baseline, rounds: 5, mib: mib}.
+	contest{name: "discard", work: "The same, to /dev/null", baseline: baseline, rounds: 5, mib: mib, target: 0.8}.
 		run(b, prepare("-o /dev/null http://%s/large"))
 	contest{name: "connection", work: "A new connection and one request", baseline: baseline, rounds: 5}.
 		run(b, prepare("-H 'Connection: close' 'http://%s/[1-100]'"))
