@@ -35,7 +35,8 @@ func (n *names) add(name string) netip.Addr {
 		delete(n.byName, n.order[0])
 		n.order = n.order[1:]
 	}
-	for hash := crc32.ChecksumIEEE([]byte(name)); ; hash++ {
+	// Each further try is far from the last, or the names that meet a gap would pile up behind it.
+	for hash := crc32.ChecksumIEEE([]byte(name)); ; hash += 0x9e3779b1 {
 		var bytes [4]byte
 		binary.BigEndian.PutUint32(bytes[:], hash)
 		bytes[0] = boxnet.Told.Addr().As4()[0]
