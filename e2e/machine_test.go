@@ -24,6 +24,8 @@ func checkMachine(t *testing.T, g *gateway, thread string) {
 	agent.ssh("exec --env A=flag tool").prints("found flag\n")
 	box.ssh("tool").fails(127, "not found")
 	wantPhrases(t, box.run("tool; exit\n", "ssh", "-tt", host).stdout, "noise")
+	agent.ssh("service add --ready 'test -e up' s touch up; exec sleep 600").ok()
+	awaitServices(agent, "s:running")
 }
 
 // checkCommits needs git in the box.
@@ -52,8 +54,17 @@ func TestABoxIsAMachineOnEveryBackend(t *testing.T) {
 		// A client's own locale is seldom installed.
 		g.as(alice, "default").run("", "ssh", "-o", "SetEnv=LANG=xx_XX.UTF-8", host, "echo $LANG; printf 世界 | wc -m").prints("xx_XX.UTF-8\n2\n")
 	}
-	check("docker", onDocker, just("templates: {default: {user: dev, warm: 1}}"), commits)
-	check("podman", onDocker, func(t *testing.T) string { return fmt.Sprintf("backends: {docker: {host: %q}}", testrig.PodmanHost(t)) }, commits)
+	keepsHosts := func(t *testing.T, g *gateway) {
+		commits(t, g)
+		agent := g.as(alice, "agent")
+		agent.ssh("exec --user root echo 127.0.0.7 app.test >>/etc/hosts").ok()
+		for range 2 {
+			agent.ssh("box stop").ok()
+			g.as(alice, "default").ssh("grep app.test /etc/hosts").prints("127.0.0.7 app.test\n")
+		}
+	}
+	check("docker", onDocker, just("templates: {default: {user: dev, warm: 1}}"), keepsHosts)
+	check("podman", onDocker, func(t *testing.T) string { return fmt.Sprintf("backends: {docker: {host: %q}}", testrig.PodmanHost(t)) }, keepsHosts)
 	check("local", onLocal, just("templates: {default: {warm: 1}}"), commits)
 	machine := testrig.StartMachine(t) // which outlasts the gateway
 	check("ssh", onLocal, just(onMachine(machine)), commits)

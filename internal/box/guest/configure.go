@@ -76,6 +76,7 @@ func (g *guest) prepareContainer(settings wire.Settings) (*account, error) {
 	path := lookUpEnv(append(os.Environ(), settings.Env...), "PATH")
 	keepPath(path)
 	resolveOwnName(g.redirected)
+	g.givenHosts = restoreHosts()
 	allowPing()
 	installProxy(settings.Proxy, g.redirected)
 	if g.becomeUID != 0 {

@@ -54,6 +54,8 @@ type guest struct {
 	// proxyClients is nil unless the box has a proxy, and proxyEnv leads programs to it.
 	proxyClients outbound
 	proxyEnv     []string
+	// givenHosts has the lines with which a container's hosts file started.
+	givenHosts []string
 	// nameOf is nil unless the box is redirected.
 	nameOf func(netip.Addr) string
 }
@@ -121,6 +123,7 @@ func serve(arguments []string) error {
 		go dialGateway(g.socket, token, handlers)
 	}
 	<-stop
+	g.saveHosts()
 	g.closeServices(2 * time.Second)
 	endProcesses()
 	return nil
